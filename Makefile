@@ -1,0 +1,27 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PACKAGES := benchmarks export runtime trainer
+
+.PHONY: demo test lint
+
+demo: .venv/installed
+	$(BIN)/onlearn demo $(ARGS)
+
+test: lint
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/installed $(PACKAGES:%=.typing/onlearn/%)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+.venv/installed: pyproject.toml
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --editable '.[dev]'
+	touch $@
+
+# mypy does not follow setuptools' package-dir, so show it the installed layout.
+.typing/onlearn/%:
+	mkdir -p $(@D)
+	ln -sfn ../../$* $@

@@ -1,0 +1,20 @@
+"""Learning alone, with no sockets and no threads."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from onlearn.trainer.errors import OnlearnError
+from onlearn.trainer.prediction import Prediction
+from onlearn.trainer.settings import LearnerSettings
+
+if TYPE_CHECKING:
+    from onlearn.trainer.learner import Learner
+
+__all__ = ["Learner", "LearnerSettings", "OnlearnError", "Prediction"]
+
+
+def __getattr__(name: str) -> Any:
+    # The server and offline evaluation use this package's store and must not pay for torch.
+    if name == "Learner":
+        return import_module("onlearn.trainer.learner").Learner
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,93 @@
+"""The untrained network on the learner's device, and the form in which a trained one is served."""
+
+import copy
+from collections import OrderedDict
+from contextlib import AbstractContextManager
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from onlearn.trainer import architectures, pretrained
+from onlearn.trainer.device import autocast, gains_from_bfloat16, upload
+from onlearn.trainer.parts import Tail
+from onlearn.trainer.settings import LearnerSettings
+from onlearn.trainer.tensor_files import TensorFiles
+
+CPU_CHUNK = 16  # more images at once spill out of the processor's caches
+GPU_CHUNK = 256
+
+
+class Embedder(nn.Module):
+    """From the trunk's features to the embedding that a readout takes."""
+
+    def __init__(self, tail: Tail, unit_length: bool) -> None:
+        super().__init__()
+        self.tail, self.unit_length = tail, unit_length
+
+    def forward(self, features: Tensor) -> Tensor:
+        embeddings = self.tail(features).float()
+        return F.normalize(embeddings, dim=1) if self.unit_length else embeddings
+
+
+class Backbone:
+    def __init__(self, model: nn.Module, settings: LearnerSettings, device: torch.device) -> None:
+        self.settings, self.device = settings, device
+        # Depthwise convolutions are several times slower in bfloat16 on a CPU.
+        suits_bfloat16 = device.type == "cuda" or all(getattr(m, "groups", 1) == 1 for m in model.modules())
+        self.bfloat16 = settings.precision == "bfloat16" or (
+            settings.precision == "auto" and suits_bfloat16 and gains_from_bfloat16(device)
+        )
+        model.requires_grad_(False)
+        self.reference_trunk, tail = architectures.split(model, settings.image_size, settings.train_blocks)
+        blank = torch.zeros(1, settings.image_size, settings.image_size, 3)
+        self.width: int = tail(self.reference_trunk(blank)).shape[1]
+        self.untrained = Embedder(tail, unit_length=True).to(device).eval()
+        self._trunk = copy.deepcopy(self.reference_trunk).to(device)
+        self._trunk.compute_in(torch.bfloat16 if self.bfloat16 else torch.float32)
+        self._chunk = GPU_CHUNK if device.type == "cuda" else CPU_CHUNK
+
+    def autocast(self) -> AbstractContextManager[object]:
+        return autocast(self.device, self.bfloat16)
+
+    def features(self, images: Tensor) -> Tensor:
+        return torch.cat([self._trunk(chunk) for chunk in images.split(self._chunk)])
+
+    def embedder(self, tail: Tail) -> Embedder:
+        """A frozen copy of `tail`, to be served."""
+        feeds_linear_head = self.settings.readout == "trained" and self.settings.head == "linear"
+        return Embedder(copy.deepcopy(tail), unit_length=not feeds_linear_head).requires_grad_(False).eval()
+
+    def embed(self, embedder: Embedder, features: Tensor) -> np.ndarray:
+        with self.autocast():
+            chunks = [embedder(chunk.to(self._trunk.dtype)) for chunk in features.split(self._chunk)]
+        return torch.cat(chunks).cpu().numpy()
+
+    def embed_images(self, embedder: Embedder, images: np.ndarray) -> np.ndarray:
+        return self.embed(embedder, self.features(upload(images, self.device)))
+
+    def served(self, embedder: Embedder) -> nn.Module:
+        """Images to embeddings, in float32 on the CPU: what a snapshot must equal."""
+        return nn.Sequential(
+            OrderedDict(trunk=self.reference_trunk, embedder=copy.deepcopy(embedder).cpu())
+        ).eval()
+
+
+def load_backbone(settings: LearnerSettings, device: torch.device, files: TensorFiles) -> Backbone:
+    """From the state folder's own copy, which is made the first time, so that no network is needed again."""
+    from_scratch = settings.weights == "random"
+    model = architectures.create_model(settings.backbone, settings.image_size, from_scratch)
+    saved = files.load("backbone")
+    if saved:
+        model.load_state_dict(saved.tensors)
+        return Backbone(model, settings, device)
+    if not from_scratch:
+        pretrained.load_into(model, settings.backbone, settings.weights)
+    tensors = model.state_dict()
+    backbone = Backbone(model, settings, device)  # first, since it may refuse the settings
+    sha256 = files.write("backbone", tensors)
+    with files.database.transaction():  # a start that fails before here leaves a folder open to any settings
+        files.commit("backbone", sha256, trained=0)
+        files.database.set_note("learner", settings.model_dump())
+    return backbone

@@ -1,0 +1,112 @@
+"""Batches as the papers make them: uniform replay, and fresh views at every step."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from onlearn.trainer.backbone import Backbone
+from onlearn.trainer.batch import Batch
+from onlearn.trainer.device import upload
+from onlearn.trainer.samples import Sample
+from onlearn.trainer.store import Store
+from onlearn.trainer.training import Training
+from onlearn.trainer.views.augment import augment
+from onlearn.trainer.views.clusters import PseudoEnvironments
+from onlearn.trainer.views.environments import cam_masks, expand, recolour
+
+MOST_CLUSTERED_PER_CLASS = 200
+
+
+class Frames(NamedTuple):
+    images: Tensor
+    masks: Tensor
+    embeddings: Tensor
+
+
+class FreshFeed:
+    def __init__(self, store: Store, backbone: Backbone, training: Training) -> None:
+        self.store, self.backbone, self.training = store, backbone, training
+        self.settings = training.settings
+        self._environments: dict[int, tuple[PseudoEnvironments, Frames]] = {}
+        self._batches = 0
+
+    @torch.no_grad()
+    def batch(self, stream: Sequence[Sample], memory: Sequence[Sample], rng: np.random.Generator) -> Batch:
+        drawn = rng.choice(len(memory), min(self.settings.replay_batch, len(memory)), replace=False)
+        replay = [memory[index] for index in drawn]
+        samples = [*stream, *replay]
+        images = augment(self._images(samples), self.settings.augmentations, rng)  # first, so masks line up
+        stream_views, replay_views = [images[: len(stream)]], [images[len(stream) :]]
+
+        if "ifo" in self.settings.methods:
+            frames = self._look_at(images, samples)
+            views = [recolour(images, frames.masks, rng) for _ in range(self.settings.colour_views)]
+            stream_views += [view[: len(stream)] for view in views]
+            stream_views += self._onto_other_clusters(stream, frames, memory, rng)
+            replay_views += [view[len(stream) :] for view in views]
+            if replay:
+                replay_views.append(self._onto_batch(np.arange(len(stream), len(samples)), frames, rng))
+
+        rows = [(sample, slot) for slot in range(len(stream_views)) for sample in stream]
+        stream_rows = len(rows)
+        rows += [(sample, slot) for slot in range(len(replay_views)) for sample in replay]
+        return Batch.of(self.backbone.features(torch.cat(stream_views + replay_views)), rows, stream_rows)
+
+    def _onto_batch(self, rows: np.ndarray, frames: Frames, rng: np.random.Generator) -> Tensor:
+        """Expand these rows onto other images of the batch."""
+        count, device = len(frames.images), frames.images.device
+        donors = upload((rows + rng.integers(1, max(count, 2), len(rows))) % count, device)
+        images = frames.images[upload(rows, device)]
+        return expand(images, frames.images[donors], frames.masks[donors], self.settings.expand_scale)
+
+    def _onto_other_clusters(
+        self, stream: Sequence[Sample], frames: Frames, memory: Sequence[Sample], rng: np.random.Generator
+    ) -> list[Tensor]:
+        if self._batches % self.settings.cluster_every == 0:
+            self._environments.clear()
+        self._batches += 1
+        views = [torch.empty_like(frames.images[: len(stream)]) for _ in range(self.settings.clusters - 1)]
+        classes = np.array([sample.class_id for sample in stream])
+        for class_id in np.unique(classes).tolist():
+            rows = np.flatnonzero(classes == class_id)
+            index = upload(rows, frames.images.device)
+            if class_id not in self._environments:
+                self._cluster(class_id, memory, rng)
+            if class_id not in self._environments:  # nothing of the class is stored yet
+                for view in views:
+                    view[index] = self._onto_batch(rows, frames, rng)
+                continue
+            environments, stored = self._environments[class_id]
+            for view, donors in zip(views, environments.donors(frames.embeddings[index], rng).T, strict=True):
+                view[index] = expand(
+                    frames.images[index],
+                    stored.images[donors],
+                    stored.masks[donors],
+                    self.settings.expand_scale,
+                )
+        return views
+
+    def _cluster(self, class_id: int, memory: Sequence[Sample], rng: np.random.Generator) -> None:
+        members = [sample for sample in memory if sample.class_id == class_id]
+        members = [members[index] for index in rng.permutation(len(members))[:MOST_CLUSTERED_PER_CLASS]]
+        if members:
+            stored = self._look_at(self._images(members), members)
+            environments = PseudoEnvironments(stored.embeddings, self.settings.clusters, rng)
+            self._environments[class_id] = environments, stored
+
+    def _look_at(self, images: Tensor, samples: Sequence[Sample]) -> Frames:
+        features = self.backbone.features(images)
+        with self.backbone.autocast():
+            patches = self.training.tail.patches(features)
+        if patches is None:  # an MLP has no map, and an empty mask makes `expand` paste in the centre
+            masks = torch.zeros_like(images[..., 0])
+        else:
+            class_weights, _ = self.training.head.rows(np.array([sample.class_id for sample in samples]))
+            masks = cam_masks(patches.float(), class_weights, images.shape[1], self.settings.mask_threshold)
+        return Frames(images, masks, self.training.embed(features))
+
+    def _images(self, samples: Sequence[Sample]) -> Tensor:
+        return upload(self.store.images(samples, self.settings.image_size), self.backbone.device).float()

@@ -1,0 +1,93 @@
+"""Learning in one process, with no daemon."""
+
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from onlearn.trainer import pixels
+from onlearn.trainer.errors import OnlearnError
+from onlearn.trainer.prediction import Prediction
+from onlearn.trainer.samples import Arrival, Role, clean_domain, clean_name, clean_role
+from onlearn.trainer.settings import LearnerSettings
+from onlearn.trainer.stages import Stages
+from onlearn.trainer.state import State
+
+
+class Learner:
+    """Learns image classes one sample at a time. A seed and a sequence of calls fix the result.
+
+    With a `folder` it resumes what is there, and `onlearn run` can take the folder over later.
+    Images are uint8 arrays, `[height, width, 3]` in RGB or `[height, width]`.
+    """
+
+    def __init__(self, settings: LearnerSettings | None = None, folder: Path | str | None = None) -> None:
+        self._state = State(folder)
+        try:
+            self._stages = Stages(settings or LearnerSettings(), self._state)
+        except BaseException:
+            self._state.close()
+            raise
+        self.settings = self._stages.settings
+
+    def learn(
+        self,
+        image: np.ndarray,
+        label: str | int,
+        domain: str | int | None = None,
+        *,
+        role: Role | None = None,
+        keep: bool = False,
+    ) -> int:
+        """Store a sample and return its id. Each full stream batch is trained on."""
+        stages = self._stages
+        data = pixels.compress(pixels.as_rgb(image), self.settings.image_size)
+        arrival = Arrival(data, clean_name(label, "label"), clean_domain(domain), clean_role(role), keep)
+        [sample] = stages.store.accept([arrival])
+        if sample - stages.store.admitted_through() >= self.settings.stream_batch:
+            stages.admit()
+            while stages.train(partial=False):
+                pass
+        return sample
+
+    def flush(self) -> str | None:
+        """Train on all that is left and put the trained network in service.
+
+        Return None or, if the guard kept the earlier network, its reason.
+        """
+        stages = self._stages
+        while stages.admit() or stages.train(partial=True):
+            pass
+        refusal = None
+        while stages.needs_consolidation:
+            if edition := stages.consolidate():
+                refusal = stages.published.offer(edition)
+        if model := stages.published.model():
+            stages.published.adopt(model)  # scores it, also where no network is ever trained
+        return refusal
+
+    def predict(self, image: np.ndarray, top: int = 5) -> Prediction:
+        """Ask the network in service, which knows every class so far even before a flush."""
+        while self._stages.admit():
+            pass
+        model = self._stages.published.model()
+        if model is None:
+            raise OnlearnError("there is no model yet: teach something, and with a trained readout flush it")
+        frame = pixels.resize(pixels.as_rgb(image), self.settings.image_size)
+        embedding = self._stages.backbone.embed_images(model.edition.embedder, frame[None])
+        return Prediction.ranked(model.labels, model.readout.probabilities(embedding)[0], True, top)
+
+    def status(self) -> dict[str, Any]:
+        """`accepted`, `backlog` and `classes`, as the daemon gives them."""
+        return self._stages.status()
+
+    def close(self) -> None:
+        """Save the training state and release the folder."""
+        self._stages.checkpoint()
+        self._state.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

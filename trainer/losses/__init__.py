@@ -1,0 +1,1 @@
+"""Loss terms over the embeddings of a batch."""

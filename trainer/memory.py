@@ -1,0 +1,80 @@
+"""Admission: each sample becomes a probe or is offered to the reservoir, once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from onlearn.trainer.probes import Probes
+from onlearn.trainer.reservoir import Reservoir
+from onlearn.trainer.samples import Sample
+from onlearn.trainer.seeds import Purpose, generator
+from onlearn.trainer.settings import LearnerSettings
+from onlearn.trainer.store import VECTOR_TYPE, Store
+
+
+@dataclass
+class Admission:
+    arrivals: Sequence[Sample]
+    losers: list[Sample] = field(default_factory=list)
+    """The samples that lost their slots to these arrivals, or never had one."""
+
+    @property
+    def held(self) -> list[Sample]:
+        return [sample for sample in self.arrivals if sample.released is None]
+
+
+class Memory:
+    def __init__(self, store: Store, settings: LearnerSettings) -> None:
+        self.store, self.settings = store, settings
+        admitted = store.admitted()
+        held = [sample for sample in admitted if sample.released is None]
+        self.reservoir = Reservoir(
+            settings.memory,
+            settings.reservoir == "balanced",
+            settings.recent_share,
+            [sample for sample in held if sample.use == "train"],
+            store.offers(),
+        )
+        self.probes = Probes(settings.probes, [sample for sample in held if sample.use == "probe"])
+        signatures = store.signatures()
+        self.signatures = {sample.id: signatures[sample.id] for sample in held}
+        """Embeddings by the untrained network, which stay comparable for ever."""
+        self._leaving = [sample for sample in admitted if sample.released and sample.use == "train"]
+
+    def admit(self, arrivals: Sequence[Sample], signatures: np.ndarray) -> Admission:
+        admission = Admission(arrivals)
+        for sample, signature in zip(arrivals, signatures.astype(VECTOR_TYPE), strict=True):
+            self.signatures[sample.id] = signature
+            for loser in self._place(sample):
+                loser.released = sample.id
+                del self.signatures[loser.id]
+                admission.losers.append(loser)
+        self._leaving += [loser for loser in admission.losers if loser.use == "train"]
+        return admission
+
+    def _place(self, sample: Sample) -> list[Sample]:
+        if self.probes.wants(sample, self.reservoir.offers_by_domain(sample.class_id)):
+            sample.use = "probe"
+            return self.probes.add(sample)
+        sample.use = "train"
+        return self.reservoir.offer(sample, generator(self.settings.seed, Purpose.RESERVOIR, sample.id))
+
+    def save(self, admission: Admission) -> None:
+        groups = {(sample.class_id, sample.domain_id) for sample in admission.arrivals}
+        self.store.save_admission(
+            [*admission.arrivals, *admission.losers],
+            {sample.id: self.signatures[sample.id] for sample in admission.held},
+            {group: self.reservoir.offers[group] for group in groups},
+        )
+
+    def as_before(self, sample_id: int) -> list[Sample]:
+        """The reservoir as it stood when this sample arrived, however far admission has run ahead since."""
+        then = [sample for sample in (*self.reservoir, *self._leaving) if sample.id < sample_id]
+        return sorted((s for s in then if s.released is None or s.released >= sample_id), key=lambda s: s.id)
+
+    def let_go(self, trained: int) -> list[Sample]:
+        """Forget, and return, the samples that no step after sample `trained` can draw."""
+        gone = [sample for sample in self._leaving if (sample.released or 0) <= trained]
+        self._leaving = [sample for sample in self._leaving if (sample.released or 0) > trained]
+        return gone

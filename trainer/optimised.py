@@ -1,0 +1,73 @@
+"""Weights together with their optimiser, so that both grow, are saved and are restored as one."""
+
+from collections.abc import Iterable, Mapping
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+class Optimised:
+    def __init__(self, parameters: Iterable[nn.Parameter], kind: str, rate: float) -> None:
+        self.parameters = list(parameters)
+        fused = self.parameters[0].device.type in ("cpu", "cuda")
+        if kind == "adam":
+            self.optimiser: torch.optim.Optimizer = torch.optim.Adam(self.parameters, rate, fused=fused)
+        else:
+            self.optimiser = torch.optim.SGD(self.parameters, rate, fused=fused)
+
+    def descend(self, gradients: Iterable[Tensor]) -> Tensor:
+        """Take one step. Return whether the gradients were finite: if not, they count as zero."""
+        gradients = list(gradients)
+        finite = nn.utils.get_total_norm(gradients).isfinite()
+        for parameter, gradient in zip(self.parameters, gradients, strict=True):
+            parameter.grad = torch.where(finite, gradient, 0).contiguous()  # an `if` would wait for the GPU
+        self.optimiser.step()
+        self.optimiser.zero_grad()
+        return finite
+
+    def grow(self, parameter: nn.Parameter, least: tuple[int, ...], spread: float) -> None:
+        """Enlarge the leading dimensions to at least `least`, with new weights uniform in ±`spread`.
+
+        Sizes are powers of two, so that shapes seldom change. Callers mask what is spare.
+        """
+        old = parameter.shape
+        new = [max(size, 1 << (wanted - 1).bit_length()) for size, wanted in zip(old, least, strict=False)]
+        shape = torch.Size([*new, *old[len(new) :]])
+        if shape == old:
+            return
+        padding = [
+            n for before, after in zip(old[::-1], shape[::-1], strict=True) for n in (0, after - before)
+        ]
+        generator = torch.Generator().manual_seed(torch.Size(shape).numel())
+        grown = torch.empty(shape).uniform_(-spread, spread, generator=generator)
+        grown = grown.to(parameter.device, non_blocking=True)
+        grown[tuple(slice(size) for size in old)] = parameter.data
+        parameter.data = grown
+        state = self.optimiser.state.get(parameter, {})
+        state.update({name: F.pad(value, padding) for name, value in state.items() if value.ndim})
+
+    def tensors(self) -> dict[str, Tensor]:
+        saved = {f"{index}.value": parameter.data for index, parameter in enumerate(self.parameters)}
+        for index, state in self.optimiser.state_dict()["state"].items():
+            saved |= {f"{index}.{name}": value for name, value in state.items()}
+        return saved
+
+    def restore(self, saved: Mapping[str, Tensor]) -> None:
+        states = {index: under(str(index), saved) for index in range(len(self.parameters))}
+        for parameter, state in zip(self.parameters, states.values(), strict=True):
+            parameter.data = state.pop("value").to(parameter.device, copy=True)
+        groups = self.optimiser.state_dict()["param_groups"]
+        self.optimiser.load_state_dict(
+            {"state": {i: s for i, s in states.items() if s}, "param_groups": groups}
+        )
+
+
+def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {f"{prefix}.{name}": tensor for name, tensor in tensors.items()}
+
+
+def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The inverse of `prefixed`."""
+    start = prefix + "."
+    return {name.removeprefix(start): tensor for name, tensor in tensors.items() if name.startswith(start)}

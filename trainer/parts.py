@@ -1,0 +1,52 @@
+"""The two parts that every backbone is cut into."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+
+class Trunk(nn.Module):
+    """From uint8 RGB `[batch, size, size, 3]` to the features that the tail takes."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, layers: list[nn.Module], config: dict[str, Any]) -> None:
+        super().__init__()
+        self.register_buffer("mean", 255 * torch.tensor(config.get("mean", (0.0,) * 3)).view(3, 1, 1))
+        self.register_buffer("std", 255 * torch.tensor(config.get("std", (1.0,) * 3)).view(3, 1, 1))
+        self.layers = nn.Sequential(*layers)
+        self.dtype = torch.float32
+
+    def compute_in(self, dtype: torch.dtype) -> None:
+        self.dtype = dtype
+        self.layers.to(dtype)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.layers(((images.permute(0, 3, 1, 2).float() - self.mean) / self.std).to(self.dtype))
+
+
+class Tail(nn.Module):
+    """From the trunk's features to an embedding: the mean over positions of what its layers give."""
+
+    def __init__(self, layers: list[nn.Module], channels_last: bool = False) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(*layers)
+        self.channels_last = channels_last
+
+    def forward(self, features: Tensor) -> Tensor:
+        output = self.layers(features)
+        if output.ndim == 4:
+            return output.mean((1, 2) if self.channels_last else (2, 3))
+        return output.mean(1) if output.ndim == 3 else output
+
+    def grid(self, features: Tensor) -> Tensor | None:
+        """Features from any depth as `[batch, rows, columns, width]`; None if they have no positions."""
+        if features.ndim != 4:
+            return None
+        return features if self.channels_last else features.permute(0, 2, 3, 1)
+
+    def patches(self, features: Tensor) -> Tensor | None:
+        """An embedding for each position, which is what a class activation map needs."""
+        return self.grid(self.layers(features))

@@ -1,0 +1,57 @@
+"""The one resize for training, serving and evaluation, and the form in which images are stored."""
+
+import cv2
+import numpy as np
+
+LOSSLESS_UP_TO_PIXELS = 96 * 96  # in a small image JPEG would blur much and save little
+JPEG_OPTIONS = [
+    cv2.IMWRITE_JPEG_QUALITY,
+    92,
+    cv2.IMWRITE_JPEG_SAMPLING_FACTOR,
+    cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444,
+]
+
+
+def as_rgb(image: np.ndarray) -> np.ndarray:
+    """Check an array from a user, and give a grey one three channels."""
+    if not isinstance(image, np.ndarray) or image.dtype != np.uint8 or image.size == 0:
+        raise ValueError("an image must be a non-empty numpy array of uint8")
+    if image.ndim == 2 or image.shape[2:] == (1,):
+        return cv2.cvtColor(image, cv2.COLOR_GRAY2RGB)
+    if image.shape[2:] != (3,):
+        raise ValueError(f"an image must have the shape (height, width, 3), not {image.shape}")
+    return image
+
+
+def swap_red_and_blue(image: np.ndarray) -> np.ndarray:
+    return cv2.cvtColor(image, cv2.COLOR_RGB2BGR)
+
+
+def resize(image: np.ndarray, size: int) -> np.ndarray:
+    """The whole frame as a square of `size`."""
+    shrunk = _shrink(image, size)
+    if shrunk.shape[:2] == (size, size):
+        return shrunk
+    return cv2.resize(shrunk, (size, size), interpolation=cv2.INTER_CUBIC)
+
+
+def compress(image: np.ndarray, size: int) -> bytes:
+    """A small image is stored small: enlarging it first would only cost flash."""
+    bgr = swap_red_and_blue(_shrink(image, size))
+    if bgr.shape[0] * bgr.shape[1] <= LOSSLESS_UP_TO_PIXELS:
+        return cv2.imencode(".png", bgr)[1].tobytes()
+    return cv2.imencode(".jpg", bgr, JPEG_OPTIONS)[1].tobytes()
+
+
+def decompress(data: bytes) -> np.ndarray:
+    image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB)
+    if image is None:
+        raise ValueError("a stored image is damaged")
+    return image
+
+
+def _shrink(image: np.ndarray, size: int) -> np.ndarray:
+    height, width = image.shape[:2]
+    if max(height, width) <= size:
+        return image
+    return cv2.resize(image, (min(width, size), min(height, size)), interpolation=cv2.INTER_AREA)

@@ -1,0 +1,67 @@
+"""A sample before and after the store takes it, and the rules for its names."""
+
+import unicodedata
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Literal, cast
+
+Role = Literal["train", "probe"]
+Use = Literal["train", "probe", "withheld"]
+
+NO_DOMAIN = 0
+MAX_NAME_LENGTH = 200
+
+
+@dataclass(frozen=True)
+class Arrival:
+    image: bytes
+    """From `pixels.compress`."""
+    label: str
+    domain: str | None = None
+    role: Role | None = None
+    keep: bool = False
+    request: bytes | None = None
+    """A digest of the request's id and content, by which a repeat is recognised."""
+
+
+@dataclass(eq=False, slots=True)
+class Sample:
+    id: int
+    class_id: int
+    domain_id: int = NO_DOMAIN
+    role: Role | None = None
+    """What the sender asked for."""
+    keep: bool = False
+    use: Use | None = None
+    """What admission decided; None until then."""
+    released: int | None = None
+    """The id of the sample at whose arrival this one lost its slot; its own if it never had one."""
+
+
+def clean_name(value: object, kind: str) -> str:
+    """The stored spelling of a label or a domain."""
+    if isinstance(value, Integral) and not isinstance(value, bool):
+        value = str(value)
+    if not isinstance(value, str):
+        raise ValueError(f"{kind} must be a string or an integer")
+    name = unicodedata.normalize("NFC", value).strip()
+    if not name:
+        raise ValueError(f"{kind} is empty")
+    if len(name) > MAX_NAME_LENGTH:
+        raise ValueError(f"{kind} is longer than {MAX_NAME_LENGTH} characters")
+    if any(unicodedata.category(character) in ("Cc", "Cs") for character in name):
+        raise ValueError(f"{kind} {name!r} holds a control character or is not valid Unicode")
+    return name
+
+
+def clean_role(value: object) -> Role | None:
+    if value not in (None, "train", "probe"):
+        raise ValueError('role must be "train" or "probe"')
+    return cast(Role | None, value)
+
+
+def clean_domain(value: object) -> str | None:
+    """A blank tag is no tag: forms and spreadsheets send it that way."""
+    if value is None or (isinstance(value, str) and not value.strip()):
+        return None
+    return clean_name(value, "domain")

@@ -1,0 +1,15 @@
+"""Random numbers that depend on the seed and on the place in the stream, so a restart needs none saved."""
+
+from enum import IntEnum
+
+import numpy as np
+
+
+class Purpose(IntEnum):
+    RESERVOIR = 1
+    VIEWS = 2
+    STEP = 3
+
+
+def generator(seed: int, purpose: Purpose, *place: int) -> np.random.Generator:
+    return np.random.default_rng([seed, purpose, *place])

@@ -1,0 +1,214 @@
+"""The learner's settings, and the presets that change their defaults."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
+
+from onlearn.trainer.errors import SettingsError
+
+METHODS = ("er", "ifo", "cier", "cier-w", "aer")
+CRITIC_METHODS = {"cier", "cier-w", "aer"}
+AUGMENTATIONS = ("none", "crop", "flip", "grey")
+
+_PAPER = {
+    "backbone": "resnet18",
+    "train_blocks": "all",
+    "views": "paper",
+    "head": "linear",
+    "head_lr": None,
+    "readout": "trained",
+    "reservoir": "plain",
+    "probes": 0,
+}
+PRESETS: dict[str, dict[str, Any]] = {
+    "object": {},
+    "scene": {"views": "scene"},
+    "ifo-paper": _PAPER
+    | {
+        "weights": "random",
+        "image_size": 32,
+        "method": "ifo",
+        "augment": "crop+flip+grey",
+        "lr": 1e-3,
+        "replay_batch": 64,
+    },
+    "cier-paper": _PAPER
+    | {
+        "image_size": 84,
+        "method": "cier",
+        "optimizer": "sgd",
+        "lr": 0.01,
+        "replay_batch": 10,
+        "inner_steps": 2,
+        "critic_reduction": "sum",
+    },
+}
+MLP_DEFAULTS = {"weights": "random", "image_size": 28, "train_blocks": "all", "colour_views": 0}
+
+# What a state folder has stored depends on these.
+FIXED = (
+    "preset",
+    "backbone",
+    "weights",
+    "image_size",
+    "train_blocks",
+    "method",
+    "views",
+    "head",
+    "optimizer",
+    "readout",
+    "reservoir",
+    "seed",
+)
+
+Share = Annotated[float, Field(ge=0, lt=1)]
+Rate = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+
+class LearnerSettings(BaseModel):
+    """What is not given comes from the preset, and then from the defaults here."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+
+    preset: Literal["object", "scene", "ifo-paper", "cier-paper"] = "object"
+    """object: things that may turn up anywhere. scene: states of one fixed view. Or a paper's set-up."""
+    device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
+    """auto, cpu, cuda or cuda:N."""
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """The arithmetic of learning. auto takes bfloat16 where the hardware has it."""
+    seed: NonNegativeInt = 0
+    """Fixes every random choice."""
+
+    backbone: str = "dinov2-small"
+    """dinov2-small, resnet18, mlp or the name of a timm model."""
+    weights: str | None = None
+    """A safetensors file, a folder from `onlearn fetch`, or random. Unset: download them."""
+    image_size: Annotated[int, Field(ge=8, le=1024)] = 168
+    """The side, in pixels, of the square that a frame is resized to."""
+    train_blocks: NonNegativeInt | Literal["all"] = 2
+    """How many of the backbone's last blocks are trained, or all. 0 takes no gradient steps."""
+    method: str = "ifo+cier"
+    """er, ifo, cier, cier-w or aer, joined with +."""
+    readout: Literal["solved", "trained"] = "solved"
+    """Serve a classifier solved from the memory, or the head that the gradient steps train."""
+
+    memory: PositiveInt = 10_000
+    """The most samples in the reservoir."""
+    reservoir: Literal["balanced", "plain"] = "balanced"
+    """Equal shares for classes and their domains, or equal chances for samples."""
+    recent_share: Share = 0.2
+    """The share of a class's slots that holds its latest samples, when balanced."""
+    probes: NonNegativeInt = 20
+    """The most samples of a class that are held out automatically, to measure forgetting."""
+    cache_mb: PositiveInt = 1000
+    """The room for cached trunk outputs, on the learner's device."""
+    readout_samples: PositiveInt = 5000
+    """The most samples that a consolidation embeds."""
+
+    stream_batch: PositiveInt = 10
+    """New samples in a step."""
+    replay_batch: NonNegativeInt = 22
+    """Samples from the memory in a step."""
+    inner_steps: PositiveInt = 1
+    """Steps for each stream batch, each with fresh replay."""
+    optimizer: Literal["adam", "sgd"] = "adam"
+    """For the tail, the head and the critics."""
+    lr: Rate = 1e-4
+    """The tail's learning rate."""
+    head_lr: Rate | None = 1e-3
+    """The learning rate of the head and the critics. The papers' presets leave it unset, to follow --lr."""
+    head: Literal["cosine", "linear"] = "cosine"
+    """The classifier that the gradient steps use."""
+
+    views: Literal["object", "scene", "paper"] = "object"
+    """Made once, to change or to keep the background; or the papers' own, fresh at every step."""
+    align_weight: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 1.0
+    """IFO: the weight of the alignment loss."""
+    augment: str = "none"
+    """Paper views: none, or crop, flip and grey, joined with +."""
+    colour_views: NonNegativeInt = 5
+    """Paper views: s, the colour views of an image."""
+    mask_threshold: Share = 0.25
+    """Paper views: alpha, the activation above which a pixel is the object."""
+    expand_scale: Annotated[float, Field(gt=0, le=1)] = 0.75
+    """Paper views: r1, the side of the pasted image in an edge expansion."""
+    clusters: PositiveInt = 3
+    """Paper views: k, the pseudo-environments of a class."""
+    cluster_every: PositiveInt = 10
+    """Paper views: the steps between clusterings."""
+
+    cier_alpha: Annotated[float, Field(gt=0, le=1)] = 0.95
+    """CIER: the classification loss's share of the total."""
+    critic_steps: PositiveInt = 2
+    """CIER: the critics' steps in each step."""
+    critic_clip: Rate = 0.01
+    """CIER: the bound on the Wasserstein critics' weights."""
+    critic_reduction: Literal["mean", "sum"] = "mean"
+    """CIER: how the classes' discrepancies are joined."""
+
+    @property
+    def methods(self) -> set[str]:
+        return set(self.method.split("+"))
+
+    @property
+    def augmentations(self) -> set[str]:
+        return set(self.augment.split("+"))
+
+    @property
+    def has_critics(self) -> bool:
+        return bool(self.methods & CRITIC_METHODS) and self.train_blocks != 0
+
+    @field_validator("method")
+    @classmethod
+    def _check_method(cls, value: str) -> str:
+        parts = _parts(value, METHODS)
+        if len(CRITIC_METHODS.intersection(parts)) > 1:
+            raise ValueError("take only one of cier, cier-w and aer")
+        return "+".join(parts)
+
+    @field_validator("augment")
+    @classmethod
+    def _check_augment(cls, value: str) -> str:
+        return "+".join(_parts(value, AUGMENTATIONS))
+
+    @model_validator(mode="after")
+    def _apply_preset(self) -> Self:
+        defaults = PRESETS[self.preset] | (MLP_DEFAULTS if self.backbone == "mlp" else {})
+        # Past pydantic, so that `model_fields_set` still says what the user gave.
+        self.__dict__.update({name: defaults[name] for name in defaults.keys() - self.model_fields_set})
+        if self.train_blocks == 0 and self.readout == "trained":
+            raise ValueError("--readout trained needs gradient steps, and --train-blocks 0 takes none")
+        return self
+
+    def resumed_from(self, remembered: Mapping[str, Any] | None) -> "LearnerSettings":
+        """A state folder's settings, with the changes that were given here."""
+        if remembered is None:
+            return self
+        given = self.model_dump(exclude_unset=True)
+        for name in FIXED:
+            if name in given and given[name] != remembered[name]:
+                raise SettingsError(
+                    f"{flag(name)} cannot change from {remembered[name]} to {given[name]} in a state folder "
+                    "that exists: leave it out, or start a new folder"
+                )
+        return LearnerSettings(**{**remembered, **given})
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _parts(value: str, allowed: tuple[str, ...]) -> list[str]:
+    parts = {part.strip() for part in value.lower().split("+")}
+    if not parts <= set(allowed):
+        raise ValueError(f"use {', '.join(allowed)}, joined with +")
+    return [part for part in allowed if part in parts]

@@ -1,0 +1,168 @@
+"""Admit, train and consolidate. Each call does one short slice, and the caller decides the order."""
+
+import copy
+from typing import Any
+
+import numpy as np
+import torch
+
+from onlearn.trainer.backbone import load_backbone
+from onlearn.trainer.cache import FeatureCache
+from onlearn.trainer.cached_feed import CachedFeed
+from onlearn.trainer.consolidation import Consolidation
+from onlearn.trainer.device import choose_device, upload
+from onlearn.trainer.edition import Edition
+from onlearn.trainer.fresh_feed import FreshFeed
+from onlearn.trainer.memory import Memory
+from onlearn.trainer.published import Published
+from onlearn.trainer.readout import Readout
+from onlearn.trainer.samples import Sample
+from onlearn.trainer.seeds import Purpose, generator
+from onlearn.trainer.settings import LearnerSettings
+from onlearn.trainer.state import State
+from onlearn.trainer.store import Store
+from onlearn.trainer.tensor_files import TensorFiles
+from onlearn.trainer.training import Training
+from onlearn.trainer.views.standing import StandingViews
+
+REFUSALS_BEFORE_RESTART = 3
+
+
+class Stages:
+    def __init__(self, settings: LearnerSettings, state: State) -> None:
+        self.settings = settings = settings.resumed_from(state.database.note("learner"))
+        self.store = Store(state.database)
+        self.files = TensorFiles(state.folder, state.database)
+        self.training: Training | None = None
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(settings.seed)
+            self.backbone = load_backbone(settings, choose_device(settings.device), self.files)
+            if settings.train_blocks != 0:
+                tail = copy.deepcopy(self.backbone.untrained.tail)
+                self.training = Training(tail, self.backbone.width, settings, self.backbone.bfloat16)
+        state.database.set_note("learner", settings.model_dump())
+
+        self.memory = Memory(self.store, settings)
+        self.cache = FeatureCache(self.store, self.backbone, StandingViews(self.memory))
+        self.published = Published(self.memory, self.cache, self.files)
+        self._feed: CachedFeed | FreshFeed = CachedFeed(self.cache)
+        if self.training and settings.views == "paper":
+            self._feed = FreshFeed(self.store, self.backbone, self.training)
+
+        self.trained = 0
+        """Every sample up to this id has been trained on, or set aside."""
+        if saved := self.files.load("checkpoint"):
+            self._advance(saved.trained)
+            if self.training:
+                self.training.restore(saved.tensors)
+        self._checkpointed = self.trained
+        self.consolidated = self.published.edition.trained if self.training else self.trained
+        """The last sample that a finished consolidation covered."""
+        self._consolidation: Consolidation | None = None
+
+    def admit(self) -> bool:
+        """Place and embed the next waiting samples. Return whether there were any."""
+        arrivals = self.store.waiting(self.settings.stream_batch)
+        if not arrivals:
+            return False
+        images = upload(self.store.images(arrivals, self.settings.image_size), self.backbone.device)
+        features = self.backbone.features(images)
+        admission = self.memory.admit(arrivals, self.backbone.embed(self.backbone.untrained, features))
+        if self.settings.views != "paper" or self.settings.readout == "solved":
+            self.cache.add(arrivals, images, features)
+        embeddings = self.published.take_in(admission)
+        with self.store.database.transaction():
+            self.memory.save(admission)
+            self.store.save_embeddings(self.published.edition.id, embeddings)
+        self.cache.discard(loser for loser in admission.losers if loser.use != "train")
+        if self._consolidation:
+            self._consolidation.take_in(admission)
+        return True
+
+    def can_train(self, partial: bool) -> bool:
+        return self._next_batch(partial) is not None
+
+    def train(self, partial: bool) -> bool:
+        """Train on the next stream batch, a full one unless `partial`. Return whether there was one."""
+        upcoming = self._next_batch(partial)
+        if upcoming is None:
+            return False
+        stream, through = upcoming
+        if self.training and stream:
+            memory = self.memory.as_before(stream[0].id)
+            rng = generator(self.settings.seed, Purpose.STEP, stream[0].id)
+            for _ in range(self.settings.inner_steps):
+                self.training.step(self._feed.batch(stream, memory, rng))
+        self._advance(through)
+        return True
+
+    def _next_batch(self, partial: bool) -> tuple[list[Sample], int] | None:
+        """The samples to train on, and the id that training has then reached."""
+        admitted = self.store.admitted_through()
+        stream = self.store.to_train(self.trained, admitted, self.settings.stream_batch)
+        if len(stream) == self.settings.stream_batch:
+            return stream, stream[-1].id
+        return (stream, admitted) if admitted > self.trained and (partial or not stream) else None
+
+    def _advance(self, trained: int) -> None:
+        self.trained = self.cache.trained = trained
+        self.cache.discard(self.memory.let_go(trained))
+
+    @property
+    def is_consolidating(self) -> bool:
+        return self._consolidation is not None
+
+    @property
+    def needs_consolidation(self) -> bool:
+        return self.is_consolidating or self.trained > self.consolidated
+
+    def consolidate(self) -> Edition | None:
+        """Embed a slice of the memory with a copy of the working tail. The last slice returns the result."""
+        if self._consolidation is None:
+            if self.training and self.published.refusals >= REFUSALS_BEFORE_RESTART:
+                self.training.restart_from(self.published.edition.embedder.tail)
+                self.published.refusals = 0
+            self.checkpoint()
+            if self.training is None:
+                self.consolidated = self.trained
+                return None
+            edition = Edition(self.backbone.embedder(self.training.tail), trained=self.trained)
+            if self.settings.readout == "trained":
+                edition.head = _head_as_readout(self.training)
+            self._consolidation = Consolidation(edition, self.memory, self.cache)
+        if not self._consolidation.advance():
+            return None
+        edition, self._consolidation = self._consolidation.edition, None
+        self.consolidated = edition.trained
+        return edition
+
+    def checkpoint(self) -> None:
+        """Save what training has reached, and delete the samples that no kept checkpoint needs."""
+        if self.trained == self._checkpointed:
+            return
+        sha256 = self.files.write("checkpoint", self.training.tensors() if self.training else {})
+        with self.store.database.transaction():
+            self.files.commit("checkpoint", sha256, self.trained)
+            self.store.purge(self.files.safe_through())
+        self.files.sweep()
+        self._checkpointed = self.trained
+
+    def status(self) -> dict[str, Any]:
+        """Safe to call from another thread."""
+        scores = self.published.scores.get("classes", {})
+        with self.store.database.transaction():
+            accepted, counts = self.store.last_id(), self.store.class_counts()
+        classes = {
+            label: count._asdict()
+            | {key: scores.get(label, {}).get(key) for key in ("accuracy", "forgetting")}
+            for label, count in counts.items()
+        }
+        return {"accepted": accepted, "backlog": max(accepted - self.trained, 0), "classes": classes}
+
+
+def _head_as_readout(training: Training) -> Readout | None:
+    class_ids = sorted(training.head.class_ids)
+    if not class_ids:
+        return None
+    weight, bias = training.head.rows(np.array(class_ids))
+    return Readout(class_ids, weight.cpu().numpy(), bias.cpu().numpy())

@@ -1,0 +1,149 @@
+"""Classes, domains, samples and what was computed from them, as rows in the database."""
+
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from onlearn.trainer import pixels
+from onlearn.trainer.database import Database
+from onlearn.trainer.samples import NO_DOMAIN, Arrival, Sample
+
+REMEMBERED_REQUESTS = 100_000
+VECTOR_TYPE = np.dtype("<f2")
+
+Group = tuple[int, int]
+"""A class id and a domain id."""
+
+
+class ClassCounts(NamedTuple):
+    seen: int
+    stored: int
+    probes: int
+
+
+class Store:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+
+    def accept(self, arrivals: Sequence[Arrival]) -> list[int]:
+        """Put samples on disk in one commit, and return their ids. A repeated request gets its first id."""
+        with self.database.transaction():
+            ids = [self.earlier_id(arrival.request) or self._insert(arrival) for arrival in arrivals]
+            self.database.rows("DELETE FROM requests WHERE sample <= ?", self.last_id() - REMEMBERED_REQUESTS)
+        return ids
+
+    def earlier_id(self, request: bytes | None) -> int | None:
+        return self.database.value("SELECT sample FROM requests WHERE digest = ?", request)
+
+    def _insert(self, arrival: Arrival) -> int:
+        db = self.database
+        class_id = db.value("UPDATE classes SET seen = seen + 1 WHERE label = ? RETURNING id", arrival.label)
+        class_id = class_id or db.value("INSERT INTO classes VALUES (NULL, ?, 1) RETURNING id", arrival.label)
+        sample = db.value(
+            "INSERT INTO samples (class, domain, role, keep, time) VALUES (?, ?, ?, ?, ?) RETURNING id",
+            *(class_id, self._domain_id(arrival.domain), arrival.role, arrival.keep, time.time()),
+        )
+        db.rows("INSERT INTO images VALUES (?, ?)", sample, arrival.image)
+        if arrival.request is not None:
+            db.rows("INSERT INTO requests VALUES (?, ?)", sample, arrival.request)
+        return sample
+
+    def _domain_id(self, name: str | None) -> int:
+        if name is None:
+            return NO_DOMAIN
+        known = self.database.value("SELECT id FROM domains WHERE name = ?", name)
+        return known or self.database.value("INSERT INTO domains (name) VALUES (?) RETURNING id", name)
+
+    def last_id(self) -> int:
+        """Ids count up from 1 with no gaps, so this is also the number of samples ever accepted."""
+        return self.database.value("SELECT seq FROM sqlite_sequence WHERE name = 'samples'") or 0
+
+    def admitted_through(self) -> int:
+        """The highest id with no sample waiting for admission at or before it."""
+        with self.database.transaction():
+            first_waiting = self.database.value("SELECT min(id) FROM samples WHERE use IS NULL")
+            return first_waiting - 1 if first_waiting else self.last_id()
+
+    def labels(self) -> dict[int, str]:
+        return dict(self.database.rows("SELECT id, label FROM classes"))
+
+    def domains(self) -> dict[int, str]:
+        return dict(self.database.rows("SELECT id, name FROM domains"))
+
+    def seen(self, label: str) -> int:
+        return self.database.value("SELECT seen FROM classes WHERE label = ?", label) or 0
+
+    def class_counts(self) -> dict[str, ClassCounts]:
+        rows = self.database.rows(
+            "SELECT label, seen, ifnull(stored, 0), ifnull(probes, 0) FROM classes LEFT JOIN ("
+            "  SELECT class, sum(use = 'train') AS stored, sum(use = 'probe') AS probes"
+            "  FROM samples WHERE released IS NULL GROUP BY class"
+            ") ON class = id ORDER BY id"
+        )
+        return {label: ClassCounts(*counts) for label, *counts in rows}
+
+    def waiting(self, limit: int) -> list[Sample]:
+        return self._samples("use IS NULL ORDER BY id LIMIT ?", limit)
+
+    def to_train(self, after: int, through: int, limit: int) -> list[Sample]:
+        return self._samples(
+            "use = 'train' AND id > ? AND id <= ? ORDER BY id LIMIT ?", after, through, limit
+        )
+
+    def admitted(self) -> list[Sample]:
+        return self._samples("use IS NOT NULL ORDER BY id")
+
+    def probes(self) -> list[Sample]:
+        return self._samples("use = 'probe' AND released IS NULL ORDER BY id")
+
+    def _samples(self, condition: str, *values: int) -> list[Sample]:
+        sql = f"SELECT id, class, domain, role, keep, use, released FROM samples WHERE {condition}"
+        return [Sample(*row) for row in self.database.rows(sql, *values)]
+
+    def image(self, sample: Sample) -> np.ndarray:
+        return pixels.decompress(self.database.value("SELECT data FROM images WHERE sample = ?", sample.id))
+
+    def images(self, samples: Sequence[Sample], size: int) -> np.ndarray:
+        return np.stack([pixels.resize(self.image(sample), size) for sample in samples])
+
+    def offers(self) -> dict[Group, int]:
+        return {
+            (c, d): count for c, d, count in self.database.rows("SELECT class, domain, count FROM offers")
+        }
+
+    def signatures(self) -> dict[int, np.ndarray]:
+        rows = self.database.rows("SELECT sample, data FROM signatures")
+        return {sample: np.frombuffer(data, VECTOR_TYPE) for sample, data in rows}
+
+    def save_admission(
+        self, changed: Iterable[Sample], signatures: Mapping[int, np.ndarray], offers: Mapping[Group, int]
+    ) -> None:
+        db = self.database
+        with db.transaction():
+            db.each(
+                "UPDATE samples SET use = ?, released = ? WHERE id = ?",
+                [(sample.use, sample.released, sample.id) for sample in changed],
+            )
+            db.each("INSERT INTO signatures VALUES (?, ?)", [(i, _blob(v)) for i, v in signatures.items()])
+            db.each("REPLACE INTO offers VALUES (?, ?, ?)", [(*group, n) for group, n in offers.items()])
+
+    def embeddings(self, network: int) -> dict[int, np.ndarray]:
+        """For each sample, a row for its original and one for each view."""
+        rows = self.database.rows("SELECT sample, views, data FROM embeddings WHERE network = ?", network)
+        return {sample: np.frombuffer(data, VECTOR_TYPE).reshape(views, -1) for sample, views, data in rows}
+
+    def save_embeddings(self, network: int, embeddings: Mapping[int, np.ndarray]) -> None:
+        self.database.each(
+            "REPLACE INTO embeddings VALUES (?, ?, ?, ?)",
+            [(sample, network, len(rows), _blob(rows)) for sample, rows in embeddings.items()],
+        )
+
+    def purge(self, through: int) -> None:
+        """Delete the samples that had lost their slots by the time that sample `through` was trained."""
+        self.database.rows("DELETE FROM samples WHERE released <= ?", through)
+
+
+def _blob(vectors: np.ndarray) -> bytes:
+    return vectors.astype(VECTOR_TYPE).tobytes()

@@ -1,0 +1,77 @@
+"""The working copy of the tail, and the gradient step that trains it."""
+
+from collections.abc import Mapping
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from onlearn.trainer.batch import Batch
+from onlearn.trainer.device import autocast
+from onlearn.trainer.losses.alignment import alignment
+from onlearn.trainer.losses.classification import Head, cross_entropy
+from onlearn.trainer.losses.critics import DomainCritics
+from onlearn.trainer.optimised import Optimised, prefixed, under
+from onlearn.trainer.parts import Tail
+from onlearn.trainer.settings import LearnerSettings
+
+
+class Training:
+    def __init__(self, tail: Tail, width: int, settings: LearnerSettings, bfloat16: bool = False) -> None:
+        self.tail = tail.requires_grad_(True).eval()
+        self.settings, self.bfloat16 = settings, bfloat16
+        self.optimised = Optimised(tail.parameters(), settings.optimizer, settings.lr)
+        self.device = self.optimised.parameters[0].device
+        self.head = Head(width, settings, self.device)
+        self.critics = DomainCritics(width, settings, self.device) if settings.has_critics else None
+
+    def step(self, batch: Batch) -> Tensor:
+        """One update of the critics, the tail and the head. Nothing here waits for the device."""
+        is_ifo = "ifo" in self.settings.methods
+        # A part of a pretrained network keeps its batch statistics: one class at a time would skew them.
+        self.tail.train(self.settings.train_blocks == "all")
+        embeddings = self.embed(batch.features)
+        self.tail.eval()
+
+        self.head.prepare(embeddings.detach(), batch)
+        loss = cross_entropy(self.head.logits(embeddings), batch, two_means=is_ifo)
+        if is_ifo:
+            loss = loss + self.settings.align_weight * alignment(embeddings, batch)
+        class_share = 1.0
+        if self.critics:
+            class_share = self.settings.cier_alpha
+            loss = class_share * loss
+            if contest := self.critics.prepare(embeddings.detach(), batch):
+                loss = loss + (1 - class_share) * self.critics.discrepancy(embeddings, contest)
+
+        tail, head = self.optimised, self.head.optimised
+        gradients = torch.autograd.grad(loss, tail.parameters + head.parameters, materialize_grads=True)
+        tail.descend(gradients[: len(tail.parameters)])
+        # In Algorithm 1 the classifier descends the classification loss itself, not its share of the total.
+        head.descend(gradient / class_share for gradient in gradients[len(tail.parameters) :])
+        return loss.detach()
+
+    def embed(self, features: Tensor) -> Tensor:
+        with autocast(self.device, self.bfloat16):
+            embeddings = self.tail(features if self.bfloat16 else features.float()).float()
+        return F.normalize(embeddings, dim=1) if self.head.cosine else embeddings
+
+    def restart_from(self, tail: Tail) -> None:
+        """Take another tail's weights, and drop the momentum that led away from them."""
+        self.tail.load_state_dict(tail.state_dict())
+        self.optimised.optimiser.state.clear()
+
+    def tensors(self) -> dict[str, Tensor]:
+        return (
+            prefixed("tail", self.optimised.tensors())
+            | prefixed("statistics", dict(self.tail.named_buffers()))
+            | prefixed("head", self.head.tensors())
+            | prefixed("critics", self.critics.tensors() if self.critics else {})
+        )
+
+    def restore(self, saved: Mapping[str, Tensor]) -> None:
+        self.optimised.restore(under("tail", saved))
+        self.tail.load_state_dict(under("statistics", saved), strict=False)
+        self.head.restore(under("head", saved))
+        if self.critics:
+            self.critics.restore(under("critics", saved))

@@ -1,0 +1,1 @@
+"""Ways to show a sample in another environment."""
