@@ -1,0 +1,48 @@
+"""The forgetting log. The database holds it, and `forgetting.jsonl` is a copy for other programs."""
+
+import json
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from onlearn.export.retention import to_drop
+from onlearn.trainer.database import Database
+from onlearn.trainer.durable import append_durably, write_durably
+
+FILE_NAME = "forgetting.jsonl"
+MOST_LINES = 2000
+LINES_AFTER_THINNING = 1500  # well below, since thinning rewrites the file
+
+
+class History:
+    def __init__(self, folder: Path, database: Database) -> None:
+        self.path, self.database = folder / FILE_NAME, database
+        self._mend_file()
+
+    def latest(self) -> dict[str, Any] | None:
+        text = self.database.value("SELECT json FROM history ORDER BY snapshot DESC LIMIT 1")
+        return json.loads(text) if text else None
+
+    def commit(self, line: dict[str, Any]) -> None:
+        self.database.rows("INSERT INTO history VALUES (?, ?)", line["snapshot"], _encode(line))
+
+    def expose(self, line: dict[str, Any], kept_snapshots: Collection[int]) -> int:
+        """Add a committed line to the file. Return the bytes written for it, the database's included."""
+        data = f"{_encode(line)}\n".encode()
+        append_durably(self.path, data)
+        numbers = [number for (number,) in self.database.rows("SELECT snapshot FROM history ORDER BY 1")]
+        if len(numbers) - len(kept_snapshots) > MOST_LINES:
+            dropped = to_drop(numbers, LINES_AFTER_THINNING + len(kept_snapshots), kept_snapshots)
+            self.database.each("DELETE FROM history WHERE snapshot = ?", [(number,) for number in dropped])
+            self._mend_file()
+        return 2 * len(data)
+
+    def _mend_file(self) -> None:
+        rows = self.database.rows("SELECT json FROM history ORDER BY snapshot")
+        data = "".join(f"{text}\n" for (text,) in rows).encode()
+        if not self.path.exists() or self.path.read_bytes() != data:
+            write_durably(self.path, data)
+
+
+def _encode(line: dict[str, Any]) -> str:
+    return json.dumps(line, separators=(",", ":"))

@@ -1,0 +1,22 @@
+"""Thinning out with age."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+
+def to_drop(numbers: Sequence[int], keep: int, protected: Collection[int] = ()) -> list[int]:
+    """Which of these rising numbers to drop so that `keep` remain, dense near the newest, sparse far back."""
+    left, dropped = np.array(numbers), []
+    while len(left) > keep:
+        # What goes is the one whose loss leaves the smallest gap for its age.
+        cost = np.full(len(left), np.inf)
+        cost[1:-1] = (left[2:] - left[:-2]) / (left[-1] - left[1:-1])
+        cost[0] = 1e9 if keep > 2 else 0  # the first stays, to compare with, unless there is no room
+        cost[np.isin(left, list(protected))] = np.inf
+        index = cost.argmin()
+        if np.isinf(cost[index]):
+            break
+        dropped.append(int(left[index]))
+        left = np.delete(left, index)
+    return dropped

@@ -1,0 +1,62 @@
+"""The snapshots folder. A snapshot is staged, committed and exposed, in that order."""
+
+import json
+from pathlib import Path
+from typing import Literal
+
+from onlearn.export.layout import FOLDER, SNAPSHOT_PATTERN, WEIGHTS_PATTERN, snapshot_name
+from onlearn.export.retention import to_drop
+from onlearn.trainer.database import Database
+from onlearn.trainer.durable import rename_durably, sweep, write_durably
+
+
+class Shelf:
+    def __init__(self, folder: Path, database: Database, keep: int | Literal["all"]) -> None:
+        self.folder, self.database, self.keep = folder / FOLDER, database, keep
+        self.bytes_written = 0
+        self.folder.mkdir(exist_ok=True)
+        for number in self.numbers():  # finish what a crash cut short
+            if self._staged(number).exists():
+                rename_durably(self._staged(number), self.path(number))
+            elif not self.path(number).exists():
+                database.rows("DELETE FROM snapshots WHERE number = ?", number)
+        self.sweep()
+
+    def numbers(self) -> list[int]:
+        return [number for (number,) in self.database.rows("SELECT number FROM snapshots ORDER BY 1")]
+
+    def path(self, number: int) -> Path:
+        return self.folder / snapshot_name(number)
+
+    def add_weights(self, name: str, data: bytes) -> None:
+        # Never rewritten: a live session has the file mapped, and would die.
+        if not (self.folder / name).exists():
+            self._write(self.folder / name, data)
+
+    def stage(self, number: int, data: bytes) -> Path:
+        """Write the graph beside its weights, under a name that no server looks for."""
+        self._write(self._staged(number), data)
+        return self._staged(number)
+
+    def commit(self, number: int, weight_files: list[str]) -> None:
+        with self.database.transaction():
+            self.database.rows("INSERT INTO snapshots VALUES (?, ?)", number, json.dumps(weight_files))
+            dropped = [] if self.keep == "all" else to_drop(self.numbers(), self.keep)
+            self.database.each("DELETE FROM snapshots WHERE number = ?", [(old,) for old in dropped])
+
+    def expose(self, number: int) -> None:
+        rename_durably(self._staged(number), self.path(number))
+        self.sweep()
+
+    def sweep(self) -> None:
+        """Delete what the database does not list: graphs first, so that none is left without its weights."""
+        rows = self.database.rows("SELECT number, weight_files FROM snapshots")
+        sweep(self.folder, SNAPSHOT_PATTERN, {snapshot_name(number) for number, _ in rows})
+        sweep(self.folder, WEIGHTS_PATTERN, {name for _, names in rows for name in json.loads(names)})
+
+    def _staged(self, number: int) -> Path:
+        return self.folder / f"{snapshot_name(number)}.staged"
+
+    def _write(self, path: Path, data: bytes) -> None:
+        write_durably(path, data)
+        self.bytes_written += len(data)
