@@ -1,0 +1,144 @@
+"""Requests over one socket: pipelined, timed out and sent again."""
+
+import time
+import uuid
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import msgpack
+import numpy as np
+import zmq
+
+from onlearn.runtime import endpoints
+from onlearn.trainer import OnlearnError
+
+BUSY_PAUSE_SECONDS = 0.1
+
+
+class DaemonError(OnlearnError):
+    """`code` is one of the protocol's, or `timeout` if no answer came."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.code, str(self))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    raise TypeError(f"{type(value).__name__} cannot be sent")
+
+
+@dataclass
+class _Flight:
+    message: bytes
+    due: float
+    """When to send it again."""
+    unanswered: int = 1
+    outcome: dict[str, Any] | DaemonError | None = None
+
+
+class Channel:
+    """A DEALER, since a REQ socket would hang if the daemon restarted in mid-request."""
+
+    def __init__(self, endpoint: str, timeout: float, retries: int) -> None:
+        self.endpoint, self.timeout, self.retries = endpoints.check_endpoint(endpoint), timeout, retries
+        self._socket: zmq.Socket | None = None
+        self._flights: dict[str, _Flight] = {}  # of every pipeline, so that one may ask while another runs
+
+    def ask(self, request: dict[str, Any], wait: bool = True) -> dict[str, Any]:
+        [outcome] = self.pipeline([request], 1, wait)
+        if isinstance(outcome, DaemonError):
+            raise outcome
+        return outcome
+
+    def pipeline(
+        self, requests: Iterable[dict[str, Any]], window: int, wait: bool
+    ) -> Iterator[dict[str, Any] | DaemonError]:
+        ids: list[str] = []
+        try:
+            for request in requests:
+                ids.append(uuid.uuid4().hex)
+                message = msgpack.packb(request | {"id": ids[-1]}, default=_plain)
+                self._flights[ids[-1]] = _Flight(message, time.monotonic() + self.timeout)
+                self.send(message)
+                while ids and (outcome := self._first_outcome(ids, wait, block=len(ids) >= window)):
+                    yield outcome
+            while ids and (outcome := self._first_outcome(ids, wait, block=True)):
+                yield outcome
+        finally:
+            for request_id in ids:
+                del self._flights[request_id]
+
+    def await_reply(self, request_id: str, seconds: float) -> dict[str, Any] | None:
+        flight = self._flights[request_id] = _Flight(b"", time.monotonic() + seconds)
+        try:
+            while flight.outcome is None and time.monotonic() < flight.due:
+                self._collect(flight.due - time.monotonic())
+        finally:
+            del self._flights[request_id]
+        if isinstance(flight.outcome, DaemonError):
+            raise flight.outcome
+        return flight.outcome
+
+    def _first_outcome(self, ids: list[str], wait: bool, block: bool) -> dict[str, Any] | DaemonError | None:
+        flights, pause = [self._flights[request_id] for request_id in ids], 0.0
+        while True:
+            self._collect(pause)
+            now = time.monotonic()
+            for flight in flights:
+                if wait and isinstance(flight.outcome, DaemonError) and flight.outcome.code == "busy":
+                    flight.outcome, flight.unanswered, flight.due = None, 0, now + BUSY_PAUSE_SECONDS
+                if flight.outcome is None and now >= flight.due:
+                    self._send_again(flight)
+            if flights[0].outcome is not None:
+                return self._flights.pop(ids.pop(0)).outcome
+            if not block:
+                return None
+            pause = min(flight.due for flight in flights if flight.outcome is None) - now
+
+    def _send_again(self, flight: _Flight) -> None:
+        if flight.unanswered > self.retries:
+            self.close()  # or what is queued would reach a daemon that starts later
+            raise DaemonError(
+                "timeout", f"no answer from {self.endpoint}: start `onlearn run`, or check the endpoint"
+            )
+        flight.unanswered += 1
+        flight.due = time.monotonic() + self.timeout
+        self.send(flight.message)
+
+    def _collect(self, seconds: float) -> None:
+        """Hand every waiting reply to its request. Replies to forgotten requests are dropped."""
+        socket = self._open()
+        while socket.poll(max(int(seconds * 1000) + (seconds > 0), 0)):
+            seconds = 0
+            reply = msgpack.unpackb(socket.recv())
+            if flight := self._flights.get(reply.pop("id", None)):
+                error = None if reply.pop("ok") else reply["error"]
+                flight.outcome = DaemonError(error["code"], error["message"]) if error else reply
+
+    def send(self, message: bytes) -> None:
+        if len(message) > endpoints.DROPPED_FRAME_BYTES:
+            raise DaemonError(
+                "too_large", f"the message is {len(message) // 2**20} MiB: send a smaller image"
+            )
+        self._open().send(message)
+
+    def _open(self) -> zmq.Socket:
+        if self._socket is None:
+            self._socket = zmq.Context.instance().socket(zmq.DEALER)
+            self._socket.linger = 0
+            self._socket.sndhwm = 0  # the window is the bound, and at the mark `send` would block for ever
+            self._socket.tcp_keepalive = 1
+            self._socket.ipv6 = "[" in self.endpoint
+            self._socket.connect(self.endpoint)
+        return self._socket
+
+    def close(self) -> None:
+        if self._socket is not None:
+            self._socket.close()
+            self._socket = None

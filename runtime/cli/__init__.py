@@ -1,0 +1,48 @@
+"""The `onlearn` command."""
+
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from onlearn.runtime.cli import daemon, live, offline
+from onlearn.runtime.process import start_logging
+from onlearn.trainer.errors import OnlearnError, SettingsError
+
+app = typer.Typer(
+    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+app.command()(daemon.demo)
+app.command()(daemon.run)
+app.command()(daemon.serve)
+app.command()(live.replay)
+app.command()(live.predict)
+app.command()(live.status)
+app.command("eval")(offline.evaluate)
+app.command()(offline.export)
+app.command()(offline.fetch)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(version("onlearn"))
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Learn image classes from a live stream while answering predictions."""
+
+
+def main() -> None:
+    start_logging()
+    try:
+        app(prog_name="onlearn")
+    except OnlearnError as error:
+        print(f"onlearn: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, SettingsError) else 1)

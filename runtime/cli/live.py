@@ -1,0 +1,169 @@
+"""The commands that talk to a daemon: replay, predict and status."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from onlearn.runtime import endpoints, images
+from onlearn.runtime import replay as replaying
+from onlearn.runtime.channel import DaemonError
+from onlearn.runtime.cli.options import (
+    AsJson,
+    Domains,
+    Learn,
+    Limit,
+    Predict,
+    SkipDomains,
+    SplitChoice,
+    Timeout,
+)
+from onlearn.runtime.client import Client
+from onlearn.runtime.display import percent, print_json, print_table, progress_bars, say
+from onlearn.runtime.sources.orders import Order, arrange
+from onlearn.runtime.sources.source import read_source
+from onlearn.trainer.errors import OnlearnError
+from onlearn.trainer.prediction import Prediction
+
+
+def replay(
+    source: Annotated[
+        str, typer.Argument(metavar="SOURCE", help="A folder, a CSV, a list file or a torchvision data set.")
+    ],
+    order: Annotated[Order, typer.Option(help="How the samples follow one another.")] = Order.CLASS,
+    classes_per_task: Annotated[
+        int | None, typer.Option(min=1, help="How many classes arrive mixed.")
+    ] = None,
+    rate: Annotated[
+        float | None, typer.Option(min=0.001, metavar="FPS", help="Send no faster than this.")
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0, help="Fixes the shuffling.")] = 0,
+    split: SplitChoice = None,
+    limit: Limit = None,
+    domain: Domains = None,
+    skip_domain: SkipDomains = None,
+    learn: Learn = endpoints.LEARN,
+    predict: Predict = endpoints.PREDICT,
+    timeout: Timeout = 15.0,
+    as_json: AsJson = False,
+) -> None:
+    """Stream a data set to a daemon, and wait until it is learned and served."""
+    items = read_source(source, "train", split, limit, domain or (), skip_domain or ())
+    items = arrange(items, order, classes_per_task, seed)
+    with Client(learn, predict, timeout=timeout) as client, progress_bars() as bars:
+        sending, learning = (bars.add_task(name, total=len(items)) for name in ("sent", "learned"))
+
+        def show(sent: int, learned: int) -> None:
+            bars.update(sending, completed=sent)
+            bars.update(learning, completed=learned)
+
+        result = replaying.replay(client, items, rate, show)
+    if as_json:
+        print_json(result)
+        return
+    skipped = f", and skipped {len(result['skipped'])}" if result["skipped"] else ""
+    say(f"Learned {result['sent']:,} samples{skipped}. Snapshot {result['snapshot']} is in service.")
+    if not result["published"]:
+        say(f"The newly trained network was held back: {result['reason']}.")
+
+
+def predict(
+    paths: Annotated[list[Path], typer.Argument(metavar="IMAGE...", help="Image files.")],
+    snapshot: Annotated[
+        Path | None, typer.Option(metavar="STATE|SNAPSHOT", help="Ask this file, and not the daemon.")
+    ] = None,
+    top: Annotated[int, typer.Option(min=1, help="How many labels to give.")] = 3,
+    learn: Learn = endpoints.LEARN,
+    predict: Predict = endpoints.PREDICT,
+    timeout: Timeout = 3.0,
+    as_json: AsJson = False,
+) -> None:
+    """Say what is in each image."""
+    local = None
+    if snapshot:
+        from onlearn.runtime.cli.offline import load_newest
+
+        local = load_newest(snapshot, "cpu")
+    answers: list[dict[str, Any]] = []
+    with Client(learn, predict, timeout=timeout) as client:
+        for path in paths:
+            try:
+                data = images.read_bytes(path)
+                prediction = local.predict(images.decode(data), top) if local else client.predict(data, top)
+                answers.append({"image": str(path), **prediction.as_reply()})
+                line = _describe(prediction)
+            except (images.BadImage, DaemonError) as error:
+                if isinstance(error, DaemonError) and error.code not in replaying.SKIPPED_CODES:
+                    raise
+                answers.append({"image": str(path), "error": str(error)})
+                line = f"failed: {error}"
+            if not as_json:
+                say(f"{path}: {line}")
+    if as_json:
+        print_json(answers)
+    if failed := [answer for answer in answers if "error" in answer]:
+        more = f", nor {len(failed) - 1} more" if len(failed) > 1 else ""
+        raise OnlearnError(f"cannot use {failed[0]['image']}{more}: {failed[0]['error']}")
+
+
+def _describe(prediction: Prediction) -> str:
+    ranked = [f"{label} {confidence:.0%}" for label, confidence in prediction.top]
+    if prediction.label is None:
+        return f"unknown (nearest: {prediction.top[0][0]})"
+    return ranked[0] + (f" (then {', '.join(ranked[1:])})" if ranked[1:] else "")
+
+
+def status(
+    learn: Learn = endpoints.LEARN,
+    predict: Predict = endpoints.PREDICT,
+    timeout: Timeout = 1.5,
+    as_json: AsJson = False,
+) -> None:
+    """Show the classes, the backlog, probe accuracy, forgetting and the devices in use."""
+    with Client(learn, predict, timeout=timeout) as client:
+        learner, server = (_or_none(ask) for ask in (client.status, client.server_status))
+    if learner is None and server is None:
+        raise OnlearnError(
+            f"no answer from {learn} or {predict}: start `onlearn run`, or check the endpoints"
+        )
+    if as_json:
+        print_json({**(learner or {}), "server": server})
+        return
+    if learner:
+        say("learner: on {device}, {accepted:,} accepted, backlog {backlog:,}".format(**learner))
+    else:
+        say(f"learner: no answer from {learn}")
+    if server is None:
+        say(f"server:  no answer from {predict}")
+    else:
+        say(
+            f"server:  snapshot {server['snapshot']}, {server['provider']}"
+            if server["snapshot"]
+            else "server:  no snapshot yet"
+        )
+    if learner and learner["classes"]:
+        say()
+        print_table(
+            ["class", "seen", "stored", "probes", "accuracy", "forgetting"],
+            [
+                [
+                    label,
+                    row["seen"],
+                    row["stored"],
+                    row["probes"],
+                    percent(row["accuracy"]),
+                    percent(row["forgetting"]),
+                ]
+                for label, row in learner["classes"].items()
+            ],
+        )
+
+
+def _or_none(ask: Callable[[], dict[str, Any]]) -> dict[str, Any] | None:
+    try:
+        return ask()
+    except DaemonError as error:
+        if error.code != "timeout":
+            raise
+        return None

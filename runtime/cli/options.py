@@ -1,0 +1,35 @@
+"""The options that several commands take."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+class Split(StrEnum):
+    TRAIN = "train"
+    VAL = "val"
+    TEST = "test"
+
+
+Learn = Annotated[
+    str, typer.Option(envvar="ONLEARN_LEARN", metavar="ENDPOINT", help="The daemon's learn socket.")
+]
+Predict = Annotated[
+    str, typer.Option(envvar="ONLEARN_PREDICT", metavar="ENDPOINT", help="The daemon's predict socket.")
+]
+Timeout = Annotated[
+    float,
+    typer.Option(min=0.01, metavar="SECONDS", help="How long to wait for an answer, on each of three tries."),
+]
+Device = Annotated[str, typer.Option(envvar="ONLEARN_DEVICE", help="auto, cpu, cuda or cuda:N.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value and nothing else.")]
+Target = Annotated[
+    Path, typer.Argument(metavar="STATE|SNAPSHOT", help="A state folder, or one snapshot file.")
+]
+
+SplitChoice = Annotated[Split | None, typer.Option(help="Which split of the source to take.")]
+Limit = Annotated[int | None, typer.Option(min=1, help="The first N files by name, per class and domain.")]
+Domains = Annotated[list[str] | None, typer.Option(help="Take this domain. Repeated, it sets the order.")]
+SkipDomains = Annotated[list[str] | None, typer.Option(help="Leave this domain out. May be repeated.")]

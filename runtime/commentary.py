@@ -1,0 +1,78 @@
+"""What the learner says in the log as snapshots go by."""
+
+import logging
+import time
+from collections import Counter
+from typing import Any
+
+from onlearn.trainer.samples import NO_DOMAIN
+from onlearn.trainer.stages import Stages
+
+log = logging.getLogger(__name__)
+
+QUIET_SECONDS = 10
+WORRYING_FORGETTING = 0.2
+LEAST_PROBES_LOST = 2
+NAMED_AT_MOST = 8
+
+
+class Commentary:
+    def __init__(self, stages: Stages, latest: dict[str, Any] | None) -> None:
+        self.stages = stages
+        self._labels = set(latest["classes"]) if latest else set()
+        self._being_forgotten: set[str] = set()
+        self._has_checked_domains = False
+        self._last_spoke = 0.0
+
+    def on_snapshot(self, line: dict[str, Any], is_consolidated: bool) -> None:
+        classes = line["classes"]
+        new = [label for label in classes if label not in self._labels]
+        self._labels.update(new)
+        if new or is_consolidated or time.monotonic() - self._last_spoke > QUIET_SECONDS:
+            self._last_spoke = time.monotonic()
+            log.info("%s", _describe(line, new, is_consolidated))
+        for label, score in classes.items():
+            self._watch(label, score)
+        if is_consolidated and not self._has_checked_domains:
+            self._has_checked_domains = True
+            self._check_domains()
+
+    def _watch(self, label: str, score: dict[str, Any]) -> None:
+        forgetting, count = score["forgetting"] or 0, score["shared_probes"]
+        if forgetting < WORRYING_FORGETTING / 2:
+            self._being_forgotten.discard(label)
+        is_worrying = forgetting >= WORRYING_FORGETTING and round(forgetting * count) >= LEAST_PROBES_LOST
+        if is_worrying and label not in self._being_forgotten:
+            self._being_forgotten.add(label)
+            log.warning(
+                "%r is being forgotten: %.0f points below its best, on %d probes; teach it more examples",
+                *(label, 100 * forgetting, count),
+            )
+
+    def _check_domains(self) -> None:
+        settings = self.stages.settings
+        tagged = [group for group in self.stages.memory.reservoir.offers if group[1] != NO_DOMAIN]
+        most = max(Counter(class_id for class_id, _ in tagged).values(), default=0)
+        if settings.has_critics and "aer" not in settings.methods and most < 2:
+            log.warning(
+                "CIER is idle, since no class has come with two domain tags; the rest learns as usual"
+            )
+
+
+def _describe(line: dict[str, Any], new: list[str], is_consolidated: bool) -> str:
+    scored = [score for score in line["classes"].values() if score["probes"]]
+    parts = [count(len(line["classes"]), "class", "classes"), count(line["samples"], "sample", "samples")]
+    if scored:
+        accuracy, forgetting = (
+            sum(s[key] for s in scored) / len(scored) for key in ("accuracy", "forgetting")
+        )
+        parts += [f"probe accuracy {accuracy:.0%}", f"forgetting {forgetting:.0%}"]
+    text = f"snapshot {line['snapshot']}{' (newly trained)' if is_consolidated else ''}: {', '.join(parts)}"
+    if new:
+        more = f" and {len(new) - NAMED_AT_MOST} more" if len(new) > NAMED_AT_MOST else ""
+        text += f"; new: {', '.join(new[:NAMED_AT_MOST])}{more}"
+    return text
+
+
+def count(number: int, one: str, many: str) -> str:
+    return f"{number:,} {one if number == 1 else many}"

@@ -1,0 +1,43 @@
+"""Tables, progress bars and JSON for the terminal."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Column, Table
+
+from onlearn.runtime.process import log_console
+
+# With markup on, a label such as [red] would be taken for a style.
+console = Console(markup=False, emoji=False, highlight=False)
+
+
+def say(text: str = "") -> None:
+    console.print(text.encode(errors="replace").decode(), soft_wrap=True)  # a file name need not be UTF-8
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value))
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """The first column is text, and the others are figures."""
+    columns = [
+        Column(name, justify="right" if index else "left", overflow="fold")
+        for index, name in enumerate(headings)
+    ]
+    table = Table(*columns, box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*map(str, row))
+    console.print(table)
+
+
+def percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1%}"
+
+
+def progress_bars() -> Progress:
+    columns = TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+    return Progress(*columns, console=log_console, redirect_stdout=False, disable=not log_console.is_terminal)

@@ -1,0 +1,37 @@
+"""What each of the daemon's processes needs: a log, and a way to be stopped."""
+
+import logging
+import signal
+import threading
+
+from rich.console import Console
+from rich.text import Text
+
+STYLES = {logging.WARNING: "yellow", logging.ERROR: "red"}
+
+log_console = Console(stderr=True)
+"""Progress bars share it, so that a message appears above them."""
+
+
+class _TerminalHandler(logging.Handler):
+    """One line a message, never wrapped, and coloured only on a terminal."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        clock = logging.Formatter().formatTime(record, "%H:%M:%S ")
+        level = f"{record.levelname.lower()}: " if record.levelno in STYLES else ""
+        line = Text.assemble((clock, "dim"), (level + self.format(record), STYLES.get(record.levelno, "")))
+        log_console.print(line, soft_wrap=True)
+
+
+def start_logging() -> None:
+    logger = logging.getLogger("onlearn")
+    logger.handlers, logger.propagate = [_TerminalHandler()], False
+    logger.setLevel(logging.INFO)
+
+
+def stop_on(*signals: signal.Signals) -> threading.Event:
+    stop = threading.Event()
+    for number in signals:
+        # From a thread, since the handler may interrupt a wait that holds the event's lock.
+        signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
+    return stop

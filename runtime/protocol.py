@@ -1,0 +1,134 @@
+"""Reading requests and writing replies, for both sockets. docs/protocol.md is the specification."""
+
+import logging
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgpack
+import numpy as np
+import zmq
+
+from onlearn.runtime import images
+from onlearn.trainer import pixels
+
+log = logging.getLogger(__name__)
+
+VERSION = 1
+MAX_MESSAGE_BYTES = images.MAX_FILE_BYTES + 2**16
+MAX_CONTAINER_ITEMS = 64  # msgpack allocates for the length that a container claims
+MAX_ID_LENGTH = 256
+CHANNELS = {"rgb": 3, "bgr": 3, "gray": 1}
+
+
+class RequestError(Exception):
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+def bad_request(message: str) -> RequestError:
+    return RequestError("bad_request", message)
+
+
+@dataclass
+class Request:
+    socket: zmq.Socket
+    route: list[bytes]
+    frames: list[bytes]
+    id: str | None = None
+    fields: dict[Any, Any] = field(default_factory=dict)
+
+    @classmethod
+    def receive(cls, socket: zmq.Socket) -> "Request":
+        frames = socket.recv_multipart()
+        # REQ ends its envelope with an empty frame. DEALER need not send one.
+        body = frames.index(b"") + 1 if b"" in frames[:-1] else 1
+        return cls(socket, frames[:body], frames[body:])
+
+    def parse(self, operations: tuple[str, ...]) -> str:
+        """Fill in `id` and `fields`, and return the operation."""
+        if len(self.frames) != 1:
+            raise bad_request(f"a message is one frame, and this has {len(self.frames)}")
+        try:
+            fields = msgpack.unpackb(
+                self.frames[0],
+                max_array_len=MAX_CONTAINER_ITEMS,
+                max_map_len=MAX_CONTAINER_ITEMS,
+                strict_map_key=False,
+            )
+        except (ValueError, TypeError, msgpack.UnpackException) as error:
+            cause = str(error) or type(error).__name__
+            raise bad_request(f"the message is not one msgpack map within the limits ({cause})") from error
+        if not isinstance(fields, dict):
+            raise bad_request("the message must be a msgpack map")
+        request_id = fields.get("id")
+        if request_id is not None and not (isinstance(request_id, str) and len(request_id) <= MAX_ID_LENGTH):
+            raise bad_request(f"id must be a string of at most {MAX_ID_LENGTH} characters")
+        self.id, self.fields = request_id, fields
+        if len(self.frames[0]) > MAX_MESSAGE_BYTES:
+            raise RequestError("too_large", f"the message is over {MAX_MESSAGE_BYTES // 2**20} MiB")
+        if fields.get("v") not in (None, VERSION):
+            raise bad_request(f"this daemon speaks version {VERSION} of the protocol only")
+        if fields.get("op") not in operations:
+            raise bad_request(f"op must be one of {', '.join(operations)} on this socket")
+        return fields["op"]
+
+    def image(self) -> np.ndarray:
+        """RGB, cropped if the request says so."""
+        value = self.fields.get("image")
+        if not isinstance(value, bytes | dict):
+            raise bad_request("image must be the bytes of an image file, or a map of data, shape and order")
+        try:
+            image = images.decode(value) if isinstance(value, bytes) else _raw_pixels(value)
+        except images.BadImage as error:
+            code = "too_large" if isinstance(error, images.ImageTooLarge) else "bad_image"
+            raise RequestError(code, str(error)) from error
+        crop = self.fields.get("crop")
+        return image if crop is None else _crop(image, crop)
+
+    def reply(self, **fields: Any) -> None:
+        self._send({"ok": True, **fields})
+
+    def fail(self, error: Exception) -> None:
+        if not isinstance(error, RequestError):
+            log.error("a request failed", exc_info=error)
+            error = RequestError("internal", f"{type(error).__name__}: {error}")
+        self._send({"ok": False, "error": {"code": error.code, "message": str(error)}})
+
+    def _send(self, reply: dict[str, Any]) -> None:
+        if self.id is not None:
+            reply["id"] = self.id
+        self.socket.send_multipart([*self.route, msgpack.packb(reply)])
+
+
+def is_integer(value: object, least: int) -> bool:
+    return type(value) is int and value >= least
+
+
+def _raw_pixels(raw: dict[Any, Any]) -> np.ndarray:
+    data, shape, order = raw.get("data"), raw.get("shape"), raw.get("order")
+    if not isinstance(order, str) or order not in CHANNELS:
+        raise bad_request('raw pixels need an order: "rgb", "bgr" or "gray"')
+    if not isinstance(shape, list) or len(shape) not in (2, 3) or not all(is_integer(n, 1) for n in shape):
+        raise bad_request("shape must be [height, width, channels], all positive integers")
+    if not isinstance(data, bytes):
+        raise bad_request("data must be bytes")
+    height, width, channels = [*shape, 1][:3]
+    images.check_size(width, height)
+    if channels != CHANNELS[order]:
+        raise images.BadImage(f"{order} pixels have {CHANNELS[order]} channels, and shape says {channels}")
+    if len(data) != height * width * channels:
+        raise images.BadImage(
+            f"shape {shape} needs {height * width * channels} bytes, and data has {len(data)}"
+        )
+    image = pixels.as_rgb(np.frombuffer(data, np.uint8).reshape(height, width, channels))
+    return pixels.swap_red_and_blue(image) if order == "bgr" else image
+
+
+def _crop(image: np.ndarray, crop: object) -> np.ndarray:
+    if not isinstance(crop, list) or len(crop) != 4 or not all(is_integer(n, 0) for n in crop):
+        raise bad_request("crop must be [x, y, width, height] in whole pixels, none negative")
+    x, y, width, height = crop
+    if not (0 < width <= image.shape[1] - x and 0 < height <= image.shape[0] - y):
+        raise bad_request(f"crop {crop} is empty or leaves the {image.shape[1]} x {image.shape[0]} image")
+    return image[y : y + height, x : x + width]

@@ -1,0 +1,73 @@
+"""The daemon's own settings, and reading all settings from what the user gave."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt, ValidationError
+
+from onlearn.runtime import endpoints
+from onlearn.trainer.errors import SettingsError
+from onlearn.trainer.settings import LearnerSettings, flag
+
+Endpoint = Annotated[str, AfterValidator(endpoints.check_endpoint)]
+Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Settings = TypeVar("Settings", bound=BaseModel)
+
+
+class DaemonSettings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+
+    learn: Endpoint = endpoints.LEARN
+    """The socket that takes samples."""
+    predict: Endpoint = endpoints.PREDICT
+    """The socket that answers predictions."""
+    insecure: bool = False
+    """Allow endpoints that other machines can reach. Whoever reaches them can teach and ask."""
+    backlog: PositiveInt = 1000
+    """The most samples that may be acknowledged and not yet trained on."""
+    snapshot_interval: Seconds = 1.0
+    """The least seconds between automatic snapshots."""
+    consolidate_interval: Seconds = 60.0
+    """The seconds between consolidations while the stream does not pause."""
+    keep_snapshots: PositiveInt | Literal["all"] = 20
+    """How many snapshots to keep, thinned out with age, or all."""
+    write_budget_gb: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 6.0
+    """Gigabytes a day for automatic snapshots and checkpoints."""
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise SettingsError(f"cannot read {path} ({error.strerror}): check --config") from error
+    except ValueError as error:
+        raise SettingsError(f"{path} is not TOML in UTF-8 ({error}): correct it") from error
+    values = {key.lower().replace("-", "_"): value for key, value in table.items()}
+    if len(values) < len(table):
+        raise SettingsError(f"{path} gives one setting under two spellings: remove one")
+    for name in values.keys() - LearnerSettings.model_fields.keys() - DaemonSettings.model_fields.keys():
+        raise SettingsError(
+            f"{path}: {name} is not a setting; `onlearn run --help` lists them, with no tables"
+        )
+    return values
+
+
+def validated(model: type[Settings], values: Mapping[str, Any]) -> Settings:
+    """Those of `values` that belong to `model`."""
+    try:
+        return model(**{name: value for name, value in values.items() if name in model.model_fields})
+    except ValidationError as error:
+        first = error.errors()[0]
+        causes = [
+            e["msg"].removeprefix("Value error, ") for e in error.errors() if e["loc"][:1] == first["loc"][:1]
+        ]
+        cause = ", or ".join(text[0].lower() + text[1:] for text in causes)
+        if not first["loc"]:
+            raise SettingsError(cause) from error
+        raise SettingsError(f"{flag(str(first['loc'][0]))} cannot be {first['input']}: {cause}") from error
+
+
+def checked_device(name: str) -> str:
+    return validated(LearnerSettings, {"device": name}).device

@@ -1,0 +1,1 @@
+"""Data sets on disk, and the orders in which they are streamed."""

@@ -1,0 +1,50 @@
+"""One labelled image of a data set."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from onlearn.runtime import images
+from onlearn.trainer.errors import OnlearnError
+from onlearn.trainer.samples import clean_domain, clean_name
+
+SPLITS = {
+    "train": "train",
+    "training": "train",
+    "val": "val",
+    "valid": "val",
+    "validation": "val",
+    "test": "test",
+    "testing": "test",
+}
+
+
+@dataclass(frozen=True)
+class Item:
+    name: str
+    """What it is sorted by, and called in a message."""
+    label: str
+    domain: str | None
+    split: str | None
+    content: Path | np.ndarray = field(compare=False)
+
+    @classmethod
+    def of_file(cls, path: Path, label: str, domain: str | None, split: str | None, where: str) -> Self:
+        try:
+            return cls(str(path), clean_name(label, "the label"), clean_domain(domain), split, path)
+        except ValueError as error:
+            raise OnlearnError(f"{where}: {error}; correct it") from error
+
+    def payload(self) -> bytes | np.ndarray:
+        """What a client sends."""
+        return images.read_bytes(self.content) if isinstance(self.content, Path) else self.content
+
+    def pixels(self) -> np.ndarray:
+        payload = self.payload()
+        return images.decode(payload) if isinstance(payload, bytes) else payload
+
+
+def is_image_name(name: str) -> bool:
+    return Path(name).suffix.lower() in images.SUFFIXES

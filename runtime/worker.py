@@ -1,0 +1,154 @@
+"""The learner's loop in the daemon: which stage runs next, and when a snapshot is made."""
+
+import logging
+import threading
+import time
+from typing import NamedTuple
+
+from onlearn.export.parity import ParityError
+from onlearn.export.publisher import Publisher
+from onlearn.runtime.commentary import Commentary
+from onlearn.runtime.pacing import Budget, Turns
+from onlearn.runtime.settings import DaemonSettings
+from onlearn.trainer.edition import Edition
+from onlearn.trainer.stages import Stages
+
+log = logging.getLogger(__name__)
+
+SHARES = {"snapshot": 0.1, "admit": 0.3, "train": 0.35, "consolidate": 0.15}
+PAUSE_SECONDS = 2.0
+IDLE_SECONDS = 0.1
+SNAPSHOT_BURST_SECONDS = 3.0
+READOUT_SHARE_OF_WRITES = 0.25
+BURST_SHARE_OF_A_DAY = 0.25
+DAY = 86_400
+
+
+class Settled(NamedTuple):
+    """Every sample up to `through` is trained and, unless there is a `refusal`, in `snapshot`."""
+
+    through: int
+    snapshot: int | None
+    refusal: str | None
+
+
+class Worker:
+    """The intake thread sets `flush_through` and calls `notice_arrival`; it reads `settled`."""
+
+    def __init__(self, stages: Stages, publisher: Publisher, settings: DaemonSettings) -> None:
+        self.stages, self.publisher, self.settings = stages, publisher, settings
+        self.flush_through: int | None = None
+        self.settled = Settled(-1, None, None)
+        self.wake = threading.Event()
+        self._commentary = Commentary(stages, publisher.latest)
+        self._turns = Turns(SHARES)
+        self._refusal: str | None = None
+        self._last_arrival = self._last_consolidation = time.monotonic()
+        self._last_snapshot = -float("inf")
+        # Readouts have a part of the budget to themselves, so that one checkpoint cannot hold up teaching.
+        daily = settings.write_budget_gb * 1e9
+        self._readout_writes, self._network_writes = (
+            Budget(share * daily / DAY, share * daily * BURST_SHARE_OF_A_DAY)
+            for share in (READOUT_SHARE_OF_WRITES, 1 - READOUT_SHARE_OF_WRITES)
+        )
+        self._snapshot_time = Budget(SHARES["snapshot"], SNAPSHOT_BURST_SECONDS)
+
+    def notice_arrival(self) -> None:
+        self._last_arrival = time.monotonic()
+        self.wake.set()
+
+    def run(self, stop: threading.Event) -> None:
+        actions = {
+            "snapshot": self._snapshot,
+            "admit": self.stages.admit,
+            "train": lambda: self.stages.train(partial=True),
+            "consolidate": self._consolidate,
+        }
+        while not stop.is_set():
+            self.wake.clear()
+            self._settle_flush()
+            ready = self._ready()
+            if not ready:
+                self.wake.wait(IDLE_SECONDS)
+                continue
+            stage, start = self._turns.choose(ready), time.monotonic()
+            actions[stage]()
+            self._turns.charge(stage, time.monotonic() - start, ready)
+        self.stages.checkpoint()
+
+    def _ready(self) -> list[str]:
+        """The stages that have work, in order of precedence."""
+        stages, now, flush = self.stages, time.monotonic(), self.flush_through
+        is_paused = now - self._last_arrival > PAUSE_SECONDS
+        is_flushing = flush is not None and stages.consolidated < flush
+        flush_awaits_consolidation = is_flushing and stages.trained >= (flush or 0)
+        can_admit = bool(stages.store.waiting(1))
+        can_train = stages.can_train(partial=(is_paused and not can_admit) or self._ends_flush(flush))
+        is_due = (is_paused and not can_admit and not can_train) or (
+            now - self._last_consolidation > self.settings.consolidate_interval
+        )
+        ready = {
+            "snapshot": self._snapshot_is_due(now),
+            "admit": can_admit,
+            "train": can_train,
+            "consolidate": stages.is_consolidating
+            or flush_awaits_consolidation
+            or (stages.needs_consolidation and is_due and self._network_writes.is_open),
+        }
+        order = ["snapshot", "admit", "consolidate", "train"] if flush_awaits_consolidation else list(ready)
+        return [stage for stage in order if ready[stage]]
+
+    def _ends_flush(self, flush: int | None) -> bool:
+        return flush is not None and self.stages.trained < flush <= self.stages.store.admitted_through()
+
+    def _snapshot_is_due(self, now: float) -> bool:
+        if now - self._last_snapshot < self.settings.snapshot_interval or not self.publisher.is_behind:
+            return False
+        has_new_class = not self.stages.memory.reservoir.by_class.keys() <= self.publisher.class_ids
+        return has_new_class or (self._readout_writes.is_open and self._snapshot_time.is_open)
+
+    def _snapshot(self) -> None:
+        """A new readout for the network in service."""
+        start, written = time.monotonic(), self.publisher.bytes_written
+        is_first = self.publisher.latest is None  # it brings the trunk's weights, which are no recurring cost
+        model = self.stages.published.model()
+        assert model is not None
+        self._commentary.on_snapshot(self.publisher.publish(model), is_consolidated=False)
+        self._last_snapshot = time.monotonic()
+        self._snapshot_time.spend(self._last_snapshot - start)
+        self._readout_writes.spend(0 if is_first else self.publisher.bytes_written - written)
+
+    def _consolidate(self) -> None:
+        is_automatic, written = self.flush_through is None, self.publisher.bytes_written
+        if edition := self.stages.consolidate():
+            self._refusal = self._publish(edition)
+            if self._refusal:
+                self.stages.published.refusals += 1
+                log.warning("the newly trained network was not published: %s", self._refusal)
+        self._last_consolidation = time.monotonic()
+        if is_automatic:
+            self._network_writes.spend(self.publisher.bytes_written - written)
+
+    def _publish(self, edition: Edition) -> str | None:
+        """Return the reason if the edition is refused."""
+        model = self.stages.published.candidate(edition)
+        if model is None:
+            return None
+        if objection := self.stages.published.objection(model):
+            return objection
+        try:
+            self._commentary.on_snapshot(self.publisher.publish(model), is_consolidated=True)
+        except ParityError as error:
+            return str(error)
+        self._last_snapshot = time.monotonic()
+        return None
+
+    def _settle_flush(self) -> None:
+        flush = self.flush_through
+        if flush is None or not self.settled.through < flush <= self.stages.consolidated:
+            return
+        if self.publisher.is_behind:
+            self._snapshot()
+        latest = self.publisher.latest
+        refusal = self._refusal if latest else "nothing has been taught"
+        self.settled = Settled(self.stages.consolidated, latest["snapshot"] if latest else None, refusal)
