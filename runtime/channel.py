@@ -130,12 +130,13 @@ class Channel:
 
     def _open(self) -> zmq.Socket:
         if self._socket is None:
-            self._socket = zmq.Context.instance().socket(zmq.DEALER)
-            self._socket.linger = 0
-            self._socket.sndhwm = 0  # the window is the bound, and at the mark `send` would block for ever
-            self._socket.tcp_keepalive = 1
-            self._socket.ipv6 = "[" in self.endpoint
-            self._socket.connect(self.endpoint)
+            dealer: zmq.Socket = zmq.Context.instance().socket(zmq.DEALER)
+            dealer.linger = 0
+            dealer.sndhwm = 0  # the window is the bound, and at the mark `send` would block for ever
+            dealer.tcp_keepalive = 1
+            dealer.ipv6 = "[" in self.endpoint
+            dealer.connect(self.endpoint)
+            self._socket = dealer
         return self._socket
 
     def close(self) -> None:

@@ -9,6 +9,7 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgpack
 import zmq
 
 from onlearn.runtime import serving_note
@@ -21,7 +22,6 @@ log = logging.getLogger(__name__)
 
 GROUP_SECONDS = 0.02  # a commit costs an fsync, so the samples that are waiting share one
 FEW_SAMPLES = 20
-RESERVED_SHARE = 0.2
 MOST_FLUSHES = 1000
 SERVER_PATIENCE_SECONDS = 60
 COMPLAINT_SECONDS = 5
@@ -70,29 +70,28 @@ class Intake:
 
     def _learn(self, request: Request) -> None:
         fields = request.fields
-        digest = None if request.id is None else hashlib.sha256(request.frames[0]).digest()[:16]
-        if earlier := self.store.earlier_id(digest):
-            request.reply(sample=earlier)
-            return
         try:
             label, domain = clean_name(fields.get("label"), "label"), clean_domain(fields.get("domain"))
             role, keep = clean_role(fields.get("role")), fields.get("keep")
+            digest = _digest(request)
         except ValueError as error:
             raise bad_request(str(error)) from error
         if not isinstance(keep, bool | None):
             raise bad_request("keep must be true or false")
+        if earlier := self.store.earlier_id(digest):
+            request.reply(sample=earlier)
+            return
         self._require_room(label)
         image = pixels.compress(request.image(), self.stages.settings.image_size)
         self._group.append((request, Arrival(image, label, domain, role, bool(keep), digest)))
 
     def _require_room(self, label: str) -> None:
-        """The backlog's last part is for classes with few samples, so a flood cannot lock out a teacher."""
-        bound = self.worker.settings.backlog
+        settings = self.worker.settings
         backlog = self.store.last_id() + len(self._group) - self.stages.trained
-        if backlog < bound - int(RESERVED_SHARE * bound):
+        if backlog < settings.common_backlog:
             return
         seen = self.store.seen(label) + Counter(arrival.label for _, arrival in self._group)[label]
-        if backlog >= bound or seen >= FEW_SAMPLES:
+        if backlog >= settings.backlog or seen >= FEW_SAMPLES:
             raise RequestError(
                 "busy", f"{backlog} samples are waiting to be learned: send this one again later"
             )
@@ -154,3 +153,13 @@ class Intake:
         if is_worth_saying and time.monotonic() - self._last_complaint > COMPLAINT_SECONDS:
             self._last_complaint = time.monotonic()
             log.warning("refused a request: %s", error)
+
+
+def _digest(request: Request) -> bytes | None:
+    """Of the id and the content, whatever the order of the keys."""
+    if request.id is None:
+        return None
+    image = request.fields.get("image")
+    parts = [image.get(key) for key in ("data", "shape", "order")] if isinstance(image, dict) else [image]
+    parts += [request.fields.get(key) for key in ("id", "label", "domain", "role", "keep", "crop")]
+    return hashlib.sha256(msgpack.packb(parts)).digest()[:16]

@@ -11,6 +11,8 @@ from onlearn.runtime import endpoints
 from onlearn.trainer.errors import SettingsError
 from onlearn.trainer.settings import LearnerSettings, flag
 
+RESERVED_SHARE = 0.2
+
 Endpoint = Annotated[str, AfterValidator(endpoints.check_endpoint)]
 Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Settings = TypeVar("Settings", bound=BaseModel)
@@ -35,6 +37,11 @@ class DaemonSettings(BaseModel):
     """How many snapshots to keep, thinned out with age, or all."""
     write_budget_gb: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 6.0
     """Gigabytes a day for automatic snapshots and checkpoints."""
+
+    @property
+    def common_backlog(self) -> int:
+        """The rest is for classes with few samples, so that a flood cannot lock out a teacher."""
+        return self.backlog - int(RESERVED_SHARE * self.backlog)
 
 
 def read_config(path: Path) -> dict[str, Any]:

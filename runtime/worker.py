@@ -83,7 +83,9 @@ class Worker:
         is_flushing = flush is not None and stages.consolidated < flush
         flush_awaits_consolidation = is_flushing and stages.trained >= (flush or 0)
         can_admit = bool(stages.store.waiting(1))
-        can_train = stages.can_train(partial=(is_paused and not can_admit) or self._ends_flush(flush))
+        is_full = stages.store.last_id() - stages.trained >= self.settings.common_backlog
+        cannot_fill_batch = (is_paused or is_full) and not can_admit
+        can_train = stages.can_train(partial=cannot_fill_batch or self._ends_flush(flush))
         is_due = (is_paused and not can_admit and not can_train) or (
             now - self._last_consolidation > self.settings.consolidate_interval
         )

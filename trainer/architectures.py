@@ -67,6 +67,10 @@ def create_model(name: str, image_size: int, from_scratch: bool) -> nn.Module:
 def split(model: Any, image_size: int, train_blocks: int | Literal["all"]) -> tuple[Trunk, Tail]:
     """Cut `model`, which is used up, so that the tail holds its last `train_blocks` blocks."""
     model.eval()
+    try:
+        model.forward_features(torch.zeros(1, 3, image_size, image_size))
+    except (RuntimeError, AssertionError) as error:
+        raise SettingsError(f"this backbone cannot take --image-size {image_size}: {error}") from error
     config = getattr(model, "pretrained_cfg", {})
     if is_plain_transformer(model):
         layers: list[nn.Module] = [*map(TokenBlock, model.blocks), model.norm]
@@ -83,7 +87,7 @@ def _cut(block_starts: list[int], end: int, train_blocks: int | Literal["all"]) 
         return 0
     if train_blocks > len(block_starts):
         raise SettingsError(
-            f"--train-blocks {train_blocks} is more than the {len(block_starts)} there are: give fewer, or all"
+            f"--train-blocks {train_blocks} is past the {len(block_starts)} there are: give fewer, or all"
         )
     return block_starts[-train_blocks] if train_blocks else end
 
@@ -92,22 +96,19 @@ def _cut(block_starts: list[int], end: int, train_blocks: int | Literal["all"]) 
 def _sequence(model: Any, image_size: int) -> tuple[list[nn.Module], list[int]]:
     """The model as a row of layers, and where its blocks start. Proved by running both."""
     x = torch.rand(1, 3, image_size, image_size, generator=torch.Generator().manual_seed(0))
-    try:
-        expected = model.forward_features(x)
-    except (RuntimeError, AssertionError) as error:
-        raise SettingsError(f"this backbone cannot take --image-size {image_size}: {error}") from error
-    layers, block_starts = [], []
-    for layer, is_block in _flatten(model):
-        if is_block:
-            block_starts.append(len(layers))
-        layers.append(layer)
+    expected = model.forward_features(x)
+    flat, end = list(_flatten(model)), 0
+    for count, (layer, _) in enumerate(flat, 1):
         try:
             x = layer(x)
         except (RuntimeError, TypeError, ValueError, NotImplementedError):
             break
         if isinstance(x, Tensor) and torch.equal(x, expected):
-            return layers, block_starts or [0]
-    return [_WholeModel(model)], [0]
+            end = count  # the last match counts: a fresh residual block can be the identity
+    if not end:
+        return [_WholeModel(model)], [0]
+    block_starts = [index for index, (_, is_block) in enumerate(flat[:end]) if is_block]
+    return [layer for layer, _ in flat[:end]], block_starts or [0]
 
 
 def _flatten(module: nn.Module) -> Iterator[tuple[nn.Module, bool]]:

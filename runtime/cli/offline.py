@@ -52,7 +52,7 @@ def evaluate(
         raise SettingsError("--split, --limit, --domain and --skip-domain narrow a data set: give --data too")
     paths = require_snapshots(target)
     items = read_source(data, "test", split, limit, domain or (), skip_domain or ()) if data else None
-    results = []
+    results: list[dict[str, Any]] = []
     for path in paths if every else paths[-1:]:
         if every and not path.exists():
             continue  # a running daemon has thinned it out meanwhile

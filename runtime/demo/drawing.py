@@ -82,7 +82,8 @@ def place(rng: np.random.Generator) -> Image.Image:
     image = Image.new("RGB", (side, side), colours[0])
     pen, kind = ImageDraw.Draw(image), rng.integers(3)
     for _ in range(90):
-        x, y, width, height = *rng.integers(-20, side, 2).tolist(), *rng.integers(8, 60, 2).tolist()
+        x, y = (int(n) for n in rng.integers(-20, side, 2))
+        width, height = (int(n) for n in rng.integers(8, 60, 2))
         box, colour = (x, y, x + width, y + height), colours[rng.integers(len(colours))]
         if kind == 0:
             pen.ellipse(box, fill=colour)

@@ -1,0 +1,43 @@
+"""Tiny labelled images, and a tiny backbone, that any method can learn in a few steps."""
+
+import cv2
+import numpy as np
+
+from onlearn.trainer import LearnerSettings
+
+COLOURS = {"red": (220, 30, 30), "green": (30, 220, 30), "blue": (30, 30, 220), "yellow": (220, 220, 30)}
+TINY = {
+    "backbone": "test_vit",
+    "weights": "random",
+    "image_size": 64,
+    "device": "cpu",
+    "precision": "float32",
+}
+TINY_FLAGS = [f"--{name.replace('_', '-')}={value}" for name, value in TINY.items()]
+
+
+def tiny(**changes):
+    return LearnerSettings(**TINY | changes)
+
+
+def picture(label, rng):
+    """Blocks of clutter, tinted by the label. No two are near copies."""
+    blocks = rng.integers(0, 256, (4, 4, 3)) * 0.6 + np.array(COLOURS[label]) * 0.4
+    return np.kron(blocks, np.ones((8, 8, 1))).astype(np.uint8)
+
+
+def stream(labels, count, seed=0, domains=(None,)):
+    rng = np.random.default_rng(seed)
+    return [(picture(label, rng), label, domains[n % len(domains)]) for label in labels for n in range(count)]
+
+
+def png(image):
+    return cv2.imencode(".png", image[..., ::-1])[1].tobytes()
+
+
+def write_folder(root, samples):
+    for number, (image, label, domain) in enumerate(samples):
+        folder = root / (domain or "") / label
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / f"{number:04}.png").write_bytes(png(image))
+    return root
