@@ -15,6 +15,7 @@ from onlearn.trainer.errors import OnlearnError
 from onlearn.trainer.store import Store
 
 BATCH = 8
+CALIBRATION_BINS = 15
 
 
 class Example(NamedTuple):
@@ -23,27 +24,42 @@ class Example(NamedTuple):
     domain: str | None
 
 
+class Outcome(NamedTuple):
+    is_right: bool
+    is_known: bool
+    confidence: float
+
+
 def evaluate(snapshot: Snapshot, examples: Iterable[Example]) -> dict[str, Any]:
     """Accuracy by the best-scoring class, with no rejection. An untaught class counts as wrong."""
-    by_class: dict[str, list[bool]] = defaultdict(list)
-    by_domain: dict[str, list[bool]] = defaultdict(list)
+    by_class: dict[str, list[Outcome]] = defaultdict(list)
+    by_domain: dict[str, list[Outcome]] = defaultdict(list)
     remaining = iter(examples)
     while batch := list(islice(remaining, BATCH)):
         outputs = snapshot.run([example.image for example in batch])
-        for example, probabilities in zip(batch, outputs.probabilities, strict=True):
-            is_right = snapshot.labels[probabilities.argmax()] == example.label
-            by_class[example.label].append(is_right)
+        for example, odds, known in zip(batch, outputs.probabilities, outputs.known, strict=True):
+            outcome = Outcome(snapshot.labels[odds.argmax()] == example.label, bool(known), float(odds.max()))
+            by_class[example.label].append(outcome)
             if example.domain is not None:
-                by_domain[example.domain].append(is_right)
+                by_domain[example.domain].append(outcome)
     if not by_class:
         raise OnlearnError("no image could be read, so there is nothing to score: check the source")
+    everything = [outcome for outcomes in by_class.values() for outcome in outcomes]
     return {
         "snapshot": snapshot.number,
-        **_summary([is_right for rights in by_class.values() for is_right in rights]),
+        **_summary(everything),
+        "calibration_error": calibration_error(everything),
         "per_class": {label: _summary(by_class[label]) for label in sorted(by_class)},
         "per_domain": {domain: _summary(by_domain[domain]) for domain in sorted(by_domain)},
         "untaught": sorted(by_class.keys() - set(snapshot.labels)),
     }
+
+
+def calibration_error(outcomes: list[Outcome]) -> float:
+    """The expected calibration error: the gap between confidence and accuracy, averaged over bins."""
+    rights, _, confidences = np.array(outcomes, float).T
+    bins = np.ceil(confidences * CALIBRATION_BINS).astype(int).clip(1, CALIBRATION_BINS)
+    return float(np.abs(np.bincount(bins, rights - confidences)).sum() / len(outcomes))
 
 
 def stored_probes(state: Path) -> Iterator[Example]:
@@ -58,5 +74,10 @@ def stored_probes(state: Path) -> Iterator[Example]:
             yield Example(store.image(probe), labels[probe.class_id], domains.get(probe.domain_id))
 
 
-def _summary(rights: list[bool]) -> dict[str, Any]:
-    return {"accuracy": sum(rights) / len(rights), "count": len(rights)}
+def _summary(outcomes: list[Outcome]) -> dict[str, Any]:
+    count = len(outcomes)
+    return {
+        "accuracy": sum(outcome.is_right for outcome in outcomes) / count,
+        "known": sum(outcome.is_known for outcome in outcomes) / count,
+        "count": count,
+    }

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 import onnx
 import torch
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper
 from torch import nn
 
 from onlearn.export.layout import METADATA_KEY, weight_file_name
+from onlearn.export.readout_graph import readout_graph
 from onlearn.trainer.errors import OnlearnError
 from onlearn.trainer.readout import Readout
 
@@ -69,22 +70,13 @@ class Template:
         model.CopyFrom(self._model)
         graph = model.graph
         graph.initializer.extend(references)
-        constants = {"readout.weight": readout.weight, "readout.bias": readout.bias}
-        graph.initializer.extend(numpy_helper.from_array(value, name) for name, value in constants.items())
-        graph.node.extend(
-            [
-                helper.make_node("Gemm", ["embedding", *constants], ["readout.logits"], transB=1),
-                helper.make_node("Softmax", ["readout.logits"], ["probabilities"]),
-            ]
-        )
-        classes, width = readout.weight.shape
+        head = readout_graph(readout)
+        graph.initializer.extend(head.initializer)
+        graph.node.extend(head.node)
         graph.ClearField("output")
         graph.output.extend(
-            [
-                helper.make_tensor_value_info("probabilities", TensorProto.FLOAT, ["batch", classes]),
-                helper.make_tensor_value_info("embedding", TensorProto.FLOAT, ["batch", width]),
-            ]
-        )
+            [head.output[0], head.input[0], head.output[1]]
+        )  # probabilities, embedding, known
         helper.set_model_props(model, {METADATA_KEY: json.dumps(metadata, ensure_ascii=False)})
         return model.SerializeToString()
 

@@ -40,3 +40,6 @@ class Reference:
         gap = np.abs(outputs.probabilities - readout.probabilities(outputs.embedding)).max()
         if not gap <= PROBABILITY_TOLERANCE:
             raise ParityError(f"onnxruntime's probabilities are {gap:.2g} away from the readout's")
+        margins = readout.margins(outputs.embedding)
+        if (outputs.known != (margins >= 0))[np.abs(margins) > EMBEDDING_TOLERANCE].any():
+            raise ParityError("onnxruntime and the readout disagree on what is known")

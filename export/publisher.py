@@ -80,7 +80,7 @@ class Publisher:
         self.published.adopt(model, commit)
         self.shelf.expose(number)
         self._log_bytes += self.history.expose(line, self.shelf.numbers())
-        self.latest, self.class_ids = line, set(model.readout.class_ids)
+        self.latest, self.class_ids = line, set(model.readout.class_ids.tolist())
         return line
 
     def _prepare(self, edition: Edition) -> tuple[list[_Weights], Reference]:

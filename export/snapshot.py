@@ -18,6 +18,7 @@ from onlearn.trainer.prediction import Prediction
 class Outputs(NamedTuple):
     probabilities: np.ndarray
     embedding: np.ndarray
+    known: np.ndarray
 
 
 class Snapshot:
@@ -54,4 +55,4 @@ class Snapshot:
 
     def predict(self, image: np.ndarray, top: int) -> Prediction:
         outputs = self.run([image])
-        return Prediction.ranked(self.labels, outputs.probabilities[0], True, top, self.number)
+        return Prediction.ranked(self.labels, outputs.probabilities[0], outputs.known[0], top, self.number)

@@ -204,7 +204,7 @@ def test_a_collapsed_network_is_refused_and_then_abandoned():
         teach(learner, stream(LABELS, 40))
         learner.flush()
         training = learner._stages.training
-        for tail in [training.tail]:
+        for tail in training.tail, training.average:
             tail.layers[-1].weight.data[:] = torch.nan
         reasons = []
         for seed in range(4):

@@ -1,4 +1,4 @@
-"""The untrained network on the learner's device, and the form in which a trained one is served."""
+"""The untrained network on the learner's device, and running images through it."""
 
 import copy
 from collections import OrderedDict
@@ -6,29 +6,18 @@ from contextlib import AbstractContextManager
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from onlearn.trainer import architectures, pretrained
 from onlearn.trainer.device import autocast, gains_from_bfloat16, upload
+from onlearn.trainer.embedder import Embedder
 from onlearn.trainer.parts import Tail
-from onlearn.trainer.settings import LearnerSettings
+from onlearn.trainer.settings import Layout, LearnerSettings
 from onlearn.trainer.tensor_files import TensorFiles
 
 CPU_CHUNK = 16  # more images at once spill out of the processor's caches
 GPU_CHUNK = 256
-
-
-class Embedder(nn.Module):
-    """From the trunk's features to the embedding that a readout takes."""
-
-    def __init__(self, tail: Tail, unit_length: bool) -> None:
-        super().__init__()
-        self.tail, self.unit_length = tail, unit_length
-
-    def forward(self, features: Tensor) -> Tensor:
-        embeddings = self.tail(features).float()
-        return F.normalize(embeddings, dim=1) if self.unit_length else embeddings
+WIDEST_FOR_LAYOUT = 768  # past this, solving the readout would take seconds
 
 
 class Backbone:
@@ -42,8 +31,14 @@ class Backbone:
         model.requires_grad_(False)
         self.reference_trunk, tail = architectures.split(model, settings.image_size, settings.train_blocks)
         blank = torch.zeros(1, settings.image_size, settings.image_size, 3)
-        self.width: int = tail(self.reference_trunk(blank)).shape[1]
-        self.untrained = Embedder(tail, unit_length=True).to(device).eval()
+        features = self.reference_trunk(blank)
+        self.width: int = tail(features).shape[1]
+        self.untrained = Embedder(tail).to(device).eval()
+        grid = self.grid(features)
+        suits_layout = (
+            grid is not None and grid.shape[-1] <= WIDEST_FOR_LAYOUT and settings.readout == "solved"
+        )
+        self._layout: Layout = settings.layout if suits_layout else "none"
         self._trunk = copy.deepcopy(self.reference_trunk).to(device)
         self._trunk.compute_in(torch.bfloat16 if self.bfloat16 else torch.float32)
         self._chunk = GPU_CHUNK if device.type == "cuda" else CPU_CHUNK
@@ -54,10 +49,14 @@ class Backbone:
     def features(self, images: Tensor) -> Tensor:
         return torch.cat([self._trunk(chunk) for chunk in images.split(self._chunk)])
 
+    def grid(self, features: Tensor) -> Tensor | None:
+        """The trunk's features by position. A trunk with no layers has only pixels, and gives None."""
+        return None if self.settings.train_blocks == "all" else self.untrained.tail.grid(features)
+
     def embedder(self, tail: Tail) -> Embedder:
         """A frozen copy of `tail`, to be served."""
         feeds_linear_head = self.settings.readout == "trained" and self.settings.head == "linear"
-        return Embedder(copy.deepcopy(tail), unit_length=not feeds_linear_head).requires_grad_(False).eval()
+        return Embedder(copy.deepcopy(tail), self._layout, not feeds_linear_head).requires_grad_(False).eval()
 
     def embed(self, embedder: Embedder, features: Tensor) -> np.ndarray:
         with self.autocast():
@@ -76,7 +75,7 @@ class Backbone:
 
 def load_backbone(settings: LearnerSettings, device: torch.device, files: TensorFiles) -> Backbone:
     """From the state folder's own copy, which is made the first time, so that no network is needed again."""
-    from_scratch = settings.weights == "random"
+    from_scratch = not settings.is_pretrained
     model = architectures.create_model(settings.backbone, settings.image_size, from_scratch)
     saved = files.load("backbone")
     if saved:

@@ -1,6 +1,7 @@
 """The trunk's outputs for samples and their views, kept within a budget."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
@@ -9,67 +10,110 @@ from onlearn.trainer.backbone import Backbone
 from onlearn.trainer.device import upload
 from onlearn.trainer.samples import Sample
 from onlearn.trainer.store import Store
-from onlearn.trainer.views.standing import StandingViews
+from onlearn.trainer.views.object_views import VIEWS, ObjectViews, Pair
+
+
+@dataclass
+class Entry:
+    original: Tensor
+    views: list[Tensor] = field(default_factory=list)
+    empty: Tensor | None = None
+    """Its scene with the object erased, which is never trained on."""
+
+    @property
+    def rows(self) -> list[Tensor]:
+        return [self.original, *self.views]
+
+    @property
+    def size(self) -> int:
+        return self.original.nbytes * (len(self.rows) + (self.empty is not None))
 
 
 class FeatureCache:
-    """An entry is `[1 + views, ...]` in bfloat16, the original first. What is missing is made again."""
+    """Holds bfloat16, on the learner's device. What is missing is made again, with new views."""
 
-    def __init__(self, store: Store, backbone: Backbone, views: StandingViews) -> None:
+    def __init__(self, store: Store, backbone: Backbone, views: ObjectViews) -> None:
         self.store, self.backbone, self.views = store, backbone, views
         self.budget = backbone.settings.cache_mb * 1_000_000
         self.size = 0
         self.trained = 0
         """Entries after this sample have yet to be trained on, so they are the last to go."""
-        self._by_class: dict[int, dict[int, Tensor]] = {}  # the oldest entry first
+        self._by_class: dict[int, dict[int, Entry]] = {}  # the oldest entry first
 
     def __contains__(self, sample: Sample) -> bool:
         return sample.id in self._by_class.get(sample.class_id, ())
 
-    def get(self, samples: Sequence[Sample]) -> list[Tensor]:
-        entries = {
-            sample.id: self._by_class[sample.class_id][sample.id] for sample in samples if sample in self
-        }
-        if missing := [sample for sample in samples if sample.id not in entries]:
-            entries |= self.remake(missing)
-        return [entries[sample.id] for sample in samples]
-
-    def remake(self, samples: Sequence[Sample]) -> dict[int, Tensor]:
-        """Give these samples fresh views."""
-        images = upload(self.store.images(samples, self.backbone.settings.image_size), self.backbone.device)
-        if all(sample in self for sample in samples):
-            originals = torch.stack([entry[0] for entry in self.get(samples)])
-        else:
-            originals = self.backbone.features(images)
-        return self.add(samples, images, originals)
-
-    def add(self, samples: Sequence[Sample], images: Tensor, originals: Tensor) -> dict[int, Tensor]:
-        rows = {sample.id: [original] for sample, original in zip(samples, originals, strict=True)}
-        view_images, owners = self.views.make(samples, images)
-        if owners:
-            for owner, features in zip(owners, self.backbone.features(view_images), strict=True):
-                rows[owner.id].append(features)
-        entries = {key: torch.stack([row.to(torch.bfloat16) for row in entry]) for key, entry in rows.items()}
-        self.discard(samples)
-        for sample in {sample.id: sample for sample in samples}.values():
-            self._by_class.setdefault(sample.class_id, {})[sample.id] = entries[sample.id]
-            self.size += entries[sample.id].nbytes
-        while self.size > self.budget:
-            self._evict()
+    def get(self, samples: Sequence[Sample]) -> list[Entry]:
+        if missing := [sample for sample in dict.fromkeys(samples) if sample not in self]:
+            images = upload(
+                self.store.images(missing, self.backbone.settings.image_size), self.backbone.device
+            )
+            for sample, original in zip(missing, self._rows(images), strict=True):
+                self._put(sample, Entry(original))
+            self._give_views(missing)
+        entries = [self._entry(sample) for sample in samples]
+        self._trim()
         return entries
+
+    def take_in(self, arrivals: Sequence[Sample], originals: Tensor) -> list[Sample]:
+        """Cache what has just been admitted. Return all the samples whose views are new."""
+        for sample, original in zip(arrivals, originals, strict=True):
+            self._put(sample, Entry(original.to(torch.bfloat16, copy=True)))
+        held = [sample for sample in arrivals if sample.released is None]
+        traced = self.views.find_outlines(
+            held, lambda shot: torch.stack([e.original for e in self.get(shot)])
+        )
+        cached = [sample for sample in traced if sample in self]
+        self._give_views(cached)
+        visits = self.views.into_these_scenes(
+            traced, lambda s: len(self._entry(s).views) if s in self else None
+        )
+        self._add_views(visits)
+        self._trim()
+        return traced + [visitor for visitor, _ in visits]
 
     def discard(self, samples: Iterable[Sample]) -> None:
         for sample in samples:
             if sample in self:
                 self._drop(sample.class_id, sample.id)
 
-    def _evict(self) -> None:
+    def _give_views(self, samples: Sequence[Sample]) -> None:
+        self._add_views(self.views.in_other_scenes(samples))
+        if shown_empty := [sample for sample in samples if self.views.shows_empty(sample)]:
+            for sample, empty in zip(
+                shown_empty, self._rows(self.views.render_empty(shown_empty)), strict=True
+            ):
+                self._put(sample, replace(self._entry(sample), empty=empty))
+
+    def _add_views(self, pairs: Sequence[Pair]) -> None:
+        """A sample that has all its views gives up the oldest."""
+        if pairs:
+            for (sample, _), view in zip(pairs, self._rows(self.views.render(pairs)), strict=True):
+                entry = self._entry(sample)
+                self._put(sample, replace(entry, views=[*entry.views, view][-VIEWS:]))
+
+    def _rows(self, images: Tensor) -> list[Tensor]:
+        # Copies, since a slice would keep its whole batch alive.
+        return [row.to(torch.bfloat16, copy=True) for row in self.backbone.features(images)]
+
+    def _entry(self, sample: Sample) -> Entry:
+        return self._by_class[sample.class_id][sample.id]
+
+    def _put(self, sample: Sample, entry: Entry) -> None:
+        self.discard([sample])
+        self._by_class.setdefault(sample.class_id, {})[sample.id] = entry
+        self.size += entry.size
+
+    def _trim(self) -> None:
         """The oldest entry of the fullest class goes, which keeps the cache balanced."""
-        fullest_first = sorted(self._by_class, key=lambda class_id: -len(self._by_class[class_id]))
-        trained = ((c, key) for c in fullest_first for key in self._by_class[c] if key <= self.trained)
-        self._drop(*next(trained, None) or (fullest_first[0], next(iter(self._by_class[fullest_first[0]]))))
+        while self.size > self.budget:
+            fullest_first = sorted(self._by_class, key=lambda class_id: -len(self._by_class[class_id]))
+            trained = ((c, key) for c in fullest_first for key in self._by_class[c] if key <= self.trained)
+            self._drop(
+                *next(trained, None) or (fullest_first[0], next(iter(self._by_class[fullest_first[0]])))
+            )
 
     def _drop(self, class_id: int, sample_id: int) -> None:
-        self.size -= self._by_class[class_id].pop(sample_id).nbytes
+        self.size -= self._by_class[class_id].pop(sample_id).size
         if not self._by_class[class_id]:
             del self._by_class[class_id]

@@ -19,17 +19,15 @@ class CachedFeed:
         self.cache, self.settings = cache, cache.backbone.settings
 
     def batch(self, stream: Sequence[Sample], memory: Sequence[Sample], rng: np.random.Generator) -> Batch:
-        if memory:
-            pool = [sample for sample in memory if sample not in self.cache] or memory
-            self.cache.remake([pool[index] for index in rng.permutation(len(pool))[:TURNOVER_PER_STEP]])
+        uncached = [sample for sample in memory if sample not in self.cache]
+        self.cache.get([uncached[index] for index in rng.permutation(len(uncached))[:TURNOVER_PER_STEP]])
         samples = [*stream, *self._replay(memory, rng)]
-        entries = self.cache.get(samples)
+        features = [entry.rows for entry in self.cache.get(samples)]
         rows = [
-            (sample, slot)
-            for sample, entry in zip(samples, entries, strict=True)
-            for slot in range(len(entry))
+            (sample, slot) for sample, own in zip(samples, features, strict=True) for slot in range(len(own))
         ]
-        return Batch.of(torch.cat(entries), rows, stream_rows=sum(map(len, entries[: len(stream)])))
+        stream_rows = sum(map(len, features[: len(stream)]))
+        return Batch.of(torch.stack([row for own in features for row in own]), rows, stream_rows)
 
     def _replay(self, memory: Sequence[Sample], rng: np.random.Generator) -> list[Sample]:
         unused = defaultdict(list)

@@ -17,12 +17,10 @@ class Consolidation:
         # Cached samples are taken first, before making the others can push them out.
         self._pending = sorted(samples, key=lambda sample: sample in cache)
 
-    def take_in(self, admission: Admission) -> None:
+    def take_in(self, admission: Admission, changed: list[Sample]) -> None:
         """Catch up with what is admitted meanwhile."""
         self.edition.forget(admission.losers)
-        self._pending += [
-            sample for sample in admission.held if sample.use == "probe" or not self.edition.head
-        ]
+        self._pending += changed
 
     def advance(self) -> bool:
         """Embed one slice. Return whether that was the last."""

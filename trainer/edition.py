@@ -7,14 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from onlearn.trainer.backbone import Embedder
 from onlearn.trainer.cache import FeatureCache
+from onlearn.trainer.embedder import Embedder
 from onlearn.trainer.optimised import prefixed, under
 from onlearn.trainer.readout import Readout
-from onlearn.trainer.samples import Sample
+from onlearn.trainer.samples import Embedded, Sample
 from onlearn.trainer.store import VECTOR_TYPE
 
 UNTRAINED = 0
+HEAD_PARTS = ("class_ids", "weight", "bias")
 
 
 @dataclass(eq=False)
@@ -26,15 +27,18 @@ class Edition:
     """The last sample that its tail was trained on."""
     head: Readout | None = None
     """The training head as it was, with `--readout trained`."""
-    embeddings: dict[int, np.ndarray] = field(default_factory=dict)
+    embeddings: dict[int, Embedded] = field(default_factory=dict)
 
-    def embed(self, samples: Sequence[Sample], cache: FeatureCache) -> dict[int, np.ndarray]:
+    def embed(self, samples: Sequence[Sample], cache: FeatureCache) -> dict[int, Embedded]:
         if not samples:
             return {}
         entries = cache.get(samples)
-        rows = cache.backbone.embed(self.embedder, torch.cat(entries)).astype(VECTOR_TYPE)
-        parts = np.split(rows, np.cumsum([len(entry) for entry in entries])[:-1])
-        made = {sample.id: part.copy() for sample, part in zip(samples, parts, strict=True)}
+        features = [row for entry in entries for row in (*entry.rows, entry.empty) if row is not None]
+        vectors = iter(cache.backbone.embed(self.embedder, torch.stack(features)).astype(VECTOR_TYPE))
+        made = {}
+        for sample, entry in zip(samples, entries, strict=True):
+            rows = np.stack([next(vectors) for _ in entry.rows])
+            made[sample.id] = Embedded(rows, None if entry.empty is None else next(vectors).copy())
         self.embeddings |= made
         return made
 
@@ -43,10 +47,10 @@ class Edition:
             self.embeddings.pop(sample.id, None)
 
     def tensors(self) -> dict[str, Tensor]:
-        head = {name: torch.tensor(value) for name, value in vars(self.head).items()} if self.head else {}
+        head = {name: torch.tensor(getattr(self.head, name)) for name in HEAD_PARTS} if self.head else {}
         return prefixed("tail", self.embedder.tail.state_dict()) | prefixed("head", head)
 
     def restore(self, saved: dict[str, Tensor]) -> None:
         self.embedder.tail.load_state_dict(under("tail", saved))
         if head := under("head", saved):
-            self.head = Readout(head["class_ids"].tolist(), head["weight"].numpy(), head["bias"].numpy())
+            self.head = Readout.plain(*(head[name].numpy() for name in HEAD_PARTS))

@@ -75,7 +75,8 @@ class Learner:
             raise OnlearnError("there is no model yet: teach something, and with a trained readout flush it")
         frame = pixels.resize(pixels.as_rgb(image), self.settings.image_size)
         embedding = self._stages.backbone.embed_images(model.edition.embedder, frame[None])
-        return Prediction.ranked(model.labels, model.readout.probabilities(embedding)[0], True, top)
+        [probabilities], [margin] = model.readout.probabilities(embedding), model.readout.margins(embedding)
+        return Prediction.ranked(model.labels, probabilities, margin >= 0, top)
 
     def status(self) -> dict[str, Any]:
         """`accepted`, `backlog` and `classes`, as the daemon gives them."""

@@ -1,16 +1,20 @@
-"""Admission: each sample becomes a probe or is offered to the reservoir, once."""
+"""Admission: each sample becomes a probe, is skipped as a near copy or is offered to the reservoir, once."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 import numpy as np
 
+from onlearn.trainer.likeness import Likeness
 from onlearn.trainer.probes import Probes
 from onlearn.trainer.reservoir import Reservoir
 from onlearn.trainer.samples import Sample
 from onlearn.trainer.seeds import Purpose, generator
 from onlearn.trainer.settings import LearnerSettings
 from onlearn.trainer.store import VECTOR_TYPE, Store
+
+KEPT_EVEN_IF_COPIES = 20  # they show the readout what is only noise
 
 
 @dataclass
@@ -36,25 +40,41 @@ class Memory:
             [sample for sample in held if sample.use == "train"],
             store.offers(),
         )
-        self.probes = Probes(settings.probes, [sample for sample in held if sample.use == "probe"])
         signatures = store.signatures()
         self.signatures = {sample.id: signatures[sample.id] for sample in held}
         """Embeddings by the untrained network, which stay comparable for ever."""
+        self._likeness = Likeness(self.signatures)
+        self.probes = Probes(settings.probes, self._likeness, [s for s in held if s.use == "probe"])
         self._leaving = [sample for sample in admitted if sample.released and sample.use == "train"]
 
     def admit(self, arrivals: Sequence[Sample], signatures: np.ndarray) -> Admission:
+        self.signatures.update(zip((s.id for s in arrivals), signatures.astype(VECTOR_TYPE), strict=True))
+        self._likeness.notice(len(arrivals), chain(self.reservoir, self.probes, arrivals))
         admission = Admission(arrivals)
-        for sample, signature in zip(arrivals, signatures.astype(VECTOR_TYPE), strict=True):
-            self.signatures[sample.id] = signature
-            for loser in self._place(sample):
-                loser.released = sample.id
+
+        def release(losers: list[Sample], at: Sample) -> None:
+            for loser in losers:
+                loser.released = at.id
                 del self.signatures[loser.id]
-                admission.losers.append(loser)
+            admission.losers += losers
+
+        for sample in arrivals:
+            release(self._place(sample), sample)
+        for class_id in dict.fromkeys(sample.class_id for sample in arrivals):
+            release(
+                self.probes.drop_leaked(class_id, self.reservoir.by_class.get(class_id, [])), arrivals[-1]
+            )
         self._leaving += [loser for loser in admission.losers if loser.use == "train"]
         return admission
 
     def _place(self, sample: Sample) -> list[Sample]:
-        if self.probes.wants(sample, self.reservoir.offers_by_domain(sample.class_id)):
+        stored = self.reservoir.by_class.get(sample.class_id, [])
+        is_asked_for = sample.keep or sample.role == "probe"
+        may_skip = self.reservoir.balanced and not is_asked_for and len(stored) >= KEPT_EVEN_IF_COPIES
+        if may_skip and self._likeness.is_copy(sample, stored):
+            sample.use = "copy"
+            return [sample]
+        if self.probes.wants(sample, stored, self.reservoir.offers_by_domain(sample.class_id)):
             sample.use = "probe"
             return self.probes.add(sample)
         sample.use = "train"

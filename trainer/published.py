@@ -11,8 +11,9 @@ from onlearn.trainer.cache import FeatureCache
 from onlearn.trainer.consolidation import SLICE
 from onlearn.trainer.edition import Edition
 from onlearn.trainer.memory import Admission, Memory
-from onlearn.trainer.readout import Readout, solve
-from onlearn.trainer.samples import Sample
+from onlearn.trainer.readout import Readout
+from onlearn.trainer.samples import Embedded, Sample
+from onlearn.trainer.solver import solve
 from onlearn.trainer.tensor_files import TensorFiles
 
 
@@ -32,6 +33,7 @@ class Published:
     def __init__(self, memory: Memory, cache: FeatureCache, files: TensorFiles) -> None:
         self.memory, self.cache, self.files = memory, cache, files
         self.store, self.settings = memory.store, memory.settings
+        self.width = cache.backbone.width
         self.edition = Edition(cache.backbone.embedder(cache.backbone.untrained.tail))
         if saved := files.load("network"):
             self.edition.id, self.edition.trained = saved.id, saved.trained
@@ -42,12 +44,11 @@ class Published:
         self.refusals = 0
         self._model: Model | None = None
 
-    def take_in(self, admission: Admission) -> dict[int, np.ndarray]:
-        """Embed the arrivals that kept a slot, and return the embeddings to be stored."""
+    def take_in(self, admission: Admission, changed: list[Sample]) -> dict[int, Embedded]:
+        """Embed the samples that are new or have new views, and return the embeddings to be stored."""
         self._model = None
         self.edition.forget(admission.losers)
-        solved = self.settings.readout == "solved"
-        return self.edition.embed([s for s in admission.held if solved or s.use == "probe"], self.cache)
+        return self.edition.embed(changed, self.cache)
 
     @property
     def has_model(self) -> bool:
@@ -75,16 +76,17 @@ class Published:
         return self._build(edition)
 
     def objection(self, model: Model) -> str | None:
-        if not all(
-            np.isfinite(rows).all() for rows in (model.readout.weight, *model.edition.embeddings.values())
-        ):
+        if not all(np.isfinite(entry.rows).all() for entry in model.edition.embeddings.values()):
             return "its embeddings are not finite"
         # With a trained readout, forgetting is what the user came to see.
         if model.edition.head or not model.results:
             return None
-        members, signatures = list(self.memory.reservoir), self.memory.signatures
-        untrained = solve([signatures[s.id][None] for s in members], [s.class_id for s in members])
-        rivals = {"the untrained backbone": scores.score(untrained, list(model.results), signatures)}
+        rivals = {}
+        if self.settings.is_pretrained:
+            untrained = {key: Embedded(signature[None]) for key, signature in self.memory.signatures.items()}
+            members = list(self.memory.reservoir)
+            readout = solve([untrained[s.id] for s in members], [s.class_id for s in members], self.width)
+            rivals["the untrained backbone"] = scores.score(readout, list(model.results), untrained)
         if current := self.model():
             rivals["the published one"] = current.results
         return guard.objection(model.results, rivals)
@@ -111,7 +113,15 @@ class Published:
         readout = edition.head
         members = [sample for sample in self.memory.reservoir if sample.id in edition.embeddings]
         if self.settings.readout == "solved" and members:
-            readout = solve([edition.embeddings[s.id] for s in members], [s.class_id for s in members])
+            signatures = np.stack([self.memory.signatures[sample.id] for sample in members])
+            readout = solve(
+                [edition.embeddings[sample.id] for sample in members],
+                [sample.class_id for sample in members],
+                self.width,
+                untrained=signatures if self.settings.is_pretrained and edition.trained else None,
+                alignment=self.settings.readout_align,
+                reject=self.settings.reject,
+            )
         if readout is None:
             return None
         labels = self.store.labels()
@@ -120,14 +130,14 @@ class Published:
             edition, readout, [labels[c] for c in readout.class_ids], results, self.store.admitted_through()
         )
 
-    def _fill_gaps(self, edition: Edition) -> dict[int, np.ndarray]:
+    def _fill_gaps(self, edition: Edition) -> dict[int, Embedded]:
         """No class or probe may lack embeddings, as evictions or a damaged network file could leave it."""
         missing: list[Sample] = [probe for probe in self.memory.probes if probe.id not in edition.embeddings]
         if self.settings.readout == "solved":
             for members in self.memory.reservoir.by_class.values():
                 if not any(sample.id in edition.embeddings for sample in members):
                     missing += members[-SLICE:]
-        made: dict[int, np.ndarray] = {}
+        made: dict[int, Embedded] = {}
         for start in range(0, len(missing), SLICE):
             made |= edition.embed(missing[start : start + SLICE], self.cache)
         return made

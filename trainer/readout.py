@@ -1,44 +1,58 @@
-"""The classifier that is served: linear discriminant analysis, solved from the memory's embeddings."""
+"""The classifier that is served: which class, how sure, and whether the image is known at all."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
-SHRINKAGE = 0.1
-ALIGNMENT_WEIGHT = 3.0
-LEAST_VARIANCE = 1e-7  # one image a class has none
+SHARPNESS = 8.5
+LEAST_PROGRESS = 0.25
 
 
 @dataclass(frozen=True)
 class Readout:
-    class_ids: list[int]
+    """export/readout_graph.py holds the same arithmetic in ONNX, and the parity check ties the two."""
+
+    class_ids: np.ndarray
     weight: np.ndarray
     """`[classes, width]`"""
     bias: np.ndarray
+    gaps: np.ndarray
+    """`[classes, classes]`: by how much one class's logit leads another's, at the first one's mean."""
+    means: np.ndarray
+    """`[classes, trained width]`"""
+    origins: np.ndarray
+    """`[origins, trained width]`: embeddings that stand for nothing."""
+    limits: np.ndarray
+    """`[classes, origins]`: the least `embedding @ (mean - origin)` that is known."""
+
+    @classmethod
+    def plain(cls, class_ids: np.ndarray, weight: np.ndarray, bias: np.ndarray) -> Self:
+        """A softmax to which every image is known."""
+        count = len(class_ids)
+        gaps, means, origins, limits = (
+            np.zeros(s, np.float32) for s in [(count, count), (count, 1), (1, 1), (count, 1)]
+        )
+        return cls(class_ids, weight, bias, gaps, means, origins, limits)
+
+    def logits(self, embeddings: np.ndarray) -> np.ndarray:
+        return embeddings @ self.weight.T + self.bias
 
     def probabilities(self, embeddings: np.ndarray) -> np.ndarray:
-        logits = embeddings @ self.weight.T + self.bias
-        odds = np.exp(logits - logits.max(1, keepdims=True))
+        """Each lead counts as a share of the lead at the winner's mean. The winner stays the winner.
+
+        The tail has seen the memory, so no temperature fitted on the memory holds for new images.
+        """
+        logits = self.logits(embeddings)
+        leads, full = logits.max(1, keepdims=True) - logits, self.gaps[logits.argmax(1)]
+        progress = np.maximum(
+            leads.sum(1, keepdims=True) / (full.sum(1, keepdims=True) + 1e-6), LEAST_PROGRESS
+        )
+        odds = np.exp(-leads / np.maximum(full * np.sqrt(progress) / SHARPNESS, 1))
         return odds / odds.sum(1, keepdims=True)
 
-
-def solve(entries: Sequence[np.ndarray], class_ids: Sequence[int]) -> Readout:
-    """Each entry holds one sample's embeddings: its original, then its views."""
-    sizes = np.array([len(entry) for entry in entries])
-    rows = np.concatenate(entries, dtype=np.float32)
-    classes, class_of_row = np.unique(np.repeat(class_ids, sizes), return_inverse=True)
-    means = np.stack([rows[class_of_row == index].mean(0) for index in range(len(classes))])
-
-    residuals = rows - means[class_of_row]
-    scatter = (residuals.T @ residuals).astype(np.float64) / len(rows)
-    variance = max(scatter.diagonal().mean(), LEAST_VARIANCE)
-    scatter = (1 - SHRINKAGE) * scatter + SHRINKAGE * variance * np.eye(len(scatter))
-    if views := len(rows) - len(entries):
-        # IFO's alignment in closed form: directions in which a view leaves its original count for little.
-        drift = rows - np.repeat(rows[sizes.cumsum() - sizes], sizes, axis=0)
-        scatter += ALIGNMENT_WEIGHT * drift.T @ drift / views
-
-    weight = np.linalg.solve(scatter, means.T).T
-    bias = -(weight * means).sum(1) / 2
-    return Readout(classes.tolist(), weight.astype(np.float32), bias.astype(np.float32))
+    def margins(self, embeddings: np.ndarray) -> np.ndarray:
+        """An image is known where this is not negative."""
+        best, trained = self.logits(embeddings).argmax(1), embeddings[:, : self.means.shape[1]]
+        reach = (trained * self.means[best]).sum(1, keepdims=True) - trained @ self.origins.T
+        return (reach - self.limits[best]).min(1)

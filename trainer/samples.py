@@ -3,10 +3,12 @@
 import unicodedata
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Literal, cast
+from typing import Literal, NamedTuple, cast
+
+import numpy as np
 
 Role = Literal["train", "probe"]
-Use = Literal["train", "probe", "withheld"]
+Use = Literal["train", "probe", "copy"]
 
 NO_DOMAIN = 0
 MAX_NAME_LENGTH = 200
@@ -36,6 +38,15 @@ class Sample:
     """What admission decided; None until then."""
     released: int | None = None
     """The id of the sample at whose arrival this one lost its slot; its own if it never had one."""
+
+
+class Embedded(NamedTuple):
+    """What one network made of one sample."""
+
+    rows: np.ndarray
+    """The original, then its views."""
+    empty: np.ndarray | None = None
+    """Its scene with the object erased."""
 
 
 def clean_name(value: object, kind: str) -> str:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onlearn.trainer.readout import Readout
-from onlearn.trainer.samples import NO_DOMAIN, Sample
+from onlearn.trainer.samples import NO_DOMAIN, Embedded, Sample
 from onlearn.trainer.store import Store
 
 CLEAR_RISE = 0.25
@@ -23,12 +23,12 @@ class Record(NamedTuple):
     latest: bool
 
 
-def score(readout: Readout, probes: Sequence[Sample], embeddings: Mapping[int, np.ndarray]) -> Results:
+def score(readout: Readout, probes: Sequence[Sample], embeddings: Mapping[int, Embedded]) -> Results:
     """The one scorer, for the guard and the log alike."""
     if not probes:
         return {}
-    originals = np.stack([np.atleast_2d(embeddings[probe.id])[0] for probe in probes], dtype=np.float32)
-    answers = np.array(readout.class_ids)[readout.probabilities(originals).argmax(1)]
+    originals = np.stack([embeddings[probe.id].rows[0] for probe in probes], dtype=np.float32)
+    answers = readout.class_ids[readout.logits(originals).argmax(1)]
     return {probe: bool(answer == probe.class_id) for probe, answer in zip(probes, answers, strict=True)}
 
 

@@ -7,8 +7,10 @@ import numpy as np
 
 class Purpose(IntEnum):
     RESERVOIR = 1
-    VIEWS = 2
-    STEP = 3
+    STEP = 2
+    DONORS = 3
+    VISITORS = 4
+    SWAPS = 5
 
 
 def generator(seed: int, purpose: Purpose, *place: int) -> np.random.Generator:

@@ -28,10 +28,12 @@ _PAPER = {
     "readout": "trained",
     "reservoir": "plain",
     "probes": 0,
+    "align_weight": 1.0,
+    "layout": "none",
 }
 PRESETS: dict[str, dict[str, Any]] = {
     "object": {},
-    "scene": {"views": "scene"},
+    "scene": {"views": "none", "layout": "frame"},
     "ifo-paper": _PAPER
     | {
         "weights": "random",
@@ -66,10 +68,13 @@ FIXED = (
     "head",
     "optimizer",
     "readout",
+    "layout",
     "reservoir",
     "seed",
 )
 
+Layout = Literal["centre", "frame", "none"]
+Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Share = Annotated[float, Field(ge=0, lt=1)]
 Rate = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
@@ -100,6 +105,10 @@ class LearnerSettings(BaseModel):
     """er, ifo, cier, cier-w or aer, joined with +."""
     readout: Literal["solved", "trained"] = "solved"
     """Serve a classifier solved from the memory, or the head that the gradient steps train."""
+    layout: Layout = "centre"
+    """Which of the trunk's patches a solved readout sees too: the centre, the frame or none."""
+    reject: Annotated[float, Field(ge=0, le=2)] = 0.75
+    """How typical of its class an image must be not to be unknown. 0 turns nothing away; 1 is strict."""
 
     memory: PositiveInt = 10_000
     """The most samples in the reservoir."""
@@ -107,11 +116,11 @@ class LearnerSettings(BaseModel):
     """Equal shares for classes and their domains, or equal chances for samples."""
     recent_share: Share = 0.2
     """The share of a class's slots that holds its latest samples, when balanced."""
-    probes: NonNegativeInt = 20
+    probes: NonNegativeInt = 30
     """The most samples of a class that are held out automatically, to measure forgetting."""
     cache_mb: PositiveInt = 1000
     """The room for cached trunk outputs, on the learner's device."""
-    readout_samples: PositiveInt = 5000
+    readout_samples: PositiveInt = 8000
     """The most samples that a consolidation embeds."""
 
     stream_batch: PositiveInt = 10
@@ -126,13 +135,17 @@ class LearnerSettings(BaseModel):
     """The tail's learning rate."""
     head_lr: Rate | None = 1e-3
     """The learning rate of the head and the critics. The papers' presets leave it unset, to follow --lr."""
+    average: Share = 0.98
+    """With a solved readout, the decay of the tail's running average, which is served. 0 for none."""
     head: Literal["cosine", "linear"] = "cosine"
     """The classifier that the gradient steps use."""
 
-    views: Literal["object", "scene", "paper"] = "object"
-    """Made once, to change or to keep the background; or the papers' own, fresh at every step."""
-    align_weight: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 1.0
+    views: Literal["object", "none", "paper"] = "object"
+    """object: scene swaps, made once and cached. paper: the papers' own, fresh at every step."""
+    align_weight: Weight = 0.3
     """IFO: the weight of the alignment loss."""
+    readout_align: Weight = 1.0
+    """IFO: the weight of the same alignment in the solved readout."""
     augment: str = "none"
     """Paper views: none, or crop, flip and grey, joined with +."""
     colour_views: NonNegativeInt = 5
@@ -162,6 +175,10 @@ class LearnerSettings(BaseModel):
     @property
     def augmentations(self) -> set[str]:
         return set(self.augment.split("+"))
+
+    @property
+    def is_pretrained(self) -> bool:
+        return self.weights != "random"
 
     @property
     def has_critics(self) -> bool:

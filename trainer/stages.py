@@ -13,6 +13,7 @@ from onlearn.trainer.consolidation import Consolidation
 from onlearn.trainer.device import choose_device, upload
 from onlearn.trainer.edition import Edition
 from onlearn.trainer.fresh_feed import FreshFeed
+from onlearn.trainer.likeness import thumbnail_signatures
 from onlearn.trainer.memory import Memory
 from onlearn.trainer.published import Published
 from onlearn.trainer.readout import Readout
@@ -23,7 +24,7 @@ from onlearn.trainer.state import State
 from onlearn.trainer.store import Store
 from onlearn.trainer.tensor_files import TensorFiles
 from onlearn.trainer.training import Training
-from onlearn.trainer.views.standing import StandingViews
+from onlearn.trainer.views.object_views import ObjectViews
 
 REFUSALS_BEFORE_RESTART = 3
 
@@ -43,7 +44,7 @@ class Stages:
         state.database.set_note("learner", settings.model_dump())
 
         self.memory = Memory(self.store, settings)
-        self.cache = FeatureCache(self.store, self.backbone, StandingViews(self.memory))
+        self.cache = FeatureCache(self.store, self.backbone, ObjectViews(self.memory, self.backbone))
         self.published = Published(self.memory, self.cache, self.files)
         self._feed: CachedFeed | FreshFeed = CachedFeed(self.cache)
         if self.training and settings.views == "paper":
@@ -65,18 +66,29 @@ class Stages:
         arrivals = self.store.waiting(self.settings.stream_batch)
         if not arrivals:
             return False
-        images = upload(self.store.images(arrivals, self.settings.image_size), self.backbone.device)
-        features = self.backbone.features(images)
-        admission = self.memory.admit(arrivals, self.backbone.embed(self.backbone.untrained, features))
-        if self.settings.views != "paper" or self.settings.readout == "solved":
-            self.cache.add(arrivals, images, features)
-        embeddings = self.published.take_in(admission)
+        images = self.store.images(arrivals, self.settings.image_size)
+        features = self.backbone.features(upload(images, self.backbone.device))
+        if self.settings.is_pretrained:
+            signatures = self.backbone.embed(self.backbone.untrained, features)
+        else:
+            signatures = thumbnail_signatures(images)
+        admission = self.memory.admit(arrivals, signatures)
+        self.cache.views.outlines.forget(admission.losers)
+        is_solved = self.settings.readout == "solved"
+        with_new_views = (
+            self.cache.take_in(arrivals, features) if is_solved or self.settings.views != "paper" else []
+        )
+        self.cache.discard(loser for loser in admission.losers if loser.use != "train")
+
+        # A trained readout needs only the probes embedded.
+        changed = [s for s in dict.fromkeys(admission.held + with_new_views) if is_solved or s.use == "probe"]
+        embeddings = self.published.take_in(admission, changed)
         with self.store.database.transaction():
             self.memory.save(admission)
+            self.cache.views.outlines.save(with_new_views)
             self.store.save_embeddings(self.published.edition.id, embeddings)
-        self.cache.discard(loser for loser in admission.losers if loser.use != "train")
         if self._consolidation:
-            self._consolidation.take_in(admission)
+            self._consolidation.take_in(admission, changed)
         return True
 
     def can_train(self, partial: bool) -> bool:
@@ -126,7 +138,7 @@ class Stages:
             if self.training is None:
                 self.consolidated = self.trained
                 return None
-            edition = Edition(self.backbone.embedder(self.training.tail), trained=self.trained)
+            edition = Edition(self.backbone.embedder(self.training.average), trained=self.trained)
             if self.settings.readout == "trained":
                 edition.head = _head_as_readout(self.training)
             self._consolidation = Consolidation(edition, self.memory, self.cache)
@@ -161,8 +173,8 @@ class Stages:
 
 
 def _head_as_readout(training: Training) -> Readout | None:
-    class_ids = sorted(training.head.class_ids)
-    if not class_ids:
+    if not training.head.class_ids:
         return None
-    weight, bias = training.head.rows(np.array(class_ids))
-    return Readout(class_ids, weight.cpu().numpy(), bias.cpu().numpy())
+    class_ids = np.array(sorted(training.head.class_ids))
+    weight, bias = training.head.rows(class_ids)
+    return Readout.plain(class_ids, weight.cpu().numpy(), bias.cpu().numpy())

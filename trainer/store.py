@@ -8,7 +8,7 @@ import numpy as np
 
 from onlearn.trainer import pixels
 from onlearn.trainer.database import Database
-from onlearn.trainer.samples import NO_DOMAIN, Arrival, Sample
+from onlearn.trainer.samples import NO_DOMAIN, Arrival, Embedded, Sample
 
 REMEMBERED_REQUESTS = 100_000
 VECTOR_TYPE = np.dtype("<f2")
@@ -115,7 +115,7 @@ class Store:
 
     def signatures(self) -> dict[int, np.ndarray]:
         rows = self.database.rows("SELECT sample, data FROM signatures")
-        return {sample: np.frombuffer(data, VECTOR_TYPE) for sample, data in rows}
+        return {sample: _vectors(data) for sample, data in rows}
 
     def save_admission(
         self, changed: Iterable[Sample], signatures: Mapping[int, np.ndarray], offers: Mapping[Group, int]
@@ -129,15 +129,20 @@ class Store:
             db.each("INSERT INTO signatures VALUES (?, ?)", [(i, _blob(v)) for i, v in signatures.items()])
             db.each("REPLACE INTO offers VALUES (?, ?, ?)", [(*group, n) for group, n in offers.items()])
 
-    def embeddings(self, network: int) -> dict[int, np.ndarray]:
-        """For each sample, a row for its original and one for each view."""
-        rows = self.database.rows("SELECT sample, views, data FROM embeddings WHERE network = ?", network)
-        return {sample: np.frombuffer(data, VECTOR_TYPE).reshape(views, -1) for sample, views, data in rows}
+    def embeddings(self, network: int) -> dict[int, Embedded]:
+        sql = "SELECT sample, row_count, data, empty FROM embeddings WHERE network = ?"
+        return {
+            sample: Embedded(_vectors(data).reshape(count, -1), _vectors(empty) if empty else None)
+            for sample, count, data, empty in self.database.rows(sql, network)
+        }
 
-    def save_embeddings(self, network: int, embeddings: Mapping[int, np.ndarray]) -> None:
+    def save_embeddings(self, network: int, embeddings: Mapping[int, Embedded]) -> None:
         self.database.each(
-            "REPLACE INTO embeddings VALUES (?, ?, ?, ?)",
-            [(sample, network, len(rows), _blob(rows)) for sample, rows in embeddings.items()],
+            "REPLACE INTO embeddings VALUES (?, ?, ?, ?, ?)",
+            (
+                (sample, network, len(rows), _blob(rows), None if empty is None else _blob(empty))
+                for sample, (rows, empty) in embeddings.items()
+            ),
         )
 
     def purge(self, through: int) -> None:
@@ -147,3 +152,7 @@ class Store:
 
 def _blob(vectors: np.ndarray) -> bytes:
     return vectors.astype(VECTOR_TYPE).tobytes()
+
+
+def _vectors(blob: bytes) -> np.ndarray:
+    return np.frombuffer(blob, VECTOR_TYPE)

@@ -1,5 +1,6 @@
 """The working copy of the tail, and the gradient step that trains it."""
 
+import copy
 from collections.abc import Mapping
 
 import torch
@@ -15,11 +16,17 @@ from onlearn.trainer.optimised import Optimised, prefixed, under
 from onlearn.trainer.parts import Tail
 from onlearn.trainer.settings import LearnerSettings
 
+AVERAGE_WARM_UP = 10
+
 
 class Training:
     def __init__(self, tail: Tail, width: int, settings: LearnerSettings, bfloat16: bool = False) -> None:
         self.tail = tail.requires_grad_(True).eval()
         self.settings, self.bfloat16 = settings, bfloat16
+        # A trained head fits the tail as it is now, so only a solved readout gets the average.
+        is_averaged = settings.readout == "solved" and settings.average > 0
+        self.average = copy.deepcopy(tail).requires_grad_(False) if is_averaged else tail
+        self.steps = 0
         self.optimised = Optimised(tail.parameters(), settings.optimizer, settings.lr)
         self.device = self.optimised.parameters[0].device
         self.head = Head(width, settings, self.device)
@@ -49,7 +56,19 @@ class Training:
         tail.descend(gradients[: len(tail.parameters)])
         # In Algorithm 1 the classifier descends the classification loss itself, not its share of the total.
         head.descend(gradient / class_share for gradient in gradients[len(tail.parameters) :])
+        self.steps += 1
+        if self.average is not self.tail:
+            self._update_average()
         return loss.detach()
+
+    @torch.no_grad()
+    def _update_average(self) -> None:
+        # The average is short at first, so that the untrained weights do not linger in it.
+        rate = max(1 - self.settings.average, AVERAGE_WARM_UP / (self.steps + AVERAGE_WARM_UP - 1))
+        for averaged, working in zip(self.average.parameters(), self.tail.parameters(), strict=True):
+            averaged.lerp_(working, rate)
+        for averaged_statistic, statistic in zip(self.average.buffers(), self.tail.buffers(), strict=True):
+            averaged_statistic.copy_(statistic)
 
     def embed(self, features: Tensor) -> Tensor:
         with autocast(self.device, self.bfloat16):
@@ -59,12 +78,15 @@ class Training:
     def restart_from(self, tail: Tail) -> None:
         """Take another tail's weights, and drop the momentum that led away from them."""
         self.tail.load_state_dict(tail.state_dict())
+        self.average.load_state_dict(tail.state_dict())
         self.optimised.optimiser.state.clear()
 
     def tensors(self) -> dict[str, Tensor]:
         return (
             prefixed("tail", self.optimised.tensors())
             | prefixed("statistics", dict(self.tail.named_buffers()))
+            | prefixed("average", {} if self.average is self.tail else self.average.state_dict())
+            | {"steps": torch.tensor(self.steps)}
             | prefixed("head", self.head.tensors())
             | prefixed("critics", self.critics.tensors() if self.critics else {})
         )
@@ -72,6 +94,9 @@ class Training:
     def restore(self, saved: Mapping[str, Tensor]) -> None:
         self.optimised.restore(under("tail", saved))
         self.tail.load_state_dict(under("statistics", saved), strict=False)
+        self.steps = int(saved["steps"])
+        if self.average is not self.tail:
+            self.average.load_state_dict(under("average", saved) or self.tail.state_dict())
         self.head.restore(under("head", saved))
         if self.critics:
             self.critics.restore(under("critics", saved))

@@ -98,12 +98,20 @@ def _print_score(result: dict[str, Any], things: str) -> None:
             **result, things=things
         )
     )
+    say(
+        "It calls {known:.1%} of them known. Its calibration error is {calibration_error:.3f}.".format(
+            **result
+        )
+    )
     for heading in ("class", "domain"):
         if scores := result[f"per_{heading}"]:
             say()
             print_table(
-                [heading, "accuracy", "count"],
-                [[name, percent(s["accuracy"]), s["count"]] for name, s in scores.items()],
+                [heading, "accuracy", "known", "count"],
+                [
+                    [name, percent(s["accuracy"]), percent(s["known"]), s["count"]]
+                    for name, s in scores.items()
+                ],
             )
     if result["untaught"]:
         say(f"\nNever taught, and so counted as wrong: {', '.join(result['untaught'])}.")

@@ -1,0 +1,64 @@
+"""How alike two samples of a class are: near copies, frames of one shot, or unrelated."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from onlearn.trainer import pixels
+from onlearn.trainer.samples import Sample
+
+COPY = 0.985
+SAME_SHOT = 0.95
+FEW_SAMPLES_PER_DIMENSION = 10
+THUMBNAIL_SIDE = 12
+
+
+def thumbnail_signatures(images: np.ndarray) -> np.ndarray:
+    """For a backbone with random weights, to which all images look alike."""
+    rows = np.stack([pixels.resize(image, THUMBNAIL_SIDE).ravel() for image in images]).astype(np.float32)
+    rows -= rows.mean(1, keepdims=True) - 1  # the 1 gives a flat image a direction too
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True)
+
+
+class Likeness:
+    def __init__(self, signatures: dict[int, np.ndarray]) -> None:
+        self.signatures = signatures
+        self._whitener = np.empty((0, 0), np.float32)
+        self._fitted_on = self._arrived_since = 0
+
+    def is_copy(self, sample: Sample, others: Sequence[Sample]) -> bool:
+        return bool((self._stack(others) @ self._stack([sample])[0]).max() > COPY)
+
+    def notice(self, arrivals: int, held: Iterable[Sample]) -> None:
+        """Fit the whitening again whenever a quarter of the memory is new."""
+        self._arrived_since += arrivals
+        if self._arrived_since < self._fitted_on / 4:
+            return
+        by_class = defaultdict(list)
+        for sample in held:
+            by_class[sample.class_id].append(sample)
+        classes = [self._stack(members) for members in by_class.values()]
+        residuals = np.concatenate([rows - rows.mean(0) for rows in classes])
+        count, width = residuals.shape
+        scatter = (residuals.T @ residuals).astype(np.float64)
+        ridge = scatter.trace() / width * (1 + FEW_SAMPLES_PER_DIMENSION * width / count) + 1e-6
+        self._whitener = np.linalg.inv(np.linalg.cholesky(scatter + ridge * np.eye(width))).T.astype(
+            np.float32
+        )
+        self._fitted_on, self._arrived_since = count, 0
+
+    def resemblance(self, some: Sequence[Sample], others: Sequence[Sample]) -> np.ndarray:
+        """`[some, others]`, all of one class: whether two depart from their class in the same way.
+
+        The plain cosine cannot tell frames of one track from other views of the same thing.
+        """
+        signatures = self._stack([*some, *others])
+        departures = (signatures - signatures.mean(0)) @ self._whitener
+        departures /= np.linalg.norm(departures, axis=1, keepdims=True) + 1e-9
+        cut = len(some)
+        is_same_shot = signatures[:cut] @ signatures[cut:].T > SAME_SHOT
+        return np.where(is_same_shot, 1, departures[:cut] @ departures[cut:].T)
+
+    def _stack(self, samples: Sequence[Sample]) -> np.ndarray:
+        return np.stack([self.signatures[sample.id] for sample in samples], dtype=np.float32)

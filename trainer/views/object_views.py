@@ -1,0 +1,100 @@
+"""The default views: objects whose scene repeats are shown in one another's scenes, and others get none.
+
+Where there is no scene to unlearn, as in photographs or sketches, a swap would only cut up the object.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from torch import Tensor
+
+from onlearn.trainer.backbone import Backbone
+from onlearn.trainer.device import upload
+from onlearn.trainer.memory import Memory
+from onlearn.trainer.samples import Sample
+from onlearn.trainer.seeds import Purpose, generator
+from onlearn.trainer.views.outlines import Outlines, latest_shot
+from onlearn.trainer.views.registration import are_other_scenes
+from onlearn.trainer.views.swaps import erase, swap
+
+VIEWS = 2
+RECENT_FRAMES = 20
+DONORS_CONSIDERED = 64
+
+Pair = tuple[Sample, Sample]
+"""The sample whose object is shown, and the one whose scene it is shown in."""
+
+
+class ObjectViews:
+    def __init__(self, memory: Memory, backbone: Backbone) -> None:
+        self.memory, self.backbone = memory, backbone
+        self.store, self.settings = memory.store, memory.settings
+        self.outlines = Outlines(memory.store)
+
+    def find_outlines(
+        self, arrivals: Sequence[Sample], originals: Callable[[list[Sample]], Tensor]
+    ) -> list[Sample]:
+        """Return the samples that got an outline: arrivals, and earlier frames that had too few peers."""
+        if "ifo" not in self.settings.methods or self.settings.views != "object":
+            return []
+        traced = []
+        for class_id in dict.fromkeys(sample.class_id for sample in arrivals if sample.use == "train"):
+            if shot := latest_shot(self.memory.reservoir.by_class[class_id][-RECENT_FRAMES:], self.store):
+                patches = self.backbone.grid(originals(shot.samples))
+                traced += self.outlines.trace(shot, patches, self.backbone.device)
+        return traced
+
+    def in_other_scenes(self, samples: Sequence[Sample]) -> list[Pair]:
+        outlined = [sample for sample in samples if sample.id in self.outlines]
+        pool = self._pool() if outlined else []
+        return [
+            (sample, donor)
+            for sample in outlined
+            for donor in self._partners(sample, pool, Purpose.DONORS)[:VIEWS]
+        ]
+
+    def into_these_scenes(
+        self, scenes: Sequence[Sample], view_count: Callable[[Sample], int | None]
+    ) -> list[Pair]:
+        """An earlier object for each new scene, or the scene would belong to its own class alone.
+
+        Objects with the fewest views go first. One whose count is None cannot be given a view.
+        """
+        pool = [sample for sample in self._pool() if view_count(sample) is not None and sample not in scenes]
+        pairs: list[Pair] = []
+        for scene in scenes:
+            if visitors := self._partners(scene, pool, Purpose.VISITORS):
+                pairs.append((min(visitors, key=lambda sample: view_count(sample) or 0), scene))
+                pool.remove(pairs[-1][0])
+        return pairs
+
+    def render(self, pairs: Sequence[Pair]) -> Tensor:
+        objects, scenes = zip(*pairs, strict=True)
+        rng = self._generator(Purpose.SWAPS, objects[0])
+        return swap(*self._images_and_masks(objects), *self._images_and_masks(scenes), rng)
+
+    def shows_empty(self, sample: Sample) -> bool:
+        return sample.id in self.outlines and self.outlines[sample.id].shows_empty
+
+    def render_empty(self, samples: Sequence[Sample]) -> Tensor:
+        return erase(*self._images_and_masks(samples))
+
+    def _pool(self) -> list[Sample]:
+        return [sample for sample in self.memory.reservoir if sample.id in self.outlines]
+
+    def _partners(self, sample: Sample, pool: list[Sample], purpose: Purpose) -> list[Sample]:
+        """In random order, samples of other classes in other scenes."""
+        others = [other for other in pool if other.class_id != sample.class_id]
+        if not others:
+            return []
+        drawn = self._generator(purpose, sample).permutation(len(others))[:DONORS_CONSIDERED]
+        rims = np.stack([self.outlines[others[index].id].rim for index in drawn])
+        return [others[index] for index in drawn[are_other_scenes(self.outlines[sample.id].rim, rims)]]
+
+    def _generator(self, purpose: Purpose, sample: Sample) -> np.random.Generator:
+        return generator(self.settings.seed, purpose, sample.id, self.memory.reservoir.offers.total())
+
+    def _images_and_masks(self, samples: Sequence[Sample]) -> tuple[Tensor, Tensor]:
+        images = self.store.images(samples, self.settings.image_size)
+        masks = np.stack([self.outlines[sample.id].mask for sample in samples])
+        return upload(images, self.backbone.device), upload(masks, self.backbone.device)

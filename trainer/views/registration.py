@@ -1,0 +1,68 @@
+"""Whether two frames show one scene, judged by their rims, and how to line them up if they do."""
+
+from functools import cached_property
+
+import cv2
+import numpy as np
+
+from onlearn.trainer import pixels
+
+SIDE = 168
+CELLS = 12
+RIM = np.pad(np.zeros((CELLS - 4, CELLS - 4), bool), 2, constant_values=True)
+RIM_POINTS = ((np.argwhere(RIM)[:, ::-1] + 0.5) * SIDE / CELLS).astype(np.float32)
+
+LEAST_AGREEING_POINTS = 16  # of 80: an object or a hand may hide most of the rim
+AGREEMENT_PIXELS = 1.5
+SAME_WALL = 0.02
+OTHER_SCENE = 0.08
+
+
+class Frame:
+    def __init__(self, image: np.ndarray) -> None:
+        self.image = pixels.resize(image, SIDE)
+
+    @cached_property
+    def grey(self) -> np.ndarray:
+        """With the exposure taken out."""
+        grey = self.image.mean(2, dtype=np.float32)
+        return ((grey - grey.mean()) / (grey.std() + 5) * 50 + 128).clip(0, 255).astype(np.uint8)
+
+    @cached_property
+    def rim(self) -> np.ndarray:
+        """The colour of each cell of the rim: `[80, 3]` of uint8."""
+        return pixels.resize(self.image, CELLS)[RIM]
+
+
+def register(newest: Frame, frame: Frame) -> np.ndarray | None:
+    """The transform that lines `frame` up with `newest`, or None if the scene is another."""
+    moved, found, _ = cv2.calcOpticalFlowPyrLK(
+        newest.grey, frame.grey, RIM_POINTS, RIM_POINTS.copy(), winSize=(21, 21), maxLevel=3
+    )
+    found = found[:, 0] > 0
+    if found.sum() >= LEAST_AGREEING_POINTS:
+        source, target = ((points[found] + 0.5) * 2 / SIDE - 1 for points in (RIM_POINTS, moved))
+        transform, agreeing = cv2.estimateAffinePartial2D(
+            source, target, ransacReprojThreshold=AGREEMENT_PIXELS * 2 / SIDE, maxIters=200
+        )
+        if (
+            transform is not None
+            and agreeing.sum() >= LEAST_AGREEING_POINTS
+            and 0.5 < np.linalg.det(transform[:, :2]) < 2
+        ):
+            return transform
+    # A plain wall has nothing to track.
+    one, other = _brightness(newest.rim), _brightness(frame.rim)
+    change = np.abs(1 - other * np.median(one / other) / one).max(1)
+    return np.eye(2, 3) if np.quantile(change, 0.7) < SAME_WALL else None
+
+
+def are_other_scenes(rim: np.ndarray, rims: np.ndarray) -> np.ndarray:
+    """Which of `rims` differ from `rim` by more than exposure. Sketches on white paper do not."""
+    one, others = _brightness(rim), _brightness(rims)
+    gains = np.median(one / others, axis=(1, 2), keepdims=True).clip(0.8, 1.25)
+    return np.median(np.abs(others * gains - one).max(2), axis=1) > OTHER_SCENE
+
+
+def _brightness(rims: np.ndarray) -> np.ndarray:
+    return rims.astype(np.float32) / 255 + 0.02  # never zero, since it divides

@@ -1,0 +1,35 @@
+"""Moving and smoothing batches of `[count, channels, side, side]`.
+
+A transform is `[count, 2, 3]`. It maps output coordinates to input coordinates, both from -1 to 1.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+BLUR_SIDE = 5
+
+
+def warp(images: Tensor, transforms: Tensor, outside: str = "zeros") -> Tensor:
+    """One image may stand for all."""
+    images = images.float().expand(len(transforms), -1, -1, -1)
+    grid = F.affine_grid(transforms, list(images.shape), align_corners=False)
+    return F.grid_sample(images, grid, padding_mode=outside, align_corners=False)
+
+
+def window(extent: Tensor, centre: Tensor) -> Tensor:
+    """The transforms that fill the frame with a window on it. Both are `[count, 2]`, as x and y."""
+    return torch.cat([torch.diag_embed(extent), centre[:, :, None]], dim=2)
+
+
+def invert(transforms: Tensor) -> Tensor:
+    linear = torch.linalg.inv(transforms[:, :, :2])
+    return torch.cat([linear, -linear @ transforms[:, :, 2:]], dim=2)
+
+
+def rescale(images: Tensor, side: int) -> Tensor:
+    return F.interpolate(images.float(), (side, side), mode="bilinear")
+
+
+def blur(masks: Tensor) -> Tensor:
+    return F.avg_pool2d(masks.float(), BLUR_SIDE, stride=1, padding=BLUR_SIDE // 2)
