@@ -19,13 +19,20 @@ LONGEST_DELAY_SECONDS = 30
 HEALTHY_AFTER_SECONDS = 60
 STOP_SECONDS = 30
 
-# Threads that spin while they wait starve each other as soon as the two children want the same cores.
-CHILD_ENVIRONMENT = {"OMP_WAIT_POLICY": "PASSIVE", "OPENBLAS_THREAD_TIMEOUT": "4"}
+# These are read when a process starts. What the user has set stays.
+LEARNER_ENVIRONMENT = {
+    # Threads that spin for long starve each other as soon as the server wants the same cores.
+    "GOMP_SPINCOUNT": "20000",
+    "OPENBLAS_THREAD_TIMEOUT": "4",
+    # Otherwise glibc hands every step's activations back to the kernel, and faults them in again.
+    "MALLOC_MMAP_THRESHOLD_": str(2**28),
+    "MALLOC_TRIM_THRESHOLD_": str(2**29),
+}
 
 
 class Child:
-    def __init__(self, name: str, main: Main) -> None:
-        self.name, self.main = name, main
+    def __init__(self, name: str, main: Main, environment: dict[str, str]) -> None:
+        self.name, self.main, self.environment = name, main, environment
         self.process: BaseProcess | None = None
         self.pipe: Connection | None = None
         self.start_at = float("inf")
@@ -37,7 +44,11 @@ class Child:
         context = multiprocessing.get_context("spawn")  # neither ZeroMQ nor CUDA survives a fork
         self.pipe, childs_end = context.Pipe(duplex=False)
         self.process = context.Process(target=run_child, args=(self.main, plan, childs_end), name=self.name)
+        added = {name: value for name, value in self.environment.items() if name not in os.environ}
+        os.environ.update(added)
         self.process.start()
+        for name in added:
+            del os.environ[name]
         childs_end.close()
         self._started, self.start_at = time.monotonic(), float("inf")
 
@@ -72,10 +83,9 @@ class Child:
 
 
 def supervise(plan: Plan) -> None:
-    for name, value in CHILD_ENVIRONMENT.items():
-        os.environ.setdefault(name, value)
     stop = stop_on(signal.SIGINT, signal.SIGTERM)
-    learner, server = children = Child("learner", learner_main), Child("server", server_main)
+    learner, server = Child("learner", learner_main, LEARNER_ENVIRONMENT), Child("server", server_main, {})
+    children = learner, server
     log.info("opening %s", plan.folder)
     learner.start(plan)
     try:

@@ -3,6 +3,7 @@
 import cv2
 import numpy as np
 
+from onlearn.runtime.demo import drawing
 from onlearn.trainer import LearnerSettings
 
 COLOURS = {"red": (220, 30, 30), "green": (30, 220, 30), "blue": (30, 30, 220), "yellow": (220, 220, 30)}
@@ -29,6 +30,18 @@ def picture(label, rng):
 def stream(labels, count, seed=0, domains=(None,)):
     rng = np.random.default_rng(seed)
     return [(picture(label, rng), label, domains[n % len(domains)]) for label in labels for n in range(count)]
+
+
+def filmed(label, scene, count):
+    """Frames and masks of a disc that wanders to the very edge of one scene, under a shaky camera."""
+    backdrop, rng = np.asarray(drawing.place(np.random.default_rng(scene))), np.random.default_rng(count)
+    for _ in range(count):
+        top, left = rng.integers(0, 10, 2)
+        mask = cv2.circle(np.zeros((168, 168), np.uint8), rng.integers(15, 153, 2).tolist(), 28, 1, -1) > 0
+        yield (
+            np.where(mask[..., None], np.uint8(COLOURS[label]), backdrop[top : top + 168, left : left + 168]),
+            mask,
+        )
 
 
 def png(image):

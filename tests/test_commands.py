@@ -74,9 +74,18 @@ def test_eval_agrees_with_the_daemon_and_imports_no_torch(onlearn, daemon, tmp_p
     assert "onnxruntime" in done.stderr and "torch" not in done.stderr
     result = json.loads(done.stdout)
     rights = [daemon.client.predict(image).top[0][0] == label for image, label, _ in samples]
+    known = [daemon.client.predict(image).label is not None for image, *_ in samples]
     assert (result["accuracy"], result["count"], result["untaught"]) == (sum(rights) / 19, 19, ["purple"])
-    assert result["per_class"]["red"] == {"accuracy": sum(rights[:6]) / 6, "count": 6}
-    assert result["per_domain"]["dusk"] == {"accuracy": sum(rights[1::2]) / 9, "count": 9}
+    assert result["per_class"]["red"] == {
+        "accuracy": sum(rights[:6]) / 6,
+        "known": sum(known[:6]) / 6,
+        "count": 6,
+    }
+    assert result["per_domain"]["dusk"] == {
+        "accuracy": sum(rights[1::2]) / 9,
+        "known": sum(known[1::2]) / 9,
+        "count": 9,
+    }
 
 
 def test_eval_on_the_probes_agrees_with_the_log(onlearn, daemon):
@@ -86,10 +95,8 @@ def test_eval_on_the_probes_agrees_with_the_log(onlearn, daemon):
     assert len(results) == len(list(daemon.state.glob("snapshots/*.onnx")))
     for label in "red", "green", "blue":
         score = logged["classes"][label]
-        assert results[-1]["per_class"][label] == {
-            "accuracy": pytest.approx(score["accuracy"], abs=1e-4),
-            "count": score["probes"],
-        }
+        offline = results[-1]["per_class"][label]
+        assert (round(offline["accuracy"], 4), offline["count"]) == (score["accuracy"], score["probes"])
 
 
 def test_serve_follows_a_folder_over_ipc(daemon, tmp_path):

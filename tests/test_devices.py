@@ -5,7 +5,7 @@ import copy
 import numpy as np
 import pytest
 import torch
-from pictures import stream, tiny
+from pictures import filmed, tiny
 
 from onlearn.export.snapshot import Snapshot
 from onlearn.runtime.launch import LocalDaemon
@@ -15,9 +15,10 @@ from onlearn.trainer.cache import FeatureCache
 from onlearn.trainer.cached_feed import CachedFeed
 from onlearn.trainer.fresh_feed import FreshFeed
 from onlearn.trainer.training import Training
+from onlearn.trainer.views.object_views import ObjectViews
 
 SET_UPS = {
-    "default": {},
+    "default": {"image_size": 160},
     "cier-w": {"method": "ifo+cier-w"},
     "aer": {"method": "aer"},
     "ifo-paper": {"preset": "ifo-paper", "backbone": "test_resnet", "image_size": 32},
@@ -25,7 +26,11 @@ SET_UPS = {
     "ifo-paper on the mlp": {"preset": "ifo-paper", "backbone": "mlp"},
     "cier-paper": {"preset": "cier-paper", "backbone": "test_resnet", "image_size": 32},
 }
-SAMPLES = stream(["red", "green"], 15, domains=["day", "night"])
+SAMPLES = [
+    (image, label, number % 2)
+    for scene, label in enumerate(["red", "green"])
+    for number, (image, _) in enumerate(filmed(label, scene, 15))
+]
 
 needs_cuda = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")]
 DEVICES = ["meta", pytest.param("cuda", marks=needs_cuda)]
@@ -43,7 +48,7 @@ def test_a_step_stays_on_its_device_and_never_waits_for_it(device, name):
         model = architectures.create_model(settings.backbone, settings.image_size, from_scratch=True)
         backbone = Backbone(model, settings, torch.device(device))
         training = Training(copy.deepcopy(backbone.untrained.tail), backbone.width, settings)
-        feed = CachedFeed(FeatureCache(stages.store, backbone, stages.cache.views))
+        feed = CachedFeed(FeatureCache(stages.store, backbone, ObjectViews(stages.memory, backbone)))
         if settings.views == "paper":
             feed = FreshFeed(stages.store, backbone, training)
         stored, rng = list(stages.memory.reservoir), np.random.default_rng(0)
@@ -54,6 +59,7 @@ def test_a_step_stays_on_its_device_and_never_waits_for_it(device, name):
         finally:
             if device == "cuda":
                 torch.cuda.set_sync_debug_mode("default")
+        assert name != "default" or any(entry.views for entry in feed.cache.get(stored))
     assert {loss.device.type for loss in losses} == {device}
     assert {t.device.type for name, t in training.tensors().items() if name.endswith("value")} == {device}
 

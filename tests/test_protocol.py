@@ -87,6 +87,11 @@ def test_files_raw_pixels_and_crops_give_one_answer(daemon, connect):
     )
 
 
+def test_something_untaught_has_no_label_but_still_a_ranking(daemon, connect):
+    answer = ask(connect(daemon.predict), op="predict", image=png(np.zeros((8, 8, 3), np.uint8)))
+    assert answer["label"] is None and answer["confidence"] == answer["top"][0]["confidence"]
+
+
 def test_a_request_counts_once_only_with_the_same_id_and_content(daemon, connect):
     learn = connect(daemon.learn)
     request = {"op": "learn", "image": png(RED), "label": "red", "id": "again"}

@@ -92,9 +92,10 @@ def test_a_snapshot_follows_the_contract(published):
     )
     for batch in 1, 5:
         outputs = session.run(
-            ["probabilities", "embedding"], {"image": np.zeros((batch, 64, 64, 3), np.uint8)}
+            ["probabilities", "embedding", "known"], {"image": np.zeros((batch, 64, 64, 3), np.uint8)}
         )
         assert outputs[0].shape == (batch, 3) and len(outputs[1]) == batch
+        assert (outputs[2].shape, outputs[2].dtype) == ((batch,), bool)
 
 
 def test_a_snapshot_is_valid_onnx_and_names_no_local_path(published):
@@ -120,6 +121,10 @@ def test_the_parity_check_notices_another_network_and_another_readout(published)
     with pytest.raises(ParityError, match="probabilities"):
         reference.check(
             folder / "snapshots/000003.onnx", replace(model.readout, weight=-model.readout.weight)
+        )
+    with pytest.raises(ParityError, match="what is known"):
+        reference.check(
+            folder / "snapshots/000003.onnx", replace(model.readout, limits=model.readout.limits + 9)
         )
 
 

@@ -3,7 +3,6 @@
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from timm.layers import Attention
 from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
@@ -19,6 +18,7 @@ def is_plain_transformer(model: Any) -> bool:
         type(block) is Block
         and type(block.attn) is Attention
         and block.attn.qkv.bias is not None
+        and type(block.attn.k_norm) is nn.Identity
         and getattr(block.attn, "gate", None) is None
         for block in blocks
     )
@@ -44,25 +44,30 @@ class TokenBlock(nn.Module):
         self.block = block
 
     def forward(self, tokens: Tensor) -> Tensor:
-        query, key, value = self.block.attn.qkv(self.block.norm1(tokens)).chunk(3, dim=-1)
-        return self._finish(tokens, query, key, value)
+        attention = self.block.attn
+        parts = attention.qkv(self.block.norm1(tokens)).unflatten(-1, (3, attention.num_heads, -1))
+        query, key, value = parts.permute(2, 0, 3, 1, 4)  # each [batch, heads, tokens, head width]
+        weights = torch.softmax(attention.scale * query @ key.mT, dim=-1)
+        return self._finish(tokens, (weights @ value).transpose(1, 2).flatten(2))
 
     def class_token(self, tokens: Tensor) -> Tensor:
-        """`self(tokens)[:, :1]` at a sixth of the cost: the other tokens need only keys and values."""
-        normed, qkv = self.block.norm1(tokens), self.block.attn.qkv
-        width = qkv.out_features // 3
-        query = F.linear(normed[:, :1], qkv.weight[:width], qkv.bias[:width])
-        key, value = F.linear(normed, qkv.weight[width:], qkv.bias[width:]).chunk(2, dim=-1)
-        return self._finish(tokens[:, :1], query, key, value)
+        """`self(tokens)[:, 0]`, almost for free.
 
-    def _finish(self, tokens: Tensor, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        block, attention = self.block, self.block.attn
-        query, key, value = (  # [batch, heads, tokens, head width]
-            part.unflatten(-1, (attention.num_heads, -1)).transpose(1, 2) for part in (query, key, value)
-        )
-        weights = torch.softmax(attention.scale * attention.q_norm(query) @ attention.k_norm(key).mT, dim=-1)
-        mixed = (weights @ value).transpose(1, 2).flatten(2)
-        tokens = tokens + block.ls1(attention.proj(attention.norm(mixed)))
+        With one query, the key and value projections can be applied to it and not to every token.
+        The key's bias is the same for all tokens, so the softmax drops it.
+        """
+        attention, normed = self.block.attn, self.block.norm1(tokens)
+        to_query, to_key, to_value = attention.qkv.weight.unflatten(0, (3, attention.num_heads, -1))
+        query_bias, _, value_bias = attention.qkv.bias.unflatten(0, (3, attention.num_heads, -1))
+        query = (normed[:, 0] @ to_query.mT).transpose(0, 1) + query_bias  # [batch, heads, head width]
+        sought = (query.transpose(0, 1) @ to_key).transpose(0, 1)  # [batch, heads, width]
+        weights = torch.softmax(attention.scale * (sought @ normed.mT).float(), dim=-1)
+        mixed = ((weights @ normed).transpose(0, 1) @ to_value.mT).transpose(0, 1) + value_bias
+        return self._finish(tokens[:, 0].float(), mixed.flatten(1))
+
+    def _finish(self, tokens: Tensor, mixed: Tensor) -> Tensor:
+        block = self.block
+        tokens = tokens + block.ls1(block.attn.proj(block.attn.norm(mixed)))
         return tokens + block.ls2(block.mlp(block.norm2(tokens)))
 
 
@@ -79,7 +84,7 @@ class TransformerTail(Tail):
         *blocks, norm = layers
         for block in blocks[:-1]:
             features = block(features)
-        return norm((blocks[-1].class_token(features) if blocks else features)[:, 0].float())
+        return norm(blocks[-1].class_token(features) if blocks else features[:, 0].float())
 
     def grid(self, features: Tensor) -> Tensor | None:
         return features[:, self.prefix_tokens :].unflatten(1, self.grid_size)

@@ -1,0 +1,187 @@
+"""Measures and prints the tables of docs/accuracy.md.
+
+usage: python -m onlearn.benchmarks.accuracy DATA [--table NAME]... [--results FILE]
+"""
+
+import argparse
+import json
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from statistics import mean
+from typing import Any
+
+from onlearn.benchmarks.protocols import PACS_DOMAINS
+from onlearn.benchmarks.runs import Run, measure
+
+DEFAULT = ""
+FROZEN = "--train-blocks=0 --method=er"
+ER = "--method=er"
+SEEDS = (0, 1, 2)
+PLACES = ("same", "swapped", "new")
+
+Table = list[list[str]]
+
+
+class Results:
+    """Measures a run when it is first asked for. What the file holds is not measured again."""
+
+    def __init__(self, data: Path, path: Path) -> None:
+        self.data, self.path = data, path
+        lines = map(json.loads, path.read_text().splitlines()) if path.exists() else ()
+        self._known = {Run(line["protocol"], line["flags"], line["seed"]): line for line in lines}
+
+    def of(self, run: Run) -> dict[str, Any]:
+        if run not in self._known:
+            print(f"measuring {run}", file=sys.stderr)
+            self._known[run] = measure(run, self.data)
+            with self.path.open("a") as file:
+                print(json.dumps(self._known[run]), file=file)
+        return self._known[run]
+
+    def figure(
+        self, protocol: str, flags: str = DEFAULT, test: str = "test", key: str = "accuracy", seed: int = 0
+    ) -> float:
+        return self.of(Run(protocol, flags, seed))["tests"][test][key]
+
+    def scenes(self, flags: str, seeds: tuple[int, ...] = (0,), protocol: str = "scenes") -> str:
+        return percents(
+            *(mean(self.figure(protocol, flags, place, seed=s) for s in seeds) for place in PLACES)
+        )
+
+    def pacs(self, flags: str) -> list[float]:
+        return [self.figure(f"pacs-{domain}", flags) for domain in PACS_DOMAINS]
+
+
+def percents(*shares: float) -> str:
+    return " / ".join(f"{100 * share:.1f}" for share in shares)
+
+
+def main_table(results: Results) -> Table:
+    learners = FROZEN, ER, DEFAULT
+    return [
+        ["", "frozen", "ER", "default"],
+        [
+            "scenes: same / swapped / new",
+            *(results.scenes(f, SEEDS if f == DEFAULT else (0,)) for f in learners),
+        ],
+        ["pacs: mean of four held-out domains", *(percents(mean(results.pacs(f))) for f in learners)],
+        ["pacs: art / cartoon / photo / sketch", *(percents(*results.pacs(f)) for f in learners)],
+        *([name, *(percents(results.figure(name, f)) for f in learners)] for name in ("cifar100", "signs")),
+    ]
+
+
+def ablation(results: Results) -> Table:
+    on_scenes = {
+        "nothing": DEFAULT,
+        "IFO's views": "--views=none",
+        "IFO's alignment": "--align-weight=0 --readout-align=0",
+        "the solved readout": "--readout=trained",
+        "the trunk's patches": "--layout=none",
+        "training": "--train-blocks=0",
+    }
+    return [
+        ["taken away", "flags", "measured on", "accuracy"],
+        *(
+            [name, f"`{flags}`" if flags else "", "scenes", results.scenes(flags)]
+            for name, flags in on_scenes.items()
+        ),
+        ["nothing", "", "pacs", percents(mean(results.pacs(DEFAULT)))],
+        ["CIER", "`--method=ifo`", "pacs", percents(mean(results.pacs("--method=ifo")))],
+    ]
+
+
+def unknowns(results: Results) -> Table:
+    def known(protocol: str, test: str, seeds: tuple[int, ...] = (0,)) -> str:
+        return percents(mean(results.figure(protocol, test=test, key="known", seed=seed) for seed in seeds))
+
+    return [
+        ["test images", "called known"],
+        *([f"scenes, {test}", known("scenes", test, SEEDS)] for test in (*PLACES, "empty")),
+        *(
+            [f"scenes without cups and cars, {test}", known("scenes-untaught", test)]
+            for test in ("same", "new", "empty", "untaught")
+        ),
+        *(
+            [name, known(name, "test")]
+            for name in ("cifar100", "signs", *(f"pacs-{d}" for d in PACS_DOMAINS))
+        ),
+    ]
+
+
+def confidence(results: Results) -> Table:
+    tests = [
+        ("cifar100", "test"),
+        ("signs", "test"),
+        ("scenes", "new"),
+        *((f"pacs-{d}", "test") for d in PACS_DOMAINS),
+    ]
+    return [
+        ["test images", "calibration error"],
+        *([name, f"{results.figure(name, test=test, key='calibration_error'):.3f}"] for name, test in tests),
+    ]
+
+
+def few_examples(results: Results) -> Table:
+    return [
+        ["examples a class", "1", "5", "20"],
+        [
+            "scenes: same / swapped / new",
+            *(results.scenes(DEFAULT, protocol=p) for p in ("scenes-1", "scenes-5", "scenes")),
+        ],
+        ["cifar100", *(percents(results.figure(f"cifar100-{count}")) for count in (1, 5, 20))],
+    ]
+
+
+def special_streams(results: Results) -> Table:
+    filmed = results.of(Run("signs-as-filmed", "--probes=30"))
+    scored = [row for row in filmed["classes"].values() if row["probes"]]
+    probes = sum(row["probes"] for row in scored)
+    return [
+        ["stream", "figure", "value"],
+        ["signs as filmed", "test accuracy", percents(filmed["tests"]["test"]["accuracy"])],
+        ["", "probe accuracy", percents(sum(row["accuracy"] * row["probes"] for row in scored) / probes)],
+        ["", "probes, and classes that have any", f"{probes}, {len(scored)}"],
+        [
+            "20 beside 5,000",
+            "accuracy on the few / the many",
+            percents(*(results.figure("few-beside-many", test=t) for t in ("few", "many"))),
+        ],
+        [
+            "states of one scene",
+            "default / `--preset scene`",
+            percents(*(results.figure("states", f) for f in (DEFAULT, "--preset=scene"))),
+        ],
+    ]
+
+
+TABLES: dict[str, Callable[[Results], Table]] = {
+    "main": main_table,
+    "ablation": ablation,
+    "unknowns": unknowns,
+    "confidence": confidence,
+    "few": few_examples,
+    "special": special_streams,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Measure the tables of docs/accuracy.md.")
+    parser.add_argument(
+        "data", type=Path, help="the folder that holds scenes, pacs, cifar100, signs and mnist"
+    )
+    parser.add_argument("--table", action="append", choices=TABLES, help="only this one; may be repeated")
+    parser.add_argument(
+        "--results", type=Path, default=Path("accuracy.jsonl"), help="finished runs, to resume from"
+    )
+    arguments = parser.parse_args()
+    results = Results(arguments.data, arguments.results)
+    for name in arguments.table or TABLES:
+        heading, *rows = TABLES[name](results)
+        for row in heading, ["---"] * len(heading), *rows:
+            print(f"| {' | '.join(row)} |")
+        print()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,107 @@
+"""The streams that accuracy is measured on, and what each is tested with."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from PIL import ImageDraw
+
+from onlearn.runtime.demo import drawing
+from onlearn.runtime.sources.item import Item
+from onlearn.runtime.sources.orders import Order, arrange
+from onlearn.runtime.sources.source import read_source
+
+PACS_DOMAINS = ("art_painting", "cartoon", "photo", "sketch")
+UNTAUGHT_KINDS = ("cup", "car")
+
+
+@dataclass(frozen=True)
+class Protocol:
+    stream: list[Item]
+    tests: dict[str, list[Item]]
+
+
+def _read(folder: Path, split: str = "train", limit: int | None = None) -> list[Item]:
+    return read_source(str(folder), split, limit=limit)
+
+
+def scenes(data: Path, seed: int, limit: int | None = None) -> Protocol:
+    tests = {name: _read(data / "scenes" / name) for name in ("same", "swapped", "new")}
+    tests["empty"] = [
+        Item(str(path), "nothing", None, None, path) for path in sorted(data.glob("scenes/empty/*"))
+    ]
+    return Protocol(arrange(_read(data / "scenes/teach", limit=limit), Order.CLASS, 1, seed), tests)
+
+
+def scenes_without_cups_and_cars(data: Path, seed: int) -> Protocol:
+    whole = scenes(data, seed)
+
+    def taught(items: list[Item]) -> list[Item]:
+        return [item for item in items if not item.label.startswith(UNTAUGHT_KINDS)]
+
+    pictures = [item for name in ("same", "swapped", "new") for item in whole.tests[name]]
+    untaught = [item for item in pictures if item.label.startswith(UNTAUGHT_KINDS)]
+    tests = {name: taught(whole.tests[name]) for name in ("same", "new", "empty")}
+    return Protocol(taught(whole.stream), tests | {"untaught": untaught})
+
+
+def pacs(data: Path, seed: int, held_out: str) -> Protocol:
+    stream = read_source(str(data / "pacs"), "train", limit=40, skip_domains=[held_out])
+    test = read_source(str(data / "pacs"), "test", domains=[held_out])
+    return Protocol(arrange(stream, Order.CLASS, 3, seed), {"test": test})
+
+
+def cifar100(data: Path, seed: int, limit: int = 50, tested: int = 20) -> Protocol:
+    stream = arrange(_read(data / "cifar100", limit=limit), Order.CLASS, 10, seed)
+    return Protocol(stream, {"test": _read(data / "cifar100", "test", tested)})
+
+
+def signs(data: Path, seed: int, order: Order = Order.CLASS) -> Protocol:
+    return Protocol(arrange(_read(data / "signs"), order, 5, seed), {"test": _read(data / "signs", "test")})
+
+
+def few_beside_many(data: Path, seed: int) -> Protocol:
+    """5,000 of MNIST's threes, and then 20 of its eights."""
+
+    def digit(split: str, label: str, count: int) -> list[Item]:
+        paths = sorted((data / "mnist" / split / label).iterdir())[:count]
+        return [Item(str(path), label, None, None, path) for path in paths]
+
+    tests = {"many": digit("test", "3", 200), "few": digit("test", "8", 200)}
+    return Protocol(arrange(digit("train", "3", 5000) + digit("train", "8", 20), Order.CLASS, 1, seed), tests)
+
+
+def states(data: Path, seed: int) -> Protocol:
+    """Drawn here: one fixed view, in which a lever a tenth of the frame long is up, level or down."""
+    rng = np.random.default_rng(seed)
+    scene = drawing.place(rng)
+
+    def frames(count: int) -> list[Item]:
+        items = []
+        for label, rise in ("up", -16), ("level", 0), ("down", 16):
+            backdrop = scene.copy()
+            pen = ImageDraw.Draw(backdrop)
+            pen.rectangle((176, 48, 212, 92), fill=(225, 225, 220))
+            pen.line((182, 70, 204, 70 + rise), fill=(190, 30, 30), width=5)
+            items += [
+                Item(label, label, None, None, drawing.frame(None, backdrop, rng)) for _ in range(count)
+            ]
+        return items
+
+    return Protocol(frames(30), {"test": frames(40)})
+
+
+PROTOCOLS: dict[str, Callable[[Path, int], Protocol]] = {
+    "scenes": scenes,
+    **{f"pacs-{domain}": partial(pacs, held_out=domain) for domain in PACS_DOMAINS},
+    "cifar100": cifar100,
+    "signs": signs,
+    "scenes-untaught": scenes_without_cups_and_cars,
+    **{f"scenes-{count}": partial(scenes, limit=count) for count in (1, 5)},
+    **{f"cifar100-{count}": partial(cifar100, limit=count, tested=5) for count in (1, 5, 20)},
+    "few-beside-many": few_beside_many,
+    "signs-as-filmed": partial(signs, order=Order.FILE),
+    "states": states,
+}

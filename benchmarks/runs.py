@@ -1,0 +1,42 @@
+"""One measurement: a stream through a real daemon, and its last snapshot scored offline."""
+
+import tempfile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from onlearn.benchmarks.protocols import PROTOCOLS
+from onlearn.export.evaluation import Example, evaluate
+from onlearn.export.layout import require_snapshots
+from onlearn.export.snapshot import Snapshot
+from onlearn.runtime.launch import LocalDaemon
+from onlearn.runtime.replay import replay
+
+# Only the last snapshot is scored, so those along the way are skipped.
+COMMON_FLAGS = ("--probes=0", "--consolidate-interval=1e9", "--snapshot-interval=1e9")
+KEPT_FIGURES = ("accuracy", "known", "calibration_error", "count")
+
+
+class Run(NamedTuple):
+    protocol: str
+    flags: str
+    seed: int = 0
+
+
+def measure(run: Run, data: Path) -> dict[str, Any]:
+    protocol = PROTOCOLS[run.protocol](data, run.seed)
+    flags = [*COMMON_FLAGS, f"--seed={run.seed}", *run.flags.split()]
+    with tempfile.TemporaryDirectory() as folder:
+        with LocalDaemon(Path(folder, "state"), Path(folder, "log"), *flags) as daemon:
+            flushed = replay(daemon.client, protocol.stream)
+            classes = daemon.client.status()["classes"]
+        snapshot = Snapshot(require_snapshots(daemon.state)[-1], "auto")
+        tests = {}
+        for name, items in protocol.tests.items():
+            scores = evaluate(snapshot, (Example(item.pixels(), item.label, None) for item in items))
+            tests[name] = {key: scores[key] for key in KEPT_FIGURES}
+    return {
+        **run._asdict(),
+        "published": flushed["published"],
+        "tests": tests,
+        "classes": classes,
+    }
