@@ -1,0 +1,48 @@
+"""Draws the picture in docs/methods.md: frames of the demo's stream, with their masks and views.
+
+usage: python -m onlearn.benchmarks.views_picture OUTPUT.jpg
+"""
+
+import sys
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from onlearn.runtime.demo.drawing import draw_stream
+from onlearn.runtime.sources.source import read_source
+from onlearn.trainer import LearnerSettings, pixels
+from onlearn.trainer.samples import Arrival
+from onlearn.trainer.stages import Stages
+from onlearn.trainer.state import State
+
+FRAMES = 10
+GAP = 3
+
+
+def main(output: Path) -> None:
+    with tempfile.TemporaryDirectory() as folder, closing(State(None)) as state:
+        draw_stream(Path(folder), taught=FRAMES, asked=0)
+        stages = Stages(LearnerSettings(probes=0), state)
+        size, views = stages.settings.image_size, stages.cache.views
+        items = read_source(folder, "train")
+        stages.store.accept([Arrival(pixels.compress(item.pixels(), size), item.label) for item in items])
+        while stages.admit():
+            pass
+        columns = []
+        for members in stages.memory.reservoir.by_class.values():
+            sample = next(member for member in members if member.id in views.outlines)
+            [frame] = stages.store.images([sample], size)
+            mask = pixels.resize(views.outlines[sample.id].mask * 255, size)[..., None] / 255
+            made = [*views.render(views.in_other_scenes([sample])), *views.render_empty([sample])]
+            tiles = [frame, frame * mask + 255 * (1 - mask), *(view.cpu().numpy() for view in made)]
+            columns.append(
+                np.vstack([np.pad(t, ((GAP, GAP), (GAP, GAP), (0, 0)), constant_values=255) for t in tiles])
+            )
+    Image.fromarray(np.hstack(columns).astype(np.uint8)).save(output, quality=88)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,78 @@
+"""The manual's examples run, its settings are the product's, and the wheel holds the whole product."""
+
+import re
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+from pictures import TINY, TINY_FLAGS, stream
+from PIL import Image
+
+from onlearn.runtime import endpoints
+from onlearn.runtime.launch import LocalDaemon
+from onlearn.runtime.settings import DaemonSettings
+from onlearn.trainer.settings import FIXED, LearnerSettings, flag
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def test_every_python_example_prints_what_it_says(tmp_path):
+    for name, (image, *_) in zip(["mug.jpg", "key.jpg"], stream(["red", "blue"], 1), strict=True):
+        Image.fromarray(image).resize((200, 200)).save(tmp_path / name)
+    examples = [
+        code for page in PAGES for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+    ]
+    assert len(examples) >= 5
+    with LocalDaemon(tmp_path / "state", tmp_path / "log", *TINY_FLAGS) as daemon:
+        for code in examples:
+            code = code.replace("Client()", f"Client({endpoints.LEARN!r}, {endpoints.PREDICT!r})")
+            code = code.replace(endpoints.LEARN, daemon.learn).replace(endpoints.PREDICT, daemon.predict)
+            code = code.replace('seed=1), folder="state"', f'seed=1, **{TINY}), folder="own"')
+            done = subprocess.run(
+                [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, timeout=120
+            )
+            assert done.stdout == "mug\n", done.stderr
+
+
+def test_the_settings_page_gives_every_setting_with_its_default():
+    rows = re.findall(
+        r"^\| `(--[\w-]+)`( †)? \| `?(.*?)`? \| (.*) \|$", (ROOT / "docs/settings.md").read_text(), re.M
+    )
+    expected = [
+        (
+            flag(name),
+            " †" * (name in FIXED),
+            "" if field.default is None else str(field.default).lower(),
+            field.description,
+        )
+        for name, field in (DaemonSettings.model_fields | LearnerSettings.model_fields).items()
+    ]
+    assert [row for row in rows if row[0] not in ("--preset", "--backbone") or row[1]] == expected
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.M)
+            assert anchor in [heading.lower().replace("`", "").replace(" ", "-") for heading in headings]
+
+
+def test_the_wheel_holds_every_module(tmp_path):
+    source = shutil.copytree(
+        ROOT, tmp_path / "source", ignore=shutil.ignore_patterns(".*", "build", "*.egg-info")
+    )
+    build = "from setuptools import build_meta; build_meta.build_wheel('dist')"
+    subprocess.run([sys.executable, "-c", build], cwd=source, check=True, capture_output=True)
+    with zipfile.ZipFile(next(source.glob("dist/*.whl"))) as wheel:
+        packed = {name for name in wheel.namelist() if name.endswith(".py")}
+    folders = ("benchmarks", "export", "runtime", "trainer")
+    assert packed == {
+        f"onlearn/{path.relative_to(ROOT)}" for name in folders for path in (ROOT / name).rglob("*.py")
+    }
