@@ -33,7 +33,7 @@ class Publisher:
         self.backbone = published.cache.backbone
         self.shelf = Shelf(folder, published.store.database, keep)
         self.history = History(folder, published.store.database)
-        self._log_bytes = 0
+        self._database_bytes = 0
         self._template = Template(self.backbone.served(published.edition.embedder), self.settings.image_size)
         self._trunk: list[_Weights] = []
         self._prepared: tuple[Edition, list[_Weights], Reference] | None = None
@@ -44,7 +44,7 @@ class Publisher:
 
     @property
     def bytes_written(self) -> int:
-        return self.shelf.bytes_written + self.published.files.bytes_written + self._log_bytes
+        return self.shelf.bytes_written + self.published.files.bytes_written + self._database_bytes
 
     @property
     def is_behind(self) -> bool:
@@ -77,9 +77,13 @@ class Publisher:
             self.shelf.commit(number, [part.file for part in weights])
             self.history.commit(line)
 
+        if (
+            model.edition is not self.published.edition
+        ):  # its embeddings go to the WAL and then to the database
+            self._database_bytes += 2 * sum(entry.rows.nbytes for entry in model.edition.embeddings.values())
         self.published.adopt(model, commit)
         self.shelf.expose(number)
-        self._log_bytes += self.history.expose(line, self.shelf.numbers())
+        self._database_bytes += self.history.expose(line, self.shelf.numbers())
         self.latest, self.class_ids = line, set(model.readout.class_ids.tolist())
         return line
 

@@ -12,6 +12,7 @@ from onlearn.trainer.errors import OnlearnError
 
 FORMAT = 1
 FILE_NAME = "onlearn.db"
+WAL_BYTES_KEPT = 8 * 2**20  # one consolidation can grow it far past this
 
 SCHEMA = f"""
 BEGIN;
@@ -73,7 +74,7 @@ class Database:
             self._connection.executescript(
                 # In WAL mode anything less than FULL can lose a commit at a power cut.
                 "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;"
-                + (SCHEMA if self.is_empty else "")
+                f"PRAGMA journal_size_limit = {WAL_BYTES_KEPT};" + (SCHEMA if self.is_empty else "")
             )
 
     @contextmanager
