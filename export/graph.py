@@ -96,7 +96,9 @@ def _trace(network: nn.Module, image_size: int) -> onnx.ModelProto:
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
-        raise OnlearnError("torch cannot export this backbone to ONNX: choose another --backbone") from error
+        raise OnlearnError(
+            "torch cannot export this backbone to ONNX: start a new folder with another"
+        ) from error
     assert program is not None
     model = program.model_proto
     # The exporter's notes hold paths of the source files, and are most of the graph's bytes.

@@ -21,14 +21,17 @@ def weight_file_name(data: bytes) -> str:
     return f"{digest(data)[:32]}.weights"
 
 
+def folder_of(target: Path) -> Path:
+    return target / FOLDER if (target / FOLDER).is_dir() else target
+
+
 def snapshots_in(target: Path) -> list[Path]:
     """Oldest first. `target` is a state folder, a folder of snapshots or one snapshot."""
     if target.is_file():
         return [target]
     if not target.is_dir():
         raise OnlearnError(f"{target} does not exist: give a state folder or a snapshot file")
-    folder = target / FOLDER if (target / FOLDER).is_dir() else target
-    found = [path for path in folder.iterdir() if re.fullmatch(SNAPSHOT_PATTERN, path.name)]
+    found = [path for path in folder_of(target).iterdir() if re.fullmatch(SNAPSHOT_PATTERN, path.name)]
     return sorted(found, key=lambda path: int(path.stem))  # numbers may outgrow six digits
 
 

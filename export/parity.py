@@ -32,7 +32,10 @@ class Reference:
         return cls(images, network(torch.from_numpy(images)).numpy())
 
     def check(self, path: Path, readout: Readout) -> None:
-        outputs = Snapshot(path).run(list(self.images))
+        try:
+            outputs = Snapshot(path).run(list(self.images))
+        except OnlearnError as failure:
+            raise ParityError(str(failure)) from failure
         error = np.linalg.norm(outputs.embedding - self.embeddings, axis=1)
         # Written so that a NaN fails.
         if not (error <= EMBEDDING_TOLERANCE * np.linalg.norm(self.embeddings, axis=1)).all():

@@ -29,7 +29,7 @@ def providers_for(device: str) -> list[Any]:
         return [CPU]
     with contextlib.redirect_stdout(sys.stderr):  # it prints, and standard output may be carrying JSON
         onnxruntime.preload_dlls()
-    return [(CUDA, {"device_id": index}), CPU]
+    return [(CUDA, {"device_id": index, "use_tf32": 0}), CPU]  # the parity check vouches only for float32
 
 
 def _gpu_count() -> int:

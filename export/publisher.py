@@ -37,6 +37,8 @@ class Publisher:
         self._template = Template(self.backbone.served(published.edition.embedder), self.settings.image_size)
         self._trunk: list[_Weights] = []
         self._prepared: tuple[Edition, list[_Weights], Reference] | None = None
+        self._readout_settings = self.settings.model_dump(include={"reject", "readout_align"})
+        self._has_new_settings = published.store.database.note("readout") != self._readout_settings
         self.latest = self.history.latest()
         """The forgetting log's last line."""
         self.class_ids: set[int] = set()
@@ -54,9 +56,10 @@ class Publisher:
             return False
         if latest is None or latest["network"] != published.edition.id:
             return True
-        has_new_samples = latest["samples"] != published.store.admitted_through()
-        is_lost = not self.shelf.path(latest["snapshot"]).exists()
-        return is_lost or (has_new_samples and self.settings.readout == "solved")
+        if not self.shelf.path(latest["snapshot"]).exists():
+            return True
+        is_stale = latest["samples"] < published.memory.last_change or self._has_new_settings
+        return is_stale and self.settings.readout == "solved"
 
     def publish(self, model: Model) -> dict[str, Any]:
         """Return the snapshot's line in the forgetting log. After a `ParityError` nothing has changed."""
@@ -76,6 +79,7 @@ class Publisher:
             line.update(network=model.edition.id, **scores)
             self.shelf.commit(number, [part.file for part in weights])
             self.history.commit(line)
+            self.published.store.database.set_note("readout", self._readout_settings)
 
         if (
             model.edition is not self.published.edition
@@ -85,6 +89,7 @@ class Publisher:
         self.shelf.expose(number)
         self._database_bytes += self.history.expose(line, self.shelf.numbers())
         self.latest, self.class_ids = line, set(model.readout.class_ids.tolist())
+        self._has_new_settings = False
         return line
 
     def _prepare(self, edition: Edition) -> tuple[list[_Weights], Reference]:

@@ -29,9 +29,10 @@ class Shelf:
         return self.folder / snapshot_name(number)
 
     def add_weights(self, name: str, data: bytes) -> None:
-        # Never rewritten: a live session has the file mapped, and would die.
-        if not (self.folder / name).exists():
-            self._write(self.folder / name, data)
+        # A live session has the file mapped. So a damaged one is replaced by renaming, never written into.
+        path = self.folder / name
+        if not path.exists() or path.read_bytes() != data:
+            self._write(path, data)
 
     def stage(self, number: int, data: bytes) -> Path:
         """Write the graph beside its weights, under a name that no server looks for."""

@@ -30,7 +30,7 @@ class Snapshot:
         try:
             self._session = onnxruntime.InferenceSession(path, options, providers, enable_fallback=False)
         except Exception as error:  # onnxruntime's errors share no other base class
-            cause = " ".join(str(error).split())
+            cause = _one_line(error)
             raise OnlearnError(
                 f"cannot load {path} ({cause}): it must be whole and beside its weights"
             ) from error
@@ -51,8 +51,15 @@ class Snapshot:
     def run(self, images: Sequence[np.ndarray]) -> Outputs:
         """`images` are RGB, of any size."""
         batch = np.stack([pixels.resize(image, self.image_size) for image in images])
-        return Outputs(*self._session.run(list(Outputs._fields), {"image": batch}))
+        try:
+            return Outputs(*self._session.run(list(Outputs._fields), {"image": batch}))
+        except Exception as error:
+            raise OnlearnError(f"cannot run {self.path} ({_one_line(error)}): try --device cpu") from error
 
     def predict(self, image: np.ndarray, top: int) -> Prediction:
         outputs = self.run([image])
         return Prediction.ranked(self.labels, outputs.probabilities[0], outputs.known[0], top, self.number)
+
+
+def _one_line(error: Exception) -> str:
+    return " ".join(str(error).split())

@@ -1,14 +1,16 @@
 """The predict socket: onnxruntime over the newest snapshot, with no torch."""
 
+import contextlib
 import logging
 import threading
+import time
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import zmq
 
-from onlearn.export.layout import snapshots_in
+from onlearn.export.layout import folder_of, snapshots_in
 from onlearn.export.providers import providers_for
 from onlearn.export.snapshot import Snapshot
 from onlearn.runtime import endpoints
@@ -18,7 +20,9 @@ from onlearn.trainer.errors import OnlearnError
 log = logging.getLogger(__name__)
 
 DEFAULT_TOP = 5
-LOOK_SECONDS = 0.05
+WATCH_SECONDS = 0.05
+SOON_SECONDS = 1
+RARELY_SECONDS = 10
 
 
 class Follower:
@@ -27,39 +31,44 @@ class Follower:
     def __init__(self, target: Path, device: str, on_swap: Callable[[Snapshot], None]) -> None:
         self.target, self.device, self.on_swap = target, device, on_swap
         self.current: Snapshot | None = None
-        self._tried: dict[Path, int] = {}
+        self._loaded: tuple[Path, int] | None = None
+        self._failed: set[Path] = set()
         providers_for(device)  # a device that is not there is an error now, not at the first snapshot
         if target.is_file():
             self._load(target)
         self.look()
 
     def follow(self, stop: threading.Event) -> None:
-        while not stop.wait(LOOK_SECONDS):
-            try:
-                self.look()
-            except (OnlearnError, OSError):
-                continue  # the folder is away for now, and the loaded session still works
+        """Look when the folder changes; again soon, in case a file was half copied; and then rarely."""
+        seen, due = None, 0.0
+        while not stop.wait(WATCH_SECONDS):
+            with contextlib.suppress(OnlearnError, OSError):  # if the folder is away, the session still works
+                modified = folder_of(self.target).stat().st_mtime_ns
+                if modified != seen or time.monotonic() > due:
+                    self.look()
+                    seen, due = (
+                        modified,
+                        time.monotonic() + (SOON_SECONDS if modified != seen else RARELY_SECONDS),
+                    )
 
     def look(self) -> None:
+        failed = set()
         for path in reversed(snapshots_in(self.target)):
-            modified = path.stat().st_mtime_ns
-            if self._tried.get(path) != modified:
-                try:
+            try:
+                if self._loaded != (path, path.stat().st_mtime_ns):
                     self._load(path)
-                except OnlearnError as error:
-                    self._tried[path] = modified
+                break
+            except OnlearnError as error:
+                failed.add(path)
+                if path not in self._failed:
                     log.warning("%s", error)
-            if self.current and self.current.path == path:
-                return
+        self._failed = failed
 
     def _load(self, path: Path) -> None:
         modified = path.stat().st_mtime_ns
         snapshot = Snapshot(path, self.device)
         snapshot.run([np.zeros((snapshot.image_size, snapshot.image_size, 3), np.uint8)])
-        self._tried = {other: when for other, when in self._tried.items() if other.exists()}
-        if self.current:
-            self._tried.pop(self.current.path, None)
-        self._tried[path], self.current = modified, snapshot
+        self._loaded, self.current = (path, modified), snapshot
         self.on_swap(snapshot)
 
 

@@ -11,6 +11,7 @@ from onlearn.runtime.commentary import Commentary
 from onlearn.runtime.pacing import Budget, Turns
 from onlearn.runtime.settings import DaemonSettings
 from onlearn.trainer.edition import Edition
+from onlearn.trainer.published import Model
 from onlearn.trainer.stages import Stages
 
 log = logging.getLogger(__name__)
@@ -43,6 +44,7 @@ class Worker:
         self._commentary = Commentary(stages, publisher.latest)
         self._turns = Turns(SHARES)
         self._refusal: str | None = None
+        self._unexportable: tuple[int, str] | None = None  # the memory's state when parity failed, and why
         self._last_arrival = self._last_consolidation = time.monotonic()
         self._last_snapshot = -float("inf")
         # Readouts have a part of the budget to themselves, so that one checkpoint cannot hold up teaching.
@@ -106,6 +108,8 @@ class Worker:
     def _snapshot_is_due(self, now: float) -> bool:
         if now - self._last_snapshot < self.settings.snapshot_interval or not self.publisher.is_behind:
             return False
+        if self._unexportable and self._unexportable[0] == self.stages.memory.last_change:
+            return False
         has_new_class = not self.stages.memory.reservoir.by_class.keys() <= self.publisher.class_ids
         return has_new_class or (self._readout_writes.is_open and self._snapshot_time.is_open)
 
@@ -115,9 +119,11 @@ class Worker:
         is_first = self.publisher.latest is None  # it brings the trunk's weights, which are no recurring cost
         model = self.stages.published.model()
         assert model is not None
-        self._commentary.on_snapshot(self.publisher.publish(model), is_consolidated=False)
-        self._last_snapshot = time.monotonic()
-        self._snapshot_time.spend(self._last_snapshot - start)
+        self._unexportable = None
+        if reason := self._export(model, is_consolidated=False):
+            self._unexportable = self.stages.memory.last_change, reason
+            log.error("the new readout was not published: %s", reason)
+        self._snapshot_time.spend(time.monotonic() - start)
         self._readout_writes.spend(0 if is_first else self.publisher.bytes_written - written)
 
     def _consolidate(self) -> None:
@@ -134,15 +140,16 @@ class Worker:
     def _publish(self, edition: Edition) -> str | None:
         """Return the reason if the edition is refused."""
         model = self.stages.published.candidate(edition)
-        if model is None:
-            return None
-        if objection := self.stages.published.objection(model):
-            return objection
+        assert model is not None
+        return self.stages.published.objection(model) or self._export(model, is_consolidated=True)
+
+    def _export(self, model: Model, is_consolidated: bool) -> str | None:
         try:
-            self._commentary.on_snapshot(self.publisher.publish(model), is_consolidated=True)
+            self._commentary.on_snapshot(self.publisher.publish(model), is_consolidated)
         except ParityError as error:
             return str(error)
-        self._last_snapshot = time.monotonic()
+        finally:
+            self._last_snapshot = time.monotonic()
         return None
 
     def _settle_flush(self) -> None:
@@ -153,4 +160,6 @@ class Worker:
             self._snapshot()
         latest = self.publisher.latest
         refusal = self._refusal if latest else "nothing has been taught"
+        if self._unexportable and self.publisher.is_behind:
+            refusal = self._unexportable[1]
         self.settled = Settled(self.stages.consolidated, latest["snapshot"] if latest else None, refusal)

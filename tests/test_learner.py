@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from pictures import picture, stream, tiny
+from pictures import filmed, picture, stream, tiny
 
 from onlearn.trainer import Learner, LearnerSettings, OnlearnError
 from onlearn.trainer.samples import Arrival
@@ -40,6 +40,14 @@ def accuracy(learner, labels=LABELS):
     return np.mean(
         [learner.predict(image).top[0][0] == label for image, label, _ in stream(labels, 10, seed=9)]
     )
+
+
+def films(count):
+    return [(image, label) for scene, label in enumerate(LABELS) for image, _ in filmed(label, scene, count)]
+
+
+def has_views(learner):
+    return any(len(entry.rows) > 1 for entry in learner._stages.published.edition.embeddings.values())
 
 
 def weights(learner):
@@ -99,12 +107,14 @@ def test_no_probe_is_trained_on_used_as_a_background_or_in_a_readout(name):
 
     def run(probe_seed):
         rng = np.random.default_rng(probe_seed)
-        with Learner(SET_UPS[name]) as learner:
-            for number, sample in enumerate(stream(LABELS, 20, domains=["day", "night"])):
-                learner.learn(*sample, role="train")
-                if number % 3 == 0:
-                    learner.learn(picture(sample[1], rng), *sample[1:], role="probe")
+        with Learner(tiny(image_size=160) if name == "default" else SET_UPS[name]) as learner:
+            for number, (image, label) in enumerate(films(12)):
+                learner.learn(image, label, number % 2, role="train")
+                if number % 3 == 0:  # in the same scene, so that it could serve as one
+                    noisy = (image + rng.normal(0, 8, image.shape)).clip(0, 255).astype(np.uint8)
+                    learner.learn(noisy, label, number % 2, role="probe")
             learner.flush()
+            assert name != "default" or has_views(learner)
             return weights(learner), learner._stages.published.model().readout.weight
 
     (first, first_readout), (second, second_readout) = run(1), run(2)
@@ -172,6 +182,28 @@ def test_after_a_damaged_checkpoint_training_repeats_exactly_and_admission_does_
         assert all(torch.equal(saved[name], tensor) for name, tensor in weights(learner).items())
 
 
+def test_with_every_checkpoint_lost_training_goes_on_from_the_published_tail(tmp_path):
+    with Learner(tiny(), tmp_path) as learner:
+        teach(learner, stream(LABELS, 20))
+        learner.flush()
+        published = learner._stages.published.edition.embedder.tail.state_dict()
+    for path in (tmp_path / "weights").glob("checkpoint-*"):
+        path.unlink()
+    with Learner(folder=tmp_path) as learner:
+        working = learner._stages.training.tail.state_dict()
+        assert all(torch.equal(tensor, working[name]) for name, tensor in published.items())
+
+
+def test_turning_probes_off_holds_out_no_more(tmp_path):
+    with Learner(tiny(), tmp_path) as learner:
+        teach(learner, stream(["red"], 60, domains=["day"]))
+        learner.flush()
+    with Learner(tiny(probes=0), tmp_path) as learner:
+        teach(learner, stream(["red"], 60, 1, domains=["night"]))
+        learner.flush()
+        assert {probe.domain_id for probe in learner._stages.memory.probes} == {1}
+
+
 def test_a_lost_network_file_is_made_again(tmp_path):
     with Learner(tiny(), tmp_path) as learner:
         teach(learner, stream(LABELS, 20))
@@ -193,9 +225,9 @@ def test_samples_leave_the_disk_once_no_kept_checkpoint_needs_them():
 
 def test_a_small_cache_stays_in_its_budget_and_costs_no_class():
     with Learner(tiny(image_size=224, cache_mb=1, readout_samples=12)) as learner:
-        teach(learner, stream(LABELS, 20))
+        teach(learner, films(20))
         learner.flush()
-        assert 0 < learner._stages.cache.size <= 1_000_000
+        assert 0 < learner._stages.cache.size <= 1_000_000 and has_views(learner)
         assert len(learner.predict(picture("red", np.random.default_rng(0))).top) == 3
 
 

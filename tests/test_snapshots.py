@@ -178,12 +178,50 @@ def test_a_weight_file_is_never_rewritten_and_goes_with_its_last_snapshot(state)
     there = []
     for number in range(1, 5):
         name = f"{number // 3:032}.weights"
-        shelf.add_weights(name, bytes([number]))
+        shelf.add_weights(name, name.encode())
         shelf.stage(number, b"graph")
         shelf.commit(number, [name])
         shelf.expose(number)
-        there.append((shelf.folder / first).exists() and (shelf.folder / first).read_bytes())
-    assert there == [b"\1", b"\1", b"\1", False]
+        there.append((shelf.folder / first).exists() and (shelf.folder / first).stat().st_ino)
+    assert there[0] and there == [there[0]] * 3 + [False]
+
+
+def test_a_damaged_weight_file_is_replaced_without_touching_a_reader_of_it(state):
+    shelf = Shelf(state.folder, state.database, 2)
+    (shelf.folder / "a.weights").write_bytes(b"wei")
+    with (shelf.folder / "a.weights").open("rb") as reader:
+        shelf.add_weights("a.weights", b"weights")
+        assert (reader.read(), (shelf.folder / "a.weights").read_bytes()) == (b"wei", b"weights")
+
+
+def test_two_labels_for_almost_one_image_can_still_be_published(tmp_path):
+    with Learner(tiny(train_blocks=0), tmp_path) as learner:
+        publisher = Publisher(learner._stages.published, tmp_path, keep=2)
+        for number in range(5):
+            image = IMAGES[0].copy()
+            image[number, number] += 1 + number
+            learner.learn(image, number)
+            learner.flush()
+            assert len(Snapshot(publish(publisher)).labels) == number + 1
+
+
+def test_a_snapshot_is_due_after_a_new_setting_but_not_after_near_copies(tmp_path):
+    with Learner(tiny(), tmp_path) as learner:
+        publisher = Publisher(learner._stages.published, tmp_path, keep=2)
+        for _ in range(20):
+            learner.learn(IMAGES[0], "red")
+        learner.flush()
+        publish(publisher)
+        files = {path: path.stat().st_ino for path in (tmp_path / "weights").iterdir()}
+        for _ in range(20):
+            learner.learn(IMAGES[0], "red")
+        learner.flush()
+        assert not publisher.is_behind
+        assert {path: path.stat().st_ino for path in (tmp_path / "weights").iterdir()} == files
+        assert learner._stages.store.database.value("SELECT count(*) FROM images") == 20
+    with Learner(tiny(reject=0), tmp_path) as learner:
+        assert learner.status()["backlog"] == 0
+        assert Publisher(learner._stages.published, tmp_path, keep=2).is_behind
 
 
 def test_retention_is_dense_near_the_present_and_still_reaches_far_back():

@@ -22,9 +22,7 @@ HEAD_PARTS = ("class_ids", "weight", "bias")
 class Edition:
     embedder: Embedder
     id: int = UNTRAINED
-    """Given when it is published."""
-    trained: int = 0
-    """The last sample that its tail was trained on."""
+    """The last sample that its tail was trained on, which also names it."""
     head: Readout | None = None
     """The training head as it was, with `--readout trained`."""
     embeddings: dict[int, Embedded] = field(default_factory=dict)

@@ -13,6 +13,8 @@ from onlearn.trainer.settings import LearnerSettings
 from onlearn.trainer.stages import Stages
 from onlearn.trainer.state import State
 
+CHECKPOINT_EVERY = 2000  # samples; evicted ones stay on disk until checkpoints have passed them
+
 
 class Learner:
     """Learns image classes one sample at a time. A seed and a sequence of calls fix the result.
@@ -48,6 +50,8 @@ class Learner:
             stages.admit()
             while stages.train(partial=False):
                 pass
+            if stages.trained - stages.checkpointed >= CHECKPOINT_EVERY:
+                stages.checkpoint()
         return sample
 
     def flush(self) -> str | None:
@@ -62,8 +66,7 @@ class Learner:
         while stages.needs_consolidation:
             if edition := stages.consolidate():
                 refusal = stages.published.offer(edition)
-        if model := stages.published.model():
-            stages.published.adopt(model)  # scores it, also where no network is ever trained
+        stages.published.score()
         return refusal
 
     def predict(self, image: np.ndarray, top: int = 5) -> Prediction:

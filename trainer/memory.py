@@ -45,6 +45,8 @@ class Memory:
         """Embeddings by the untrained network, which stay comparable for ever."""
         self._likeness = Likeness(self.signatures)
         self.probes = Probes(settings.probes, self._likeness, [s for s in held if s.use == "probe"])
+        self.last_change = max(self.signatures, default=0)
+        """The last sample whose arrival changed the reservoir or the probes."""
         self._leaving = [sample for sample in admitted if sample.released and sample.use == "train"]
 
     def admit(self, arrivals: Sequence[Sample], signatures: np.ndarray) -> Admission:
@@ -65,6 +67,8 @@ class Memory:
                 self.probes.drop_leaked(class_id, self.reservoir.by_class.get(class_id, [])), arrivals[-1]
             )
         self._leaving += [loser for loser in admission.losers if loser.use == "train"]
+        if admission.held or set(admission.losers) - set(arrivals):
+            self.last_change = arrivals[-1].id
         return admission
 
     def _place(self, sample: Sample) -> list[Sample]:

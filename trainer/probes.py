@@ -27,7 +27,7 @@ class Probes:
 
     def wants(self, sample: Sample, stored: Sequence[Sample], trained: Mapping[int, int]) -> bool:
         """`stored` is its class's part of the memory, and `trained` counts its offers by domain."""
-        if sample.role or sample.keep:
+        if sample.role or sample.keep or not self.per_class:
             return sample.role == "probe"
         probes = self._automatic(sample.class_id)
         counts = Counter(probe.domain_id for probe in probes)

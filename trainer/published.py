@@ -36,17 +36,18 @@ class Published:
         self.width = cache.backbone.width
         self.edition = Edition(cache.backbone.embedder(cache.backbone.untrained.tail))
         if saved := files.load("network"):
-            self.edition.id, self.edition.trained = saved.id, saved.trained
+            self.edition.id = saved.trained
             self.edition.restore(saved.tensors)
+        self.store.keep_only_embeddings_of(self.edition.id)
         stored = self.store.embeddings(self.edition.id)
         self.edition.embeddings = {key: rows for key, rows in stored.items() if key in memory.signatures}
         self.scores: dict[str, Any] = self.store.database.note("scores") or {}
         self.refusals = 0
         self._model: Model | None = None
+        self._adopted: Model | None = None
 
     def take_in(self, admission: Admission, changed: list[Sample]) -> dict[int, Embedded]:
         """Embed the samples that are new or have new views, and return the embeddings to be stored."""
-        self._model = None
         self.edition.forget(admission.losers)
         return self.edition.embed(changed, self.cache)
 
@@ -56,10 +57,16 @@ class Published:
 
     def model(self) -> Model | None:
         """The network in service, with a readout for everything admitted so far."""
-        if self._model is None:
+        if self._model is None or self._model.samples < self.memory.last_change:
             self.store.save_embeddings(self.edition.id, self._fill_gaps(self.edition))
             self._model = self._build(self.edition)
         return self._model
+
+    def score(self) -> None:
+        """Record the model's score unless that is done: a second time, a lucky score would confirm itself."""
+        model = self.model()
+        if model and model is not self._adopted:
+            self.adopt(model)
 
     def offer(self, edition: Edition) -> str | None:
         """Put a consolidated edition in service unless the guard objects, in which case say why."""
@@ -94,20 +101,22 @@ class Published:
     def adopt(self, model: Model, in_same_commit: Callable[[dict[str, Any]], None] | None = None) -> None:
         """Record the model's score and, if its network is new, the network."""
         edition, database = model.edition, self.store.database
-        sha256 = None if edition is self.edition else self.files.write("network", edition.tensors())
+        sha256 = None
+        if edition is not self.edition:
+            sha256 = self.files.write("network", edition.tensors())
+            self.store.save_embeddings(edition.id, edition.embeddings)
         with database.transaction():
             if sha256:
-                edition.id = self.files.commit("network", sha256, edition.trained)
-                self.store.save_embeddings(edition.id, edition.embeddings)
-                database.rows("DELETE FROM embeddings WHERE network != ?", edition.id)
+                self.files.commit("network", sha256, edition.id)
             report = scores.record(self.store, model.results)
             database.set_note("scores", report)
             if in_same_commit:
                 in_same_commit(report)
-        self.edition, self._model, self.scores = edition, model, report
+        self.edition, self._model, self._adopted, self.scores = edition, model, model, report
         if sha256:
             self.refusals = 0
             self.files.sweep()
+            self.store.keep_only_embeddings_of(edition.id)
 
     def _build(self, edition: Edition) -> Model | None:
         readout = edition.head
@@ -118,7 +127,7 @@ class Published:
                 [edition.embeddings[sample.id] for sample in members],
                 [sample.class_id for sample in members],
                 self.width,
-                untrained=signatures if self.settings.is_pretrained and edition.trained else None,
+                untrained=signatures if self.settings.is_pretrained and edition.id else None,
                 alignment=self.settings.readout_align,
                 reject=self.settings.reject,
             )

@@ -47,9 +47,12 @@ def solve(
             min(MOST_DOUBT, spread / max(drift.trace(), 1e-9)) * drift
         )
 
-    weight = np.linalg.solve(covariance, means.T).T
-    products = means @ weight.T
+    # Centring shifts all logits alike. Without it they can be so large that float32 loses their differences.
+    centre = means.mean(0)
+    weight = np.linalg.solve(covariance, (means - centre).T).T
+    products = (means - centre) @ weight.T
     own = products.diagonal()
+    bias = -own / 2 - weight @ centre
     gaps = np.maximum((own[:, None] + own) / 2 - products, 0)
 
     origins = [np.zeros(trained_width, np.float32)]
@@ -57,7 +60,7 @@ def solve(
         origins.append(np.mean(empties, axis=0, dtype=np.float32))
     rows, means = rows[:, :trained_width], means[:, :trained_width]
     limits = np.stack([_limits(rows, labels, means, origin, reject) for origin in origins], axis=1)
-    return Readout(classes, weight, -own / 2, gaps, means, np.stack(origins), limits.astype(np.float32))
+    return Readout(classes, weight, bias, gaps, means, np.stack(origins), limits.astype(np.float32))
 
 
 def _mean_outer_product(rows: np.ndarray) -> np.ndarray:

@@ -52,14 +52,24 @@ class Stages:
 
         self.trained = 0
         """Every sample up to this id has been trained on, or set aside."""
-        if saved := self.files.load("checkpoint"):
-            self._advance(saved.trained)
-            if self.training:
-                self.training.restore(saved.tensors)
-        self._checkpointed = self.trained
-        self.consolidated = self.published.edition.trained if self.training else self.trained
+        self._stepped = 0  # the last sample that took a step: near copies and probes take none
+        self._restore()
+        self.checkpointed, self._checkpointed_step = self.trained, self._stepped
+        self._frozen_at = self.published.edition.id
+        self.consolidated = self._frozen_at if self._stepped > self._frozen_at else self.trained
         """The last sample that a finished consolidation covered."""
         self._consolidation: Consolidation | None = None
+        self._consolidating_through = 0
+
+    def _restore(self) -> None:
+        saved = self.files.load("checkpoint")
+        if saved:
+            self._advance(saved.trained)
+            self._stepped = int(saved.tensors["stepped"])
+        if self.training and saved:
+            self.training.restore(saved.tensors)
+        elif self.training:  # if both checkpoints are lost, the published tail is the best there is
+            self.training.restart_from(self.published.edition.embedder.tail)
 
     def admit(self) -> bool:
         """Place and embed the next waiting samples. Return whether there were any."""
@@ -105,6 +115,7 @@ class Stages:
             rng = generator(self.settings.seed, Purpose.STEP, stream[0].id)
             for _ in range(self.settings.inner_steps):
                 self.training.step(self._feed.batch(stream, memory, rng))
+            self._stepped = stream[-1].id
         self._advance(through)
         return True
 
@@ -135,29 +146,33 @@ class Stages:
                 self.training.restart_from(self.published.edition.embedder.tail)
                 self.published.refusals = 0
             self.checkpoint()
-            if self.training is None:
+            if self.training is None or self._stepped <= self._frozen_at:
                 self.consolidated = self.trained
                 return None
-            edition = Edition(self.backbone.embedder(self.training.average), trained=self.trained)
+            self._frozen_at, self._consolidating_through = self._stepped, self.trained
+            edition = Edition(self.backbone.embedder(self.training.average), self._stepped)
             if self.settings.readout == "trained":
                 edition.head = _head_as_readout(self.training)
             self._consolidation = Consolidation(edition, self.memory, self.cache)
         if not self._consolidation.advance():
             return None
         edition, self._consolidation = self._consolidation.edition, None
-        self.consolidated = edition.trained
+        self.consolidated = self._consolidating_through
         return edition
 
     def checkpoint(self) -> None:
         """Save what training has reached, and delete the samples that no kept checkpoint needs."""
-        if self.trained == self._checkpointed:
+        if self.trained == self.checkpointed:
             return
-        sha256 = self.files.write("checkpoint", self.training.tensors() if self.training else {})
-        with self.store.database.transaction():
+        if self.checkpointed and self._stepped == self._checkpointed_step:
+            self.files.extend_checkpoint(self.trained)
+        else:
+            tensors = self.training.tensors() if self.training else {}
+            sha256 = self.files.write("checkpoint", tensors | {"stepped": torch.tensor(self._stepped)})
             self.files.commit("checkpoint", sha256, self.trained)
-            self.store.purge(self.files.safe_through())
-        self.files.sweep()
-        self._checkpointed = self.trained
+            self.files.sweep()
+        self.store.purge(self.files.safe_through() if self.training else self.trained)
+        self.checkpointed, self._checkpointed_step = self.trained, self._stepped
 
     def status(self) -> dict[str, Any]:
         """Safe to call from another thread."""
@@ -172,9 +187,7 @@ class Stages:
         return {"accepted": accepted, "backlog": max(accepted - self.trained, 0), "classes": classes}
 
 
-def _head_as_readout(training: Training) -> Readout | None:
-    if not training.head.class_ids:
-        return None
+def _head_as_readout(training: Training) -> Readout:
     class_ids = np.array(sorted(training.head.class_ids))
     weight, bias = training.head.rows(class_ids)
     return Readout.plain(class_ids, weight.cpu().numpy(), bias.cpu().numpy())

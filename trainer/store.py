@@ -1,7 +1,7 @@
 """Classes, domains, samples and what was computed from them, as rows in the database."""
 
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from onlearn.trainer.database import Database
 from onlearn.trainer.samples import NO_DOMAIN, Arrival, Embedded, Sample
 
 REMEMBERED_REQUESTS = 100_000
+ROWS_PER_COMMIT = 256  # intake shares the connection, and must not wait for a whole memory's embeddings
 VECTOR_TYPE = np.dtype("<f2")
 
 Group = tuple[int, int]
@@ -118,13 +119,18 @@ class Store:
         return {sample: _vectors(data) for sample, data in rows}
 
     def save_admission(
-        self, changed: Iterable[Sample], signatures: Mapping[int, np.ndarray], offers: Mapping[Group, int]
+        self, changed: Sequence[Sample], signatures: Mapping[int, np.ndarray], offers: Mapping[Group, int]
     ) -> None:
         db = self.database
         with db.transaction():
             db.each(
                 "UPDATE samples SET use = ?, released = ? WHERE id = ?",
                 [(sample.use, sample.released, sample.id) for sample in changed],
+            )
+            # No step can ever need a near copy or a dropped probe, so these need not wait for a checkpoint.
+            db.each(
+                "DELETE FROM samples WHERE id = ?",
+                [(s.id,) for s in changed if s.released and s.use != "train"],
             )
             db.each("INSERT INTO signatures VALUES (?, ?)", [(i, _blob(v)) for i, v in signatures.items()])
             db.each("REPLACE INTO offers VALUES (?, ?, ?)", [(*group, n) for group, n in offers.items()])
@@ -137,13 +143,21 @@ class Store:
         }
 
     def save_embeddings(self, network: int, embeddings: Mapping[int, Embedded]) -> None:
-        self.database.each(
-            "REPLACE INTO embeddings VALUES (?, ?, ?, ?, ?)",
-            (
-                (sample, network, len(rows), _blob(rows), None if empty is None else _blob(empty))
-                for sample, (rows, empty) in embeddings.items()
-            ),
-        )
+        items = list(embeddings.items())
+        for start in range(0, len(items), ROWS_PER_COMMIT):
+            self.database.each(
+                "REPLACE INTO embeddings VALUES (?, ?, ?, ?, ?)",
+                [
+                    (sample, network, len(rows), _blob(rows), None if empty is None else _blob(empty))
+                    for sample, (rows, empty) in items[start : start + ROWS_PER_COMMIT]
+                ],
+            )
+
+    def keep_only_embeddings_of(self, network: int) -> None:
+        stale = self.database.rows("SELECT sample, network FROM embeddings WHERE network != ?", network)
+        for start in range(0, len(stale), ROWS_PER_COMMIT):
+            sql = "DELETE FROM embeddings WHERE sample = ? AND network = ?"
+            self.database.each(sql, stale[start : start + ROWS_PER_COMMIT])
 
     def purge(self, through: int) -> None:
         """Delete the samples that had lost their slots by the time that sample `through` was trained."""

@@ -19,7 +19,6 @@ KEPT: dict[Kind, int] = {"backbone": 1, "checkpoint": 2, "network": 1}
 
 @dataclass(frozen=True)
 class Saved:
-    id: int
     trained: int
     """The id of the last sample that these weights were trained on."""
     tensors: dict[str, Tensor]
@@ -43,18 +42,20 @@ class TensorFiles:
         self.bytes_written += len(data)
         return sha256
 
-    def commit(self, kind: Kind, sha256: str, trained: int) -> int:
+    def commit(self, kind: Kind, sha256: str, trained: int) -> None:
         """Record a written file, and forget the ones that it outdates."""
         with self.database.transaction():
-            file_id = self.database.value(
-                "INSERT INTO tensor_files VALUES (NULL, ?, ?, ?) RETURNING id", kind, sha256, trained
-            )
+            self.database.rows("INSERT INTO tensor_files VALUES (NULL, ?, ?, ?)", kind, sha256, trained)
             self.database.rows(
                 "DELETE FROM tensor_files WHERE id IN"
                 " (SELECT id FROM tensor_files WHERE kind = ? ORDER BY id DESC LIMIT -1 OFFSET ?)",
                 *(kind, KEPT[kind]),
             )
-        return file_id
+
+    def extend_checkpoint(self, trained: int) -> None:
+        """Let the newest checkpoint cover later samples too, when they took no step."""
+        newest = "(SELECT max(id) FROM tensor_files WHERE kind = 'checkpoint')"
+        self.database.rows(f"UPDATE tensor_files SET trained = ? WHERE id = {newest}", trained)
 
     def load(self, kind: Kind) -> Saved | None:
         """The newest file that is whole. Damaged ones are forgotten."""
@@ -62,7 +63,7 @@ class TensorFiles:
         for file_id, sha256, trained in self.database.rows(sql, kind):
             path = self._path(kind, sha256)
             if path.is_file() and digest(data := path.read_bytes()) == sha256:
-                return Saved(file_id, trained, safetensors.torch.load(data))
+                return Saved(trained, safetensors.torch.load(data))
             log.warning("%s is damaged or missing, and is passed over", path)
             self.database.rows("DELETE FROM tensor_files WHERE id = ?", file_id)
         return None

@@ -36,10 +36,10 @@ class Frame:
 
 def register(newest: Frame, frame: Frame) -> np.ndarray | None:
     """The transform that lines `frame` up with `newest`, or None if the scene is another."""
-    moved, found, _ = cv2.calcOpticalFlowPyrLK(
+    moved, status, _ = cv2.calcOpticalFlowPyrLK(
         newest.grey, frame.grey, RIM_POINTS, RIM_POINTS.copy(), winSize=(21, 21), maxLevel=3
     )
-    found = found[:, 0] > 0
+    found = np.asarray(status[:, 0] > 0, bool)
     if found.sum() >= LEAST_AGREEING_POINTS:
         source, target = ((points[found] + 0.5) * 2 / SIDE - 1 for points in (RIM_POINTS, moved))
         transform, agreeing = cv2.estimateAffinePartial2D(
