@@ -74,10 +74,9 @@ def main_table(results: Results) -> Table:
 def ablation(results: Results) -> Table:
     on_scenes = {
         "nothing": DEFAULT,
-        "IFO's views": "--views=none",
+        "IFO's views": ER,
         "IFO's alignment": "--align-weight=0 --readout-align=0",
         "the solved readout": "--readout=trained",
-        "the trunk's patches": "--layout=none",
         "training": "--train-blocks=0",
     }
     return [

@@ -38,5 +38,5 @@ def snapshots_in(target: Path) -> list[Path]:
 def require_snapshots(target: Path) -> list[Path]:
     found = snapshots_in(target)
     if not found:
-        raise OnlearnError(f"{target} holds no snapshot: teach its daemon something first")
+        raise OnlearnError(f"{target} holds no snapshot: `onlearn run` writes one once something is taught")
     return found

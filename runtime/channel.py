@@ -39,6 +39,7 @@ class _Flight:
     due: float
     """When to send it again."""
     unanswered: int = 1
+    """0 after the answer `busy`."""
     outcome: dict[str, Any] | DaemonError | None = None
 
 
@@ -57,15 +58,14 @@ class Channel:
         return outcome
 
     def pipeline(
-        self, requests: Iterable[dict[str, Any]], window: int, wait: bool
+        self, requests: Iterable[dict[str, Any] | DaemonError], window: int, wait: bool
     ) -> Iterator[dict[str, Any] | DaemonError]:
         ids: list[str] = []
         try:
             for request in requests:
-                ids.append(uuid.uuid4().hex)
-                message = msgpack.packb(request | {"id": ids[-1]}, default=_plain)
-                self._flights[ids[-1]] = _Flight(message, time.monotonic() + self.timeout)
-                self.send(message)
+                request_id = uuid.uuid4().hex
+                self._flights[request_id] = self._launch(request, request_id)
+                ids.append(request_id)
                 while ids and (outcome := self._first_outcome(ids, wait, block=len(ids) >= window)):
                     yield outcome
             while ids and (outcome := self._first_outcome(ids, wait, block=True)):
@@ -73,6 +73,18 @@ class Channel:
         finally:
             for request_id in ids:
                 del self._flights[request_id]
+
+    def _launch(self, request: dict[str, Any] | DaemonError, request_id: str) -> _Flight:
+        """An error in place of a request takes its turn among the replies."""
+        if isinstance(request, DaemonError):
+            return _Flight(b"", 0, outcome=request)
+        message = msgpack.packb(request | {"id": request_id}, default=_plain)
+        if len(message) > endpoints.DROPPED_FRAME_BYTES:
+            return _Flight(
+                b"", 0, outcome=DaemonError("too_large", f"the message is {len(message) // 2**20} MiB")
+            )
+        self.send(message)
+        return _Flight(message, time.monotonic() + self.timeout)
 
     def await_reply(self, request_id: str, seconds: float) -> dict[str, Any] | None:
         flight = self._flights[request_id] = _Flight(b"", time.monotonic() + seconds)
@@ -86,20 +98,29 @@ class Channel:
         return flight.outcome
 
     def _first_outcome(self, ids: list[str], wait: bool, block: bool) -> dict[str, Any] | DaemonError | None:
+        """None if it has not come and more may be sent. While the daemon is busy, only the first is tried."""
         flights, pause = [self._flights[request_id] for request_id in ids], 0.0
+        first = flights[0]
         while True:
             self._collect(pause)
             now = time.monotonic()
             for flight in flights:
                 if wait and isinstance(flight.outcome, DaemonError) and flight.outcome.code == "busy":
                     flight.outcome, flight.unanswered, flight.due = None, 0, now + BUSY_PAUSE_SECONDS
-                if flight.outcome is None and now >= flight.due:
+            held = [flight for flight in flights if flight.outcome is None and not flight.unanswered]
+            live = [
+                flight
+                for flight in flights
+                if flight.outcome is None and (flight is first or flight.unanswered)
+            ]
+            for flight in live:
+                if now >= flight.due:
                     self._send_again(flight)
-            if flights[0].outcome is not None:
+            if first.outcome is not None:
                 return self._flights.pop(ids.pop(0)).outcome
-            if not block:
+            if not block and not held:
                 return None
-            pause = min(flight.due for flight in flights if flight.outcome is None) - now
+            pause = min(flight.due for flight in live) - now
 
     def _send_again(self, flight: _Flight) -> None:
         if flight.unanswered > self.retries:
@@ -122,10 +143,6 @@ class Channel:
                 flight.outcome = DaemonError(error["code"], error["message"]) if error else reply
 
     def send(self, message: bytes) -> None:
-        if len(message) > endpoints.DROPPED_FRAME_BYTES:
-            raise DaemonError(
-                "too_large", f"the message is {len(message) // 2**20} MiB: send a smaller image"
-            )
         self._open().send(message)
 
     def _open(self) -> zmq.Socket:

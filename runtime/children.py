@@ -41,9 +41,6 @@ Main = Callable[[Plan, Callable[[Message], None], threading.Event], None]
 
 
 def run_child(main: Main, plan: Plan, supervisor: Connection) -> None:
-    signal.signal(
-        signal.SIGINT, signal.SIG_IGN
-    )  # Ctrl-C reaches the whole group; the supervisor sets the order
     stop = stop_on(signal.SIGTERM)
     start_logging()
 

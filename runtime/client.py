@@ -65,8 +65,15 @@ class Client:
 
         Yields each sample's id in order or, so that the stream goes on, the error that refused it.
         """
-        requests = (_learn_request(image, label, (*rest, None)[0], order) for image, label, *rest in samples)
-        for reply in self._learner.pipeline(requests, window, wait=True):
+
+        def requests() -> Iterator[dict[str, Any] | DaemonError]:
+            for image, label, *domain in samples:
+                try:
+                    yield _learn_request(image, label, (*domain, None)[0], order)
+                except DaemonError as error:
+                    yield error
+
+        for reply in self._learner.pipeline(requests(), window, wait=True):
             yield reply if isinstance(reply, DaemonError) else reply["sample"]
 
     def flush(self, timeout: float | None = None) -> dict[str, Any]:
@@ -112,11 +119,14 @@ def _learn_request(image: Image, label: Name, domain: Name | None, order: Order)
 
 
 def _image(image: Image, order: Order) -> bytes | dict[str, Any]:
+    if isinstance(image, bytes | bytearray | memoryview):
+        return bytes(image)
     if isinstance(image, str | os.PathLike):
-        return Path(image).read_bytes()
-    if not isinstance(image, np.ndarray):
-        return image
-    if image.dtype != np.uint8:
-        raise ValueError(f"pixels must be uint8, not {image.dtype}")
+        try:
+            return Path(image).read_bytes()
+        except OSError as error:
+            raise DaemonError("bad_image", f"cannot read {image} ({error.strerror})") from error
+    if not isinstance(image, np.ndarray) or image.dtype != np.uint8:
+        raise DaemonError("bad_image", "an image must be a path, a file's bytes or a numpy array of uint8")
     is_grey = image.shape[2:] in ((), (1,))
     return {"data": image.tobytes(), "shape": image.shape, "order": "gray" if is_grey else order}

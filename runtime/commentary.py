@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from typing import Any
 
+from onlearn.runtime.display import count, some_of
 from onlearn.trainer.samples import NO_DOMAIN
 from onlearn.trainer.stages import Stages
 
@@ -13,7 +14,6 @@ log = logging.getLogger(__name__)
 QUIET_SECONDS = 10
 WORRYING_FORGETTING = 0.2
 LEAST_PROBES_LOST = 2
-NAMED_AT_MOST = 8
 
 
 class Commentary:
@@ -21,7 +21,7 @@ class Commentary:
         self.stages = stages
         self._labels = set(latest["classes"]) if latest else set()
         self._being_forgotten: set[str] = set()
-        self._has_checked_domains = False
+        self._has_checked_domains = self._has_lost_a_class = False
         self._last_spoke = 0.0
 
     def on_snapshot(self, line: dict[str, Any], is_consolidated: bool) -> None:
@@ -31,11 +31,20 @@ class Commentary:
         if new or is_consolidated or time.monotonic() - self._last_spoke > QUIET_SECONDS:
             self._last_spoke = time.monotonic()
             log.info("%s", _describe(line, new, is_consolidated))
+        self._watch_memory()
         for label, score in classes.items():
             self._watch(label, score)
         if is_consolidated and not self._has_checked_domains:
             self._has_checked_domains = True
             self._check_domains()
+
+    def _watch_memory(self) -> None:
+        reservoir = self.stages.memory.reservoir
+        if not self._has_lost_a_class and len({group[0] for group, n in reservoir.offers.items() if n}) > len(
+            reservoir.by_class
+        ):
+            self._has_lost_a_class = True
+            log.warning("there are more classes than slots, so some are not served: raise --memory")
 
     def _watch(self, label: str, score: dict[str, Any]) -> None:
         forgetting, count = score["forgetting"] or 0, score["shared_probes"]
@@ -55,7 +64,7 @@ class Commentary:
         most = max(Counter(class_id for class_id, _ in tagged).values(), default=0)
         if settings.has_critics and "aer" not in settings.methods and most < 2:
             log.warning(
-                "CIER is idle, since no class has come with two domain tags; the rest learns as usual"
+                "CIER is idle, since no class has two domain tags; tags are optional, and the rest learns"
             )
 
 
@@ -68,11 +77,4 @@ def _describe(line: dict[str, Any], new: list[str], is_consolidated: bool) -> st
         )
         parts += [f"probe accuracy {accuracy:.0%}", f"forgetting {forgetting:.0%}"]
     text = f"snapshot {line['snapshot']}{' (newly trained)' if is_consolidated else ''}: {', '.join(parts)}"
-    if new:
-        more = f" and {len(new) - NAMED_AT_MOST} more" if len(new) > NAMED_AT_MOST else ""
-        text += f"; new: {', '.join(new[:NAMED_AT_MOST])}{more}"
-    return text
-
-
-def count(number: int, one: str, many: str) -> str:
-    return f"{number:,} {one if number == 1 else many}"
+    return f"{text}; new: {some_of(new)}" if new else text

@@ -46,7 +46,10 @@ class Child:
         self.process = context.Process(target=run_child, args=(self.main, plan, childs_end), name=self.name)
         added = {name: value for name, value in self.environment.items() if name not in os.environ}
         os.environ.update(added)
+        # Ctrl-C reaches the whole group, but the supervisor sets the order. A child inherits the ignoring.
+        on_interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)
         self.process.start()
+        signal.signal(signal.SIGINT, on_interrupt)
         for name in added:
             del os.environ[name]
         childs_end.close()

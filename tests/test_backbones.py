@@ -79,6 +79,7 @@ def test_fetched_dinov2_weights_load_as_the_published_network(onlearn, tmp_path)
         ({"train_blocks": 99}, "--train-blocks 99"),
         ({"weights": "missing.safetensors"}, "cannot read missing.safetensors"),
         ({"image_size": 8}, "--image-size 8"),
+        ({"backbone": "dinov2-small", "image_size": 100}, "multiple of 14"),
         ({"device": "cuda:99"}, "--device cuda:99 is not there"),
     ],
 )

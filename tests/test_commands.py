@@ -54,6 +54,24 @@ def test_the_daemon_a_snapshot_and_an_exported_file_give_one_answer(onlearn, dae
     assert live[0]["label"] == "red" and offline == [live, live]
 
 
+def test_export_overwrites_nothing_but_an_onnx_file_of_the_users(onlearn, daemon):
+    for path in daemon.state / "onlearn.db", daemon.state / "snapshots/999999.onnx":
+        assert "choose another" in onlearn("export", daemon.state, "-o", path, status=1).stderr
+
+
+def test_swapped_endpoints_are_named(onlearn, daemon):
+    assert (
+        "other kind"
+        in onlearn("status", "--learn", daemon.predict, "--predict", daemon.learn, status=2).stderr
+    )
+
+
+def test_a_pipeline_goes_on_past_images_that_cannot_be_sent(daemon, tmp_path):
+    images = [UNSEEN[0][0], tmp_path / "missing.png", object(), b"junk", UNSEEN[1][0]]
+    first, *errors, last = daemon.client.learn_many((image, "red") for image in images)
+    assert last == first + 1 and [error.code for error in errors] == ["bad_image"] * 3
+
+
 def test_predict_goes_on_past_a_missing_file(onlearn, endpoints, tmp_path):
     (tmp_path / "red.png").write_bytes(png(UNSEEN[0][0]))
     done = onlearn("predict", tmp_path / "missing.png", tmp_path / "red.png", *endpoints, status=1)

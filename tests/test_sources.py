@@ -51,6 +51,31 @@ def test_a_class_may_be_called_train(tmp_path):
     ]
 
 
+def test_a_lone_split_inside_each_class_is_still_a_split(tmp_path):
+    assert read(touch(tmp_path, "key/train/1.png", "mug/train/2.png")) == [
+        ("1.png", "key", None),
+        ("2.png", "mug", None),
+    ]
+
+
+def test_photographs_that_cannot_be_read_are_named(tmp_path, caplog):
+    assert read(touch(tmp_path, "key/1.png", "mug/2.HEIC")) == [("1.png", "key", None)]
+    assert "2.HEIC" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("a.jpg,mug,train\nb.jpg,key,test\n", [("a.jpg", "mug", None)]),
+        ("Photos, 2026\na.heic,mug\nb.jpg,key\n", [("a.heic", "mug", None), ("b.jpg", "key", None)]),
+        ("images/a.jpg 0\nimages/b.jpg 1\n", [("a.jpg", "0", None), ("b.jpg", "1", None)]),
+    ],
+)
+def test_a_table_with_no_header_is_not_misread(tmp_path, text, expected):
+    (tmp_path / "set.txt").write_text(text)
+    assert read(tmp_path / "set.txt") == expected
+
+
 def test_limit_and_domains(tmp_path):
     touch(tmp_path, *(f"{domain}/cat/{n}.png" for domain in "abc" for n in (3, 1, 2)))
     assert read(tmp_path, limit=1, domains=["c", "a"]) == [("1.png", "cat", "c"), ("1.png", "cat", "a")]

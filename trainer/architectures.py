@@ -73,6 +73,10 @@ def split(model: Any, image_size: int, train_blocks: int | Literal["all"]) -> tu
         raise SettingsError(f"this backbone cannot take --image-size {image_size}: {error}") from error
     config = getattr(model, "pretrained_cfg", {})
     if is_plain_transformer(model):
+        if image_size % (patch := model.patch_embed.patch_size[0]):
+            raise SettingsError(
+                f"--image-size {image_size} would cut off the frame's edge: give a multiple of {patch}"
+            )
         layers: list[nn.Module] = [*map(TokenBlock, model.blocks), model.norm]
         layers.insert(0, TokenStem(model))
         cut = _cut(list(range(1, len(layers) - 1)), len(layers) - 1, train_blocks)

@@ -63,7 +63,10 @@ class Database:
             self._connection = sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False)
             found = self.value("PRAGMA user_version")
         except sqlite3.DatabaseError as error:
-            raise OnlearnError(f"cannot open {self.path} ({error}): check its permissions") from error
+            cure = (
+                "check its permissions" if isinstance(error, sqlite3.OperationalError) else "restore a backup"
+            )
+            raise OnlearnError(f"cannot open {self.path} ({error}): {cure}") from error
         if found > FORMAT:
             self.close()
             raise OnlearnError(

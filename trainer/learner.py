@@ -71,6 +71,8 @@ class Learner:
 
     def predict(self, image: np.ndarray, top: int = 5) -> Prediction:
         """Ask the network in service, which knows every class so far even before a flush."""
+        if top < 1:
+            raise ValueError("top must be at least 1")
         while self._stages.admit():
             pass
         model = self._stages.published.model()

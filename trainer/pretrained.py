@@ -65,6 +65,8 @@ def load_into(model: Any, backbone: str, weights: str | None) -> None:
     path = Path(weights).expanduser() if weights else download(backbone)
     if path.is_dir():
         path /= file_name(backbone)
+        if not path.exists():
+            raise OnlearnError(f"{weights} holds no {path.name}: check --backbone, or fetch that one")
     try:
         tensors = safetensors.torch.load_file(path)
     except (OSError, safetensors.SafetensorError) as error:

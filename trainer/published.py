@@ -108,7 +108,7 @@ class Published:
         with database.transaction():
             if sha256:
                 self.files.commit("network", sha256, edition.id)
-            report = scores.record(self.store, model.results)
+            report = scores.record(self.store, model.readout.class_ids.tolist(), model.results)
             database.set_note("scores", report)
             if in_same_commit:
                 in_same_commit(report)

@@ -1,7 +1,7 @@
 """Accuracy and forgetting on the probes."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,7 +53,7 @@ def track(records: Mapping[int, Record], now: Mapping[int, bool]) -> tuple[float
     return forgetting, {probe: Record(best.get(probe, result), result) for probe, result in now.items()}
 
 
-def record(store: Store, results: Results) -> dict[str, Any]:
+def record(store: Store, class_ids: Collection[int], results: Results) -> dict[str, Any]:
     """Enter a score in the store, and return its `classes` and `domains` for the forgetting log."""
     rows = store.database.rows("SELECT probe, best, latest FROM best_scores")
     records = {probe: Record(bool(best), bool(latest)) for probe, best, latest in rows}
@@ -64,11 +64,12 @@ def record(store: Store, results: Results) -> dict[str, Any]:
         by_domain[probe.domain_id].append(is_right)
 
     classes, changed = {}, []
-    for class_id, label in store.labels().items():
+    labels = store.labels()
+    for class_id in sorted({*class_ids, *by_class}):
         now = by_class[class_id]
         forgetting, updated = track(records, now)
         changed += [(probe, *new) for probe, new in updated.items() if new != records.get(probe)]
-        classes[label] = {
+        classes[labels[class_id]] = {
             "accuracy": _mean(list(now.values())),
             "forgetting": round(forgetting, 4) if now else None,
             "probes": len(now),

@@ -46,3 +46,5 @@ def main() -> None:
     except OnlearnError as error:
         print(f"onlearn: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, SettingsError) else 1)
+    except PermissionError as error:
+        sys.exit(f"onlearn: cannot use {error.filename} ({error.strerror}): check its permissions")

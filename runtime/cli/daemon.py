@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from onlearn.export.layout import snapshots_in
 from onlearn.runtime import endpoints
 from onlearn.runtime.children import Plan
 from onlearn.runtime.cli.options import Device, Predict, Target
@@ -83,7 +84,9 @@ def serve(
         checked_device(device),
         insecure,
         stop_on(signal.SIGINT, signal.SIGTERM),
-        on_ready=lambda: log.info("server ready on %s", predict),
+        on_ready=lambda: log.info(
+            "server ready on %s%s", predict, "" if snapshots_in(target) else "; no snapshot yet"
+        ),
         on_swap=lambda snapshot: log.info("serving snapshot %d with %s", snapshot.number, snapshot.provider),
     )
 

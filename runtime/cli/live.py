@@ -1,5 +1,6 @@
 """The commands that talk to a daemon: replay, predict and status."""
 
+import logging
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -20,11 +21,14 @@ from onlearn.runtime.cli.options import (
     Timeout,
 )
 from onlearn.runtime.client import Client
-from onlearn.runtime.display import percent, print_json, print_table, progress_bars, say
+from onlearn.runtime.display import count, percent, print_json, print_table, progress_bars, say, some_of
+from onlearn.runtime.sources.item import Item
 from onlearn.runtime.sources.orders import Order, arrange
 from onlearn.runtime.sources.source import read_source
-from onlearn.trainer.errors import OnlearnError
+from onlearn.trainer.errors import OnlearnError, SettingsError
 from onlearn.trainer.prediction import Prediction
+
+log = logging.getLogger(__name__)
 
 
 def replay(
@@ -48,8 +52,9 @@ def replay(
     timeout: Timeout = 15.0,
     as_json: AsJson = False,
 ) -> None:
-    """Stream a data set to a daemon, and wait until it is learned and served."""
+    """Stream a data set to a daemon, until it is learned."""
     items = read_source(source, "train", split, limit, domain or (), skip_domain or ())
+    log.info("%s", _contents(items))
     items = arrange(items, order, classes_per_task, seed)
     with Client(learn, predict, timeout=timeout) as client, progress_bars() as bars:
         sending, learning = (bars.add_task(name, total=len(items)) for name in ("sent", "learned"))
@@ -66,6 +71,18 @@ def replay(
     say(f"Learned {result['sent']:,} samples{skipped}. Snapshot {result['snapshot']} is in service.")
     if not result["published"]:
         say(f"The newly trained network was held back: {result['reason']}.")
+
+
+def _contents(items: list[Item]) -> str:
+    """Said before anything is sent, so that a misread layout is seen."""
+    parts = [count(len(items), "image", "images")]
+    for one, many, names in (
+        ("class", "classes", {i.label for i in items}),
+        ("domain", "domains", {i.domain for i in items}),
+    ):
+        if named := sorted(filter(None, names)):
+            parts.append(f"{count(len(named), one, many)} ({some_of(named)})")
+    return ", ".join(parts)
 
 
 def predict(
@@ -120,13 +137,15 @@ def status(
     timeout: Timeout = 1.5,
     as_json: AsJson = False,
 ) -> None:
-    """Show the classes, the backlog, probe accuracy, forgetting and the devices in use."""
+    """Show classes, backlog, accuracy, forgetting and devices."""
     with Client(learn, predict, timeout=timeout) as client:
         learner, server = (_or_none(ask) for ask in (client.status, client.server_status))
     if learner is None and server is None:
         raise OnlearnError(
             f"no answer from {learn} or {predict}: start `onlearn run`, or check the endpoints"
         )
+    if (learner and "accepted" not in learner) or (server and "provider" not in server):
+        raise SettingsError("a socket of the other kind answered: check which is --learn and which --predict")
     if as_json:
         print_json({**(learner or {}), "server": server})
         return

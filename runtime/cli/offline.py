@@ -126,8 +126,10 @@ def export(
     from onlearn.export.standalone import standalone
 
     snapshot = load_newest(target, "cpu")
-    if output.resolve().parent == snapshot.path.resolve().parent and output.exists():
-        raise OnlearnError(f"{output} exists among the snapshots: choose another path")
+    if output.suffix.lower() != ".onnx" and output.exists():
+        raise OnlearnError(f"{output} exists and is not an ONNX file: choose another path")
+    if output.resolve().parent == snapshot.path.resolve().parent and snapshot.path.parent.name == FOLDER:
+        raise OnlearnError(f"{output} is among the daemon's own snapshots: choose another folder")
     _write(output, standalone(snapshot))
     if as_json:
         print_json({"path": str(output), "snapshot": snapshot.number, "labels": snapshot.labels})

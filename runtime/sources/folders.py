@@ -10,21 +10,25 @@ from onlearn.trainer.errors import OnlearnError
 log = logging.getLogger(__name__)
 
 DEEPEST = 4  # one more than split/domain/class, so that a layout too deep is named and a link loop ends
+UNREADABLE_SUFFIXES = (".heic", ".heif", ".avif", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw")
 SYSTEM_FOLDERS = ("__MACOSX", "@eaDir")
 
 
 def read_folder(root: Path) -> list[Item]:
-    found = {path: path.relative_to(root).parts[:-1] for path in _images_under(root, DEEPEST)}
+    everything = list(_files_under(root, DEEPEST))
+    if unreadable := [path for path in everything if path.suffix.lower() in UNREADABLE_SUFFIXES]:
+        log.warning("left out %d images such as %s: save them as JPEG or PNG", len(unreadable), unreadable[0])
+    found = {path: path.relative_to(root).parts[:-1] for path in everything if is_image_name(path.name)}
     files = {path: folders for path, folders in found.items() if folders}
     if not files:
-        held = "images but no class folders" if found else "no images"
+        held = "images but no class folders" if found else "no images that can be read"
         raise OnlearnError(f"{root} holds {held}: arrange it as class/image or domain/class/image")
     if len(files) < len(found):
         log.warning("%d images directly in %s have no class, and are left out", len(found) - len(files), root)
 
     # The innermost folder is a class, even one called train, unless all of them are splits.
     innermost = {folders[-1].lower() for folders in files.values()}
-    ends_in_split = len(innermost) > 1 and innermost <= SPLITS.keys()
+    ends_in_split = innermost <= SPLITS.keys() and (len(innermost) > 1 or len(set(files.values())) > 1)
     items = []
     first_at_depth: dict[tuple[str | None, int], Path] = {}
     for path, folders in files.items():
@@ -48,11 +52,11 @@ def read_folder(root: Path) -> list[Item]:
     return items
 
 
-def _images_under(folder: Path, depth: int) -> Iterator[Path]:
+def _files_under(folder: Path, depth: int) -> Iterator[Path]:
     for path in sorted(folder.iterdir()):
         if path.name.startswith(".") or path.name in SYSTEM_FOLDERS:
             continue
         if not path.is_dir():
-            yield from [path] if is_image_name(path.name) else []
+            yield path
         elif depth:
-            yield from _images_under(path, depth - 1)
+            yield from _files_under(path, depth - 1)

@@ -7,6 +7,7 @@ from enum import StrEnum
 import numpy as np
 
 from onlearn.runtime.sources.item import Item
+from onlearn.trainer.errors import SettingsError
 
 # i-Blurry-50-10 (Koh, Kim, Ha and Choi, ICLR 2022)
 BLURRY_TASKS = 5
@@ -24,6 +25,8 @@ class Order(StrEnum):
 
 def arrange(items: Sequence[Item], order: Order, classes_per_task: int | None, seed: int) -> list[Item]:
     """Task after task, each shuffled within itself. `file` keeps the source's order, as for video."""
+    if classes_per_task and order not in (Order.CLASS, Order.BLURRY):
+        raise SettingsError(f"--order {order} has no tasks of classes: leave out --classes-per-task")
     if order == Order.FILE:
         return list(items)
     rng = np.random.default_rng(seed)

@@ -15,7 +15,6 @@ HEADINGS = {
     "domain": ("domain",),
     "split": ("split",),
 }
-POSITIONS = {"path": 0, "label": 1, "domain": 2}
 LIST_LINE = re.compile(r"(.+\.\w+) +(\d+)")
 
 Rows = list[tuple[int, list[str]]]
@@ -25,10 +24,12 @@ def read_table(path: Path) -> list[Item]:
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
-        raise OnlearnError(f"{path} is not UTF-8 text: save it as CSV UTF-8") from error
+        raise OnlearnError(
+            f"{path} is not UTF-8 text: save a table as CSV UTF-8, and a video as frames"
+        ) from error
     lines = [(number, line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     if lines and (first := LIST_LINE.fullmatch(lines[0][1])) and is_image_name(first[1]):
-        return [_listed(path, number, line) for number, line in lines]
+        return _read_list(path, lines)
     try:
         layouts = [_layout(_rows(text, separator)) for separator in SEPARATORS]
     except csv.Error as error:
@@ -55,8 +56,15 @@ def _layout(rows: Rows) -> tuple[dict[str, int], Rows]:
         if {"path", "label"} <= columns.keys():
             return columns, [row for row in rows[index + 1 :] if row[1] != cells]  # joined files repeat it
         if is_image_name(cells[0]):
-            return POSITIONS, rows[index:]
+            # An earlier row that names a file of another kind is data too, and no title.
+            start = next(i for i, (_, row) in enumerate(rows) if i == index or _names_a_file(row))
+            is_split = all(len(row) > 2 and row[2].lower() in SPLITS for _, row in rows[start:])
+            return {"path": 0, "label": 1, "split" if is_split else "domain": 2}, rows[start:]
     return {}, []
+
+
+def _names_a_file(cells: list[str]) -> bool:
+    return len(cells) > 1 and bool(cells[1]) and bool(re.search(r"\.[A-Za-z]\w{1,3}$", cells[0]))
 
 
 def _item(table: Path, number: int, cells: list[str], columns: dict[str, int]) -> Item:
@@ -72,18 +80,25 @@ def _item(table: Path, number: int, cells: list[str], columns: dict[str, int]) -
     return Item.of_file(_locate(table, row["path"]), row["label"], row.get("domain"), split, where)
 
 
-def _listed(table: Path, number: int, line: str) -> Item:
-    where = f"{table}, line {number}"
-    match = LIST_LINE.fullmatch(line)
-    if match is None:
-        raise OnlearnError(
-            f"{where} is not a path, a space and a class number, as the first line is: correct it"
-        )
-    # The folders name the domain and the class. Where there are none, the number is the label.
-    folders = PureWindowsPath(match[1]).parts[:-1]
-    label = folders[-1] if folders else match[2]
-    domain = folders[-2] if len(folders) > 1 and folders[-2].lower() not in SPLITS else None
-    return Item.of_file(_locate(table, match[1]), label, domain, None, where)
+def _read_list(table: Path, lines: list[tuple[int, str]]) -> list[Item]:
+    entries = []
+    for number, line in lines:
+        match = LIST_LINE.fullmatch(line)
+        if match is None:
+            raise OnlearnError(
+                f"{table}, line {number} is not a path and a class number, as the first is: correct it"
+            )
+        entries.append((number, match[1], PureWindowsPath(match[1]).parts[:-1], match[2]))
+    # The folders name the class and the domain, provided that they agree with the numbers.
+    pairs = {(folders[-1] if folders else None, index) for *_, folders, index in entries}
+    names = {name for name, _ in pairs}
+    folders_agree = None not in names and len(pairs) == len(names) == len({index for _, index in pairs})
+    items = []
+    for number, written, folders, index in entries:
+        has_domain = folders_agree and len(folders) > 1 and folders[-2].lower() not in SPLITS
+        label, domain = folders[-1] if folders_agree else index, folders[-2] if has_domain else None
+        items.append(Item.of_file(_locate(table, written), label, domain, None, f"{table}, line {number}"))
+    return items
 
 
 def _locate(table: Path, written: str) -> Path:
