@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -190,6 +191,6 @@ def test_the_demo_runs_and_its_first_suggestion_works(onlearn, tmp_path, has_dat
     flags = ["--data", write_folder(tmp_path / "data", UNSEEN)] if has_data else []
     output = onlearn("demo", *flags, env=env).stdout
     assert ("draws its own pictures" in output) != has_data
-    assert ("green" if has_data else "umbrella") in output
+    assert re.search(r"^(green|umbrella) +\d+ +[\d.]+ s +[1-9]\d* +[\d.]+% +[\d.]+%$", output, re.M)
     suggestion = next(line for line in output.splitlines() if " eval " in line)
     assert "is right on" in onlearn(*suggestion.split()[1:]).stdout

@@ -107,8 +107,11 @@ def frame(thing: str | None, backdrop: Image.Image, rng: np.random.Generator) ->
     return noisy.clip(0, 255).astype(np.uint8)
 
 
-def draw_stream(folder: Path, taught: int, asked: int, seed: int = 0) -> None:
-    """`train/thing/` shows each thing in its own place, and `test/thing/` in the places of the others."""
+def draw_stream(folder: Path, taught: int, asked: int, seed: int = 0) -> np.ndarray:
+    """`train/thing/` shows each thing in its own place, and `test/thing/` in the places of the others.
+
+    Returns a frame of the first place with nothing in it.
+    """
     rng = np.random.default_rng(seed)
     places = [place(rng) for _ in THINGS]
     for index, thing in enumerate(THINGS):
@@ -123,3 +126,4 @@ def draw_stream(folder: Path, taught: int, asked: int, seed: int = 0) -> None:
                 Image.fromarray(frame(thing, scene, rng)).save(
                     folder / split / thing / f"{number:03}.jpg", quality=92
                 )
+    return frame(None, places[0], rng)

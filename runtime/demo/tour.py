@@ -7,6 +7,7 @@ import time
 from collections import defaultdict
 from contextlib import ExitStack
 from pathlib import Path
+from statistics import mean
 from typing import NamedTuple
 
 import numpy as np
@@ -22,67 +23,66 @@ from onlearn.runtime.sources.source import read_source
 from onlearn.trainer.errors import OnlearnError
 
 MOST_CLASSES = 8
-TAUGHT = 36
-ASKED = 10
-ROW = "{:<16}{:>8}{:>12}{:>16}{:>12}{:>18}"
+TAUGHT = 30
+KEPT_BACK = 11
+ROW = "{:<16}{:>8}{:>12}{:>9}{:>11}{:>13}"
 
 
 class Lesson(NamedTuple):
     label: str
     taught: list[Item]
-    asked: list[Item]
+    kept_back: list[Item]
+    """The first is the closing question, and the others are probes."""
 
 
 def tour(source: str | None) -> None:
-    given = _lessons_from(source) if source else None  # first, so that a bad source leaves no folder behind
+    # First, so that a bad source leaves no folder behind.
+    lessons = _lessons_from(source) if source else []
     folder = Path(tempfile.mkdtemp(prefix="onlearn-demo-"))
-    if given:
-        say(f"Teaching {len(given)} classes of {source}. Some images of each are kept back for questions.")
+    strangers = []
+    if source:
+        say(f"Teaching {len(lessons)} classes of {source}. Some images of each are kept back as probes.")
     else:
-        say("This demo draws its own pictures. Each thing is taught in one place, as people teach a camera,")
-        say("and is then asked about in the places of the other things.")
-        draw_stream(folder / "pictures", TAUGHT, ASKED)
-    lessons = given or _drawn_lessons(str(folder / "pictures"))
+        say("This demo draws its own pictures. Each thing is taught in one place, as people teach a camera.")
+        say("Its probes, which are never trained on, show it in the places of the other things.")
+        source = str(folder / "pictures")
+        empty_place = draw_stream(Path(source), TAUGHT, KEPT_BACK)
+        lessons, strangers = _drawn_lessons(source), [Item("", "an empty place", None, None, empty_place)]
 
     with ExitStack() as stack:
         with console.status("Starting the daemon. The first start downloads the backbone (88 MB)."):
             client = stack.enter_context(LocalDaemon(folder / "state", folder / "daemon.log")).client
         say()
-        say(
-            ROW.format(
-                "taught",
-                "frames",
-                "learned in",
-                "probe accuracy",
-                "forgetting",
-                "right on unseen" if given else "right elsewhere",
-            )
-        )
-        for count, lesson in enumerate(lessons, 1):
-            say(_teach(client, lesson, [item for earlier in lessons[:count] for item in earlier.asked]))
-        say("\nThe last three columns cover every class so far. Now some single questions:\n")
-        questions = [lesson.asked[0] for lesson in lessons if lesson.asked]
-        answers = [(item, client.predict(item.payload())) for item in questions]
-        print_table(
-            ["picture of", "answer", "confidence"],
-            [
-                [item.label, answer.label or "(unknown)", percent(answer.confidence)]
-                for item, answer in answers
-            ],
-        )
-    _suggest(folder, source or str(folder / "pictures"))
+        say(ROW.format("taught", "frames", "learned in", "probes", "accuracy", "forgetting"))
+        for lesson in lessons:
+            with console.status("Learning"):
+                row = _teach(client, lesson)
+            say(row)
+        say("\nThe last three columns cover every class so far. Now some pictures that it has not seen:\n")
+        questions = [item for lesson in lessons for item in lesson.kept_back[:1]] + strangers
+        print_table(["picture of", "answer", "confidence"], [_ask(client, item) for item in questions])
+    _suggest(folder, source)
 
 
-def _teach(client: Client, lesson: Lesson, questions: list[Item]) -> str:
+def _teach(client: Client, lesson: Lesson) -> str:
     start = time.monotonic()
-    with console.status("Learning"):
-        sent = replay(client, lesson.taught)["sent"]
-        seconds = time.monotonic() - start
-        scored = [row for row in client.status()["classes"].values() if row["accuracy"] is not None]
-        rights = [client.predict(item.payload()).top[0][0] == item.label for item in questions]
-    shares = [row["accuracy"] for row in scored], [row["forgetting"] for row in scored], rights
-    means = [percent(sum(values) / len(values) if values else None) for values in shares]
-    return ROW.format(lesson.label[:15], sent, f"{seconds:.1f} s", *means)
+    sent = replay(client, lesson.taught)["sent"]
+    seconds = time.monotonic() - start
+    for item in lesson.kept_back[1:]:
+        client.learn(item.payload(), item.label, item.domain, role="probe")
+    client.flush()
+    scored = [row for row in client.status()["classes"].values() if row["accuracy"] is not None]
+    means = [
+        percent(mean(row[key] for row in scored) if scored else None) for key in ("accuracy", "forgetting")
+    ]
+    return ROW.format(
+        lesson.label[:15], sent, f"{seconds:.1f} s", sum(row["probes"] for row in scored), *means
+    )
+
+
+def _ask(client: Client, item: Item) -> list[str]:
+    answer = client.predict(item.payload())
+    return [item.label, answer.label or "(unknown)", percent(answer.confidence if answer.label else None)]
 
 
 def _drawn_lessons(source: str) -> list[Lesson]:
@@ -93,10 +93,10 @@ def _drawn_lessons(source: str) -> list[Lesson]:
 def _lessons_from(source: str) -> list[Lesson]:
     rng, lessons = np.random.default_rng(0), []
     for label, items in list(_by_label(read_source(source, "train")).items())[:MOST_CLASSES]:
-        drawn = [items[index] for index in rng.permutation(len(items))[: TAUGHT + ASKED]]
+        drawn = [items[index] for index in rng.permutation(len(items))[: TAUGHT + KEPT_BACK]]
         if drawn := list(filter(_is_readable, drawn)):
-            asked = min(ASKED, len(drawn) // 4)
-            lessons.append(Lesson(label, drawn[asked:], drawn[:asked]))
+            kept_back = min(KEPT_BACK, len(drawn) // 3)
+            lessons.append(Lesson(label, drawn[kept_back:], drawn[:kept_back]))
     if not lessons:
         raise OnlearnError(f"no image of {source} can be read: check the files")
     return lessons
