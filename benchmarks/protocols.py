@@ -59,7 +59,8 @@ def cifar100(data: Path, seed: int, limit: int = 50, tested: int = 20) -> Protoc
 
 
 def signs(data: Path, seed: int, order: Order = Order.CLASS) -> Protocol:
-    return Protocol(arrange(_read(data / "signs"), order, 5, seed), {"test": _read(data / "signs", "test")})
+    stream = arrange(_read(data / "signs"), order, 5 if order == Order.CLASS else None, seed)
+    return Protocol(stream, {"test": _read(data / "signs", "test")})
 
 
 def few_beside_many(data: Path, seed: int) -> Protocol:

@@ -1,0 +1,44 @@
+import pytest
+from pictures import TINY_FLAGS, stream, write_folder
+
+from onlearn.benchmarks.accuracy import Results
+from onlearn.benchmarks.protocols import PACS_DOMAINS, PROTOCOLS
+from onlearn.benchmarks.runs import Run
+
+
+@pytest.fixture(scope="module")
+def miniature(tmp_path_factory):
+    """Each data set's layout, with a few tinted pictures."""
+    root = tmp_path_factory.mktemp("data")
+    for name in "cifar100", "signs":
+        for seed, split in enumerate(["train", "test"]):
+            write_folder(root / name / split, stream(["red", "green"], 8, seed))
+    write_folder(root / "pacs", stream(["red", "green"], 4, domains=PACS_DOMAINS))
+    for folder in "teach", "same", "swapped", "new":
+        write_folder(
+            root / "scenes" / folder,
+            [(image, label, None) for image, *_ in stream(["red"], 1) for label in ("cup1", "dog1")],
+        )
+    write_folder(root / "scenes", [(image, "empty", None) for image, *_ in stream(["red"], 1)])
+    for split in "train", "test":
+        write_folder(
+            root / "mnist" / split,
+            [(image, digit, None) for image, *_ in stream(["red"], 1) for digit in "38"],
+        )
+    return root
+
+
+@pytest.mark.parametrize("name", PROTOCOLS)
+def test_no_protocol_tests_on_what_it_teaches(miniature, name):
+    protocol = PROTOCOLS[name](miniature, 0)
+    assert protocol.stream and all(protocol.tests.values())
+    taught = {item.pixels().tobytes() if name == "states" else item.name for item in protocol.stream}
+    for items in protocol.tests.values():
+        assert not taught & {item.pixels().tobytes() if name == "states" else item.name for item in items}
+
+
+def test_a_run_is_measured_through_a_daemon_and_only_once(miniature, tmp_path):
+    run = Run("cifar100", " ".join(TINY_FLAGS))
+    measured = Results(miniature, tmp_path / "results.jsonl").of(run)
+    assert measured["tests"]["test"]["count"] == 16 and measured["tests"]["test"]["accuracy"] > 0.8
+    assert Results(tmp_path / "no data", tmp_path / "results.jsonl").of(run) == measured
