@@ -86,7 +86,7 @@ def ablation(results: Results) -> Table:
             for name, flags in on_scenes.items()
         ),
         ["nothing", "", "pacs", percents(mean(results.pacs(DEFAULT)))],
-        ["CIER", "`--method=ifo`", "pacs", percents(mean(results.pacs("--method=ifo")))],
+        ["CIER", f"`{ER}`", "pacs", percents(mean(results.pacs(ER)))],  # pacs gets no views, so IFO is idle
     ]
 
 
