@@ -117,7 +117,13 @@ def confidence(results: Results) -> Table:
     ]
     return [
         ["test images", "calibration error"],
-        *([name, f"{results.figure(name, test=test, key='calibration_error'):.3f}"] for name, test in tests),
+        *(
+            [
+                name if test == "test" else f"{name}, {test}",
+                f"{results.figure(name, test=test, key='calibration_error'):.3f}",
+            ]
+            for name, test in tests
+        ),
     ]
 
 
