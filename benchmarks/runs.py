@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from onlearn.benchmarks.protocols import PROTOCOLS
+from onlearn.benchmarks.speed.timings import peak_memory
 from onlearn.export.evaluation import Example, evaluate
 from onlearn.export.layout import require_snapshots
 from onlearn.export.snapshot import Snapshot
@@ -26,7 +27,10 @@ def measure(run: Run, data: Path) -> dict[str, Any]:
     protocol = PROTOCOLS[run.protocol](data, run.seed)
     flags = [*COMMON_FLAGS, f"--seed={run.seed}", *run.flags.split()]
     with tempfile.TemporaryDirectory() as folder:
-        with LocalDaemon(Path(folder, "state"), Path(folder, "log"), *flags) as daemon:
+        with (
+            LocalDaemon(Path(folder, "state"), Path(folder, "log"), *flags) as daemon,
+            peak_memory(daemon) as peaks,
+        ):
             flushed = replay(daemon.client, protocol.stream)
             classes = daemon.client.status()["classes"]
         snapshot = Snapshot(require_snapshots(daemon.state)[-1], "auto")
@@ -37,6 +41,7 @@ def measure(run: Run, data: Path) -> dict[str, Any]:
     return {
         **run._asdict(),
         "published": flushed["published"],
+        "peak_mb": round(peaks["daemon"]),
         "tests": tests,
         "classes": classes,
     }

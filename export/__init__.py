@@ -1,6 +1,3 @@
 """Snapshots: writing, checking, keeping, loading and scoring them."""
 
-import os
-
-# onnxruntime reads this when it is imported. Its Python switch comes too late.
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+import onlearn.trainer  # noqa: F401 (it turns onnxruntime's telemetry off, which must precede any import of that)

@@ -14,7 +14,6 @@ from onlearn.trainer.database import Database
 from onlearn.trainer.errors import OnlearnError
 from onlearn.trainer.store import Store
 
-BATCH = 8
 CALIBRATION_BINS = 15
 
 
@@ -35,7 +34,7 @@ def evaluate(snapshot: Snapshot, examples: Iterable[Example]) -> dict[str, Any]:
     by_class: dict[str, list[Outcome]] = defaultdict(list)
     by_domain: dict[str, list[Outcome]] = defaultdict(list)
     remaining = iter(examples)
-    while batch := list(islice(remaining, BATCH)):
+    while batch := list(islice(remaining, snapshot.best_batch)):
         outputs = snapshot.run([example.image for example in batch])
         for example, odds, known in zip(batch, outputs.probabilities, outputs.known, strict=True):
             outcome = Outcome(snapshot.labels[odds.argmax()] == example.label, bool(known), float(odds.max()))

@@ -2,17 +2,16 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
 
 import numpy as np
-import torch
-from torch import nn
 
 from onlearn.export.snapshot import Snapshot
 from onlearn.trainer.errors import OnlearnError
+from onlearn.trainer.graphs import int8
 from onlearn.trainer.readout import Readout
 
 EMBEDDING_TOLERANCE = 1e-3  # of its length
+SAME_ROUNDING_TOLERANCE = 0.05  # a last bit can tip an int8 value, and that grows through the layers
 PROBABILITY_TOLERANCE = 0.01
 
 
@@ -22,24 +21,29 @@ class ParityError(OnlearnError):
 
 @dataclass(frozen=True)
 class Reference:
-    """Real images, and what torch makes of them with one network."""
+    """Real images, and what one network makes of them."""
 
     images: np.ndarray
-    embeddings: np.ndarray
-
-    @classmethod
-    def of(cls, network: nn.Module, images: np.ndarray) -> Self:
-        return cls(images, network(torch.from_numpy(images)).numpy())
+    exact: np.ndarray
+    """torch's embeddings, in float32."""
+    rounded: np.ndarray | None = None
+    """For an int8 snapshot the learner's own, which tell a wrong weight from a rounded one."""
 
     def check(self, path: Path, readout: Readout) -> None:
         try:
             outputs = Snapshot(path).run(list(self.images))
         except OnlearnError as failure:
             raise ParityError(str(failure)) from failure
-        error = np.linalg.norm(outputs.embedding - self.embeddings, axis=1)
-        # Written so that a NaN fails.
-        if not (error <= EMBEDDING_TOLERANCE * np.linalg.norm(self.embeddings, axis=1)).all():
-            raise ParityError(f"onnxruntime's embedding is {error.max():.2g} away from torch's")
+        for whose, expected, tolerance in (
+            ("torch's", self.exact, EMBEDDING_TOLERANCE if self.rounded is None else int8.TOLERANCE),
+            ("the learner's", self.rounded, SAME_ROUNDING_TOLERANCE),
+        ):
+            # Written so that a NaN fails.
+            if (
+                expected is not None
+                and not (error := int8.distance(outputs.embedding, expected)) <= tolerance
+            ):
+                raise ParityError(f"onnxruntime's embedding is {error:.2g} away from {whose}")
         gap = np.abs(outputs.probabilities - readout.probabilities(outputs.embedding)).max()
         if not gap <= PROBABILITY_TOLERANCE:
             raise ParityError(f"onnxruntime's probabilities are {gap:.2g} away from the readout's")

@@ -11,10 +11,11 @@ from typing import Any
 import onnxruntime
 
 from onlearn.trainer.errors import OnlearnError
+from onlearn.trainer.graphs.sessions import CPU
 
 log = logging.getLogger(__name__)
 
-CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+CUDA = "CUDAExecutionProvider"
 
 
 @functools.cache
@@ -29,7 +30,13 @@ def providers_for(device: str) -> list[Any]:
         return [CPU]
     with contextlib.redirect_stdout(sys.stderr):  # it prints, and standard output may be carrying JSON
         onnxruntime.preload_dlls()
-    return [(CUDA, {"device_id": index, "use_tf32": 0}), CPU]  # the parity check vouches only for float32
+    options = {
+        "device_id": index,
+        "use_tf32": 0,  # the parity check vouches only for float32
+        "arena_extend_strategy": "kSameAsRequested",  # the learner needs the same memory
+        "cudnn_conv_algo_search": "HEURISTIC",  # a full search would be repeated for every snapshot
+    }
+    return [(CUDA, options), CPU]
 
 
 def _gpu_count() -> int:

@@ -1,122 +1,163 @@
-"""From a model to a snapshot in service: write, check parity, commit, expose."""
+"""From the learner's model to a snapshot: build, check, commit, expose, and then score."""
 
+import logging
 import time
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal
 
-from onnx import TensorProto
+import onnx
+import torch
 
-from onlearn.export.graph import Template
+from onlearn.export.graph import pack, with_readout
 from onlearn.export.history import History
 from onlearn.export.layout import FORMAT
 from onlearn.export.parity import ParityError, Reference
 from onlearn.export.shelf import Shelf
+from onlearn.export.tracing import Trace
 from onlearn.trainer.edition import Edition
+from onlearn.trainer.graphs.transformer import TransformerGraph
 from onlearn.trainer.published import Model, Published
+
+log = logging.getLogger(__name__)
 
 PARITY_IMAGES = 2
 
 
 @dataclass(frozen=True)
-class _Weights:
-    """One part of a network, as it lies in the snapshots folder."""
+class _Network:
+    """What the snapshots of one edition share."""
 
-    file: str
-    references: list[TensorProto]
+    edition: Edition
+    int8: bool
+    graph: onnx.ModelProto
+    weight_files: list[str]
+    reference: Reference
 
 
 class Publisher:
     def __init__(self, published: Published, folder: Path, keep: int | Literal["all"]) -> None:
         self.published, self.settings = published, published.settings
-        self.backbone = published.cache.backbone
-        self.shelf = Shelf(folder, published.store.database, keep)
-        self.history = History(folder, published.store.database)
+        self.backbone, self.database = published.cache.backbone, published.store.database
+        self.shelf = Shelf(folder, self.database, keep)
+        self.history = History(folder, self.database)
         self._database_bytes = 0
-        self._template = Template(self.backbone.served(published.edition.embedder), self.settings.image_size)
-        self._trunk: list[_Weights] = []
-        self._prepared: tuple[Edition, list[_Weights], Reference] | None = None
+        self._trace: Trace | None = None
+        if not self.backbone.is_written_out:
+            self._trace = Trace(self.backbone.served(published.edition.embedder), self.settings.image_size)
+        self._network: _Network | None = None
         self._readout_settings = self.settings.model_dump(include={"reject", "readout_align"})
-        self._has_new_settings = published.store.database.note("readout") != self._readout_settings
+        self._basis = self.database.note("snapshot") or {}
         self.latest = self.history.latest()
         """The forgetting log's last line."""
-        self.class_ids: set[int] = set()
-        """Those of the last snapshot made since the start."""
+        # A stop may have come between a snapshot and its score. The memory cannot have changed since.
+        is_unscored = self._basis.get("snapshot", 0) > (self.latest or {}).get("snapshot", 0)
+        if is_unscored and (model := published.model()):
+            self._log(model)
 
     @property
     def bytes_written(self) -> int:
         return self.shelf.bytes_written + self.published.files.bytes_written + self._database_bytes
 
     @property
+    def revision(self) -> int:
+        """That of the memory which the newest snapshot shows."""
+        return self._basis.get("revision", -1)
+
+    @property
     def is_behind(self) -> bool:
         """Whether the learner has a model that the newest snapshot does not show."""
-        published, latest = self.published, self.latest
+        published, basis = self.published, self._basis
         if not published.has_model:
             return False
-        if latest is None or latest["network"] != published.edition.id:
+        if basis.get("network") != published.edition.id or not self.shelf.path(basis["snapshot"]).exists():
             return True
-        if not self.shelf.path(latest["snapshot"]).exists():
-            return True
-        is_stale = latest["samples"] < published.memory.last_change or self._has_new_settings
+        is_stale = self.revision != published.memory.revision or basis["settings"] != self._readout_settings
         return is_stale and self.settings.readout == "solved"
 
     def publish(self, model: Model) -> dict[str, Any]:
         """Return the snapshot's line in the forgetting log. After a `ParityError` nothing has changed."""
-        number = self.latest["snapshot"] + 1 if self.latest else 1
-        line: dict[str, Any] = {"snapshot": number, "time": round(time.time(), 3), "samples": model.samples}
-        weights, reference = self._prepare(model.edition)
-        references = [tensor for part in weights for tensor in part.references]
-        graph = self._template.snapshot(references, model.readout, self._metadata(model, line))
-        try:
-            reference.check(self.shelf.stage(number, graph), model.readout)
-        except ParityError:
-            self._prepared, self._trunk = None, []
-            self.shelf.sweep()
-            raise
+        basis = {
+            "snapshot": self._basis.get("snapshot", 0) + 1,
+            "time": round(time.time(), 3),
+            "samples": model.samples,
+            "network": model.edition.id,
+            "revision": model.revision,
+            "settings": self._readout_settings,
+        }
+        network = self._stage(model, basis)
 
-        def commit(scores: dict[str, Any]) -> None:
-            line.update(network=model.edition.id, **scores)
-            self.shelf.commit(number, [part.file for part in weights])
-            self.history.commit(line)
-            self.published.store.database.set_note("readout", self._readout_settings)
+        def commit() -> None:
+            self.shelf.commit(basis["snapshot"], network.weight_files)
+            self.database.set_note("snapshot", basis)
 
-        if (
-            model.edition is not self.published.edition
-        ):  # its embeddings go to the WAL and then to the database
+        if model.edition is not self.published.edition:
+            # Its embeddings go to the WAL and then to the database.
             self._database_bytes += 2 * sum(entry.rows.nbytes for entry in model.edition.embeddings.values())
         self.published.adopt(model, commit)
-        self.shelf.expose(number)
+        self._basis = basis
+        self.shelf.expose(basis["snapshot"])
+        return self._log(model)  # last, since with many classes scoring takes longer than all the rest
+
+    def _stage(self, model: Model, basis: dict[str, Any]) -> _Network:
+        if self._network is None or self._network.edition is not model.edition:
+            self._network = self._prepare(model.edition, self.backbone.is_int8(model.edition.embedder))
+        while True:
+            network = self._network
+            graph = with_readout(network.graph, model.readout, self._metadata(model, basis, network.int8))
+            try:
+                network.reference.check(self.shelf.stage(basis["snapshot"], graph), model.readout)
+                return network
+            except ParityError as error:
+                self._network = None
+                self.shelf.sweep()
+                if not network.int8:
+                    raise
+                log.warning("this network's snapshots are in float32, since in int8 %s", error)
+                self._network = self._prepare(model.edition, int8=False)
+
+    def _prepare(self, edition: Edition, int8: bool) -> _Network:
+        served, graph = self.backbone.served(edition.embedder), onnx.ModelProto()
+        if self._trace:
+            graph.CopyFrom(self._trace.model)
+            weights = self._trace.weights(served)
+        else:
+            writer = TransformerGraph(self.backbone.reference_trunk, int8)
+            graph, weights = writer.images_to_embeddings(served.get_submodule("embedder")), writer.weights  # type: ignore[arg-type]
+        names = []
+        for part in "trunk.", "embedder.":
+            packed = pack({name: array for name, array in weights.items() if name.startswith(part)})
+            if packed.references:
+                self.shelf.add_weights(packed.name, packed.data)
+                graph.graph.initializer.extend(packed.references)
+                names.append(packed.name)
+        stored = list(self.published.memory.reservoir)
+        spread = stored[:: max(len(stored) // PARITY_IMAGES, 1)][:PARITY_IMAGES]
+        images = self.published.store.images(spread, self.settings.image_size)
+        rounded = self.backbone.embed_images(edition.embedder, images) if int8 else None
+        reference = Reference(images, served(torch.from_numpy(images)).numpy(), rounded)
+        return _Network(edition, int8, graph, names, reference)
+
+    def _log(self, model: Model) -> dict[str, Any]:
+        line = {key: self._basis[key] for key in ("snapshot", "time", "samples", "network")}
+
+        def commit(scores: dict[str, Any]) -> None:
+            line.update(scores)
+            self.history.commit(line)
+
+        self.published.record(model, commit)
         self._database_bytes += self.history.expose(line, self.shelf.numbers())
-        self.latest, self.class_ids = line, set(model.readout.class_ids.tolist())
-        self._has_new_settings = False
+        self.latest = line
         return line
 
-    def _prepare(self, edition: Edition) -> tuple[list[_Weights], Reference]:
-        """What the snapshots of one network share."""
-        if self._prepared is None or self._prepared[0] is not edition:
-            network = self.backbone.served(edition.embedder)
-
-            def write(prefix: str) -> list[_Weights]:
-                packed = self._template.weights(network, prefix)
-                if not packed.references:
-                    return []
-                self.shelf.add_weights(packed.name, packed.data)
-                return [_Weights(packed.name, packed.references)]
-
-            self._trunk = self._trunk or write("trunk.")
-            stored = list(self.published.memory.reservoir)
-            spread = stored[:: max(len(stored) // PARITY_IMAGES, 1)][:PARITY_IMAGES]
-            images = self.published.store.images(spread, self.settings.image_size)
-            self._prepared = edition, self._trunk + write("embedder."), Reference.of(network, images)
-        return self._prepared[1:]
-
-    def _metadata(self, model: Model, line: dict[str, Any]) -> dict[str, Any]:
+    def _metadata(self, model: Model, basis: dict[str, Any], int8: bool) -> dict[str, Any]:
         return {
             "format": FORMAT,
-            **line,
+            **{key: basis[key] for key in ("snapshot", "time", "samples")},
             "labels": model.labels,
             "image_size": self.settings.image_size,
+            "precision": "int8" if int8 else "float32",
             "version": version("onlearn"),
             "settings": self.settings.model_dump(exclude={"weights"}),  # that one may be a private path
         }

@@ -6,13 +6,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import onnxruntime
 
 from onlearn.export.layout import FORMAT, METADATA_KEY
-from onlearn.export.providers import providers_for
+from onlearn.export.providers import CUDA, providers_for
 from onlearn.trainer import pixels
 from onlearn.trainer.errors import OnlearnError
+from onlearn.trainer.graphs.sessions import open_session
 from onlearn.trainer.prediction import Prediction
+
+CPU_BATCH = 4
+GPU_BATCHES = (1, 4, 16)  # each new shape is slow once on a GPU, so there are few
 
 
 class Outputs(NamedTuple):
@@ -22,13 +25,10 @@ class Outputs(NamedTuple):
 
 
 class Snapshot:
-    def __init__(self, path: Path, device: str = "cpu") -> None:
-        options = onnxruntime.SessionOptions()
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # it costs half a core
-        options.log_severity_level = 4  # failures are raised, and need not be printed too
+    def __init__(self, path: Path, device: str = "cpu", spin: bool = False) -> None:
         providers = providers_for(device)
         try:
-            self._session = onnxruntime.InferenceSession(path, options, providers, enable_fallback=False)
+            self._session = open_session(path, providers, spin)
         except Exception as error:  # onnxruntime's errors share no other base class
             cause = _one_line(error)
             raise OnlearnError(
@@ -47,18 +47,33 @@ class Snapshot:
         self.labels: list[str] = self.metadata["labels"]
         self.image_size: int = self.metadata["image_size"]
         self.provider: str = self._session.get_providers()[0]
+        self._padded_sizes = GPU_BATCHES if self.provider == CUDA else ()
+        self.best_batch = max(self._padded_sizes, default=CPU_BATCH)
+
+    def warm_up(self) -> None:
+        for size in self._padded_sizes or (1,):
+            self.run([np.zeros((self.image_size, self.image_size, 3), np.uint8)] * size)
 
     def run(self, images: Sequence[np.ndarray]) -> Outputs:
         """`images` are RGB, of any size."""
-        batch = np.stack([pixels.resize(image, self.image_size) for image in images])
+        frames = [pixels.resize(image, self.image_size) for image in images]
+        size = next((size for size in self._padded_sizes if size >= len(frames)), len(frames))
+        batch = np.stack(frames + frames[:1] * (size - len(frames)))
         try:
-            return Outputs(*self._session.run(list(Outputs._fields), {"image": batch}))
+            outputs = self._session.run(list(Outputs._fields), {"image": batch})
         except Exception as error:
             raise OnlearnError(f"cannot run {self.path} ({_one_line(error)}): try --device cpu") from error
+        return Outputs(*(output[: len(frames)] for output in outputs))
 
     def predict(self, image: np.ndarray, top: int) -> Prediction:
-        outputs = self.run([image])
-        return Prediction.ranked(self.labels, outputs.probabilities[0], outputs.known[0], top, self.number)
+        return self.predict_each([image], [top])[0]
+
+    def predict_each(self, images: Sequence[np.ndarray], tops: Sequence[int]) -> list[Prediction]:
+        outputs = self.run(images)
+        return [
+            Prediction.ranked(self.labels, probabilities, known, top, self.number)
+            for probabilities, known, top in zip(outputs.probabilities, outputs.known, tops, strict=True)
+        ]
 
 
 def _one_line(error: Exception) -> str:

@@ -2,6 +2,7 @@
 
 import logging
 import multiprocessing
+import os
 import signal
 import sys
 import threading
@@ -20,6 +21,10 @@ from onlearn.trainer.settings import LearnerSettings
 from onlearn.trainer.state import State
 
 log = logging.getLogger(__name__)
+
+LEARNER_NICENESS = (
+    6  # the server wins a contested core, and constant requests still leave a fifth to learning
+)
 
 
 @dataclass(frozen=True)
@@ -104,6 +109,8 @@ def _learn(
 
     if stop.is_set():
         return
+    if hasattr(os, "nice"):
+        os.nice(LEARNER_NICENESS)
     stages = Stages(learner, state)
     state.database.set_note("daemon", daemon.model_dump(exclude_unset=True, exclude={"insecure"}))
     worker = Worker(stages, Publisher(stages.published, state.folder, daemon.keep_snapshots), daemon)

@@ -49,10 +49,13 @@ def read_bytes(path: Path) -> bytes:
         raise BadImage(f"the file cannot be read ({error.strerror})") from error
 
 
-def decode(data: bytes) -> np.ndarray:
+def decode(data: bytes, size: int | None = None) -> np.ndarray:
+    """A large JPEG is decoded at a fraction of its size, though at least twice `size` a side."""
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(data), formats=FORMATS) as image:
             check_size(image.width, image.height)  # from the header, before anything is allocated
+            if size:
+                image.draft(None, (2 * size, 2 * size))
             _scale_transparency_key(image)
             ImageOps.exif_transpose(image, in_place=True)
             return _to_rgb(image)

@@ -82,7 +82,8 @@ class Intake:
             request.reply(sample=earlier)
             return
         self._require_room(label)
-        image = pixels.compress(request.image(), self.stages.settings.image_size)
+        size = self.stages.settings.image_size
+        image = pixels.compress(request.image(size), size)
         self._group.append((request, Arrival(image, label, domain, role, bool(keep), digest)))
 
     def _require_room(self, label: str) -> None:

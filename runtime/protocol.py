@@ -73,17 +73,19 @@ class Request:
             raise bad_request(f"op must be one of {', '.join(operations)} on this socket")
         return fields["op"]
 
-    def image(self) -> np.ndarray:
-        """RGB, cropped if the request says so."""
-        value = self.fields.get("image")
+    def image(self, size: int) -> np.ndarray:
+        """RGB, cropped if the request says so, for a network that takes `size` pixels a side."""
+        value, crop = self.fields.get("image"), self.fields.get("crop")
         if not isinstance(value, bytes | dict):
             raise bad_request("image must be the bytes of an image file, or a map of data, shape and order")
         try:
-            image = images.decode(value) if isinstance(value, bytes) else _raw_pixels(value)
+            if isinstance(value, bytes):
+                image = images.decode(value, size if crop is None else None)
+            else:
+                image = _raw_pixels(value)
         except images.BadImage as error:
             code = "too_large" if isinstance(error, images.ImageTooLarge) else "bad_image"
             raise RequestError(code, str(error)) from error
-        crop = self.fields.get("crop")
         return image if crop is None else _crop(image, crop)
 
     def reply(self, **fields: Any) -> None:

@@ -1,75 +1,27 @@
 """The predict socket: onnxruntime over the newest snapshot, with no torch."""
 
-import contextlib
-import logging
 import threading
-import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import zmq
 
-from onlearn.export.layout import folder_of, snapshots_in
-from onlearn.export.providers import providers_for
 from onlearn.export.snapshot import Snapshot
 from onlearn.runtime import endpoints
+from onlearn.runtime.follower import Follower
 from onlearn.runtime.protocol import Request, RequestError, bad_request, is_integer
+from onlearn.trainer import pixels
 from onlearn.trainer.errors import OnlearnError
 
-log = logging.getLogger(__name__)
-
 DEFAULT_TOP = 5
-WATCH_SECONDS = 0.05
-SOON_SECONDS = 1
-RARELY_SECONDS = 10
 
 
-class Follower:
-    """Keeps `current` at the newest snapshot that loads. One is swapped in only when it is warm."""
-
-    def __init__(self, target: Path, device: str, on_swap: Callable[[Snapshot], None]) -> None:
-        self.target, self.device, self.on_swap = target, device, on_swap
-        self.current: Snapshot | None = None
-        self._loaded: tuple[Path, int] | None = None
-        self._failed: set[Path] = set()
-        providers_for(device)  # a device that is not there is an error now, not at the first snapshot
-        if target.is_file():
-            self._load(target)
-        self.look()
-
-    def follow(self, stop: threading.Event) -> None:
-        """Look when the folder changes; again soon, in case a file was half copied; and then rarely."""
-        seen, due = None, 0.0
-        while not stop.wait(WATCH_SECONDS):
-            with contextlib.suppress(OnlearnError, OSError):  # if the folder is away, the session still works
-                modified = folder_of(self.target).stat().st_mtime_ns
-                if modified != seen or time.monotonic() > due:
-                    self.look()
-                    seen, due = (
-                        modified,
-                        time.monotonic() + (SOON_SECONDS if modified != seen else RARELY_SECONDS),
-                    )
-
-    def look(self) -> None:
-        failed = set()
-        for path in reversed(snapshots_in(self.target)):
-            try:
-                if self._loaded != (path, path.stat().st_mtime_ns):
-                    self._load(path)
-                break
-            except OnlearnError as error:
-                failed.add(path)
-                if path not in self._failed:
-                    log.warning("%s", error)
-        self._failed = failed
-
-    def _load(self, path: Path) -> None:
-        modified = path.stat().st_mtime_ns
-        snapshot = Snapshot(path, self.device)
-        snapshot.run([np.zeros((snapshot.image_size, snapshot.image_size, 3), np.uint8)])
-        self._loaded, self.current = (path, modified), snapshot
-        self.on_swap(snapshot)
+class Question(NamedTuple):
+    request: Request
+    image: np.ndarray
+    top: int
 
 
 def serve(
@@ -88,26 +40,52 @@ def serve(
         on_ready()
         while not stop.is_set():
             if socket.poll(200):
-                request = Request.receive(socket)
-                try:
-                    _answer(request, follower.current)
-                except Exception as error:
-                    request.fail(error)
+                _answer_waiting(socket, follower)
         thread.join()
 
 
-def _answer(request: Request, snapshot: Snapshot | None) -> None:
+def _answer_waiting(socket: zmq.Socket, follower: Follower) -> None:
+    """Requests that are already there share a run. A lone one waits for nothing."""
+    snapshot, questions = follower.current, []
+    for _ in range(snapshot.best_batch if snapshot else 1):
+        request = Request.receive(socket)
+        try:
+            if question := _read(request, snapshot):
+                questions.append(question)
+        except Exception as error:
+            request.fail(error)
+        if not socket.poll(0):
+            break
+    if snapshot is None or not questions:
+        return
+    requests, images, tops = zip(*questions, strict=True)
+    try:
+        try:
+            predictions = snapshot.predict_each(images, tops)
+        except OnlearnError as error:
+            predictions = follower.leave_gpu(snapshot, error).predict_each(images, tops)
+    except Exception as error:
+        for request in requests:
+            request.fail(error)
+        return
+    for request, prediction in zip(requests, predictions, strict=True):
+        request.reply(**prediction.as_reply())
+
+
+def _read(request: Request, snapshot: Snapshot | None) -> Question | None:
+    """None if the request has been answered."""
     if request.parse(("predict", "status")) == "status":
         request.reply(
             snapshot=snapshot.number if snapshot else None,
             labels=snapshot.labels if snapshot else [],
             provider=snapshot.provider if snapshot else None,
+            precision=snapshot.metadata["precision"] if snapshot else None,
         )
-        return
+        return None
     top = request.fields.get("top")
     if top is not None and not is_integer(top, 1):
         raise bad_request("top must be a positive integer")
-    image = request.image()
+    image = request.image(snapshot.image_size if snapshot else 1)
     if snapshot is None:
         raise RequestError("no_model", "there is no snapshot yet: teach something first")
-    request.reply(**snapshot.predict(image, top or DEFAULT_TOP).as_reply())
+    return Question(request, pixels.resize(image, snapshot.image_size), top or DEFAULT_TOP)

@@ -29,7 +29,7 @@ class DaemonSettings(BaseModel):
     """Allow endpoints that other machines can reach. Whoever reaches them can teach and ask."""
     backlog: PositiveInt = 1000
     """The most samples that may be acknowledged and not yet trained on."""
-    snapshot_interval: Seconds = 1.0
+    snapshot_interval: Seconds = 0.25
     """The least seconds between automatic snapshots."""
     consolidate_interval: Seconds = 60.0
     """The seconds between consolidations while the stream does not pause."""

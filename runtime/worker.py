@@ -84,7 +84,7 @@ class Worker:
         is_paused = now - self._last_arrival > PAUSE_SECONDS
         is_flushing = flush is not None and stages.consolidated < flush
         flush_awaits_consolidation = is_flushing and stages.trained >= (flush or 0)
-        can_admit = bool(stages.store.waiting(1))
+        can_admit = stages.admitting.has_work
         is_full = stages.store.last_id() - stages.trained >= self.settings.common_backlog
         cannot_fill_batch = (is_paused or is_full) and not can_admit
         can_train = stages.can_train(partial=cannot_fill_batch or self._ends_flush(flush))
@@ -103,15 +103,15 @@ class Worker:
         return [stage for stage in order if ready[stage]]
 
     def _ends_flush(self, flush: int | None) -> bool:
-        return flush is not None and self.stages.trained < flush <= self.stages.store.admitted_through()
+        return flush is not None and self.stages.trained < flush <= self.stages.admitting.finished_through()
 
     def _snapshot_is_due(self, now: float) -> bool:
         if now - self._last_snapshot < self.settings.snapshot_interval or not self.publisher.is_behind:
             return False
-        if self._unexportable and self._unexportable[0] == self.stages.memory.last_change:
+        if self._unexportable and self._unexportable[0] == self.stages.memory.revision:
             return False
-        has_new_class = not self.stages.memory.reservoir.by_class.keys() <= self.publisher.class_ids
-        return has_new_class or (self._readout_writes.is_open and self._snapshot_time.is_open)
+        is_awaited = self.stages.admitting.last_urgent > self.publisher.revision
+        return is_awaited or (self._readout_writes.is_open and self._snapshot_time.is_open)
 
     def _snapshot(self) -> None:
         """A new readout for the network in service."""
@@ -121,7 +121,7 @@ class Worker:
         assert model is not None
         self._unexportable = None
         if reason := self._export(model, is_consolidated=False):
-            self._unexportable = self.stages.memory.last_change, reason
+            self._unexportable = self.stages.memory.revision, reason
             log.error("the new readout was not published: %s", reason)
         self._snapshot_time.spend(time.monotonic() - start)
         self._readout_writes.spend(0 if is_first else self.publisher.bytes_written - written)

@@ -1,19 +1,22 @@
 """The meta device holds no numbers, so a step that waits for one, or mixes devices, fails on it."""
 
 import copy
+import itertools
 
 import numpy as np
 import pytest
 import torch
-from pictures import filmed, tiny
+from pictures import filmed, stream, tiny
 
 from onlearn.export.snapshot import Snapshot
 from onlearn.runtime.launch import LocalDaemon
-from onlearn.trainer import Learner, architectures
+from onlearn.trainer import Learner, OnlearnError, architectures
 from onlearn.trainer.backbone import Backbone
 from onlearn.trainer.cache import FeatureCache
 from onlearn.trainer.cached_feed import CachedFeed
+from onlearn.trainer.device import at_fixed_size
 from onlearn.trainer.fresh_feed import FreshFeed
+from onlearn.trainer.parts import Tail, Trunk
 from onlearn.trainer.training import Training
 from onlearn.trainer.views.object_views import ObjectViews
 
@@ -44,7 +47,8 @@ def test_a_step_stays_on_its_device_and_never_waits_for_it(device, name):
         for sample in SAMPLES:
             learner.learn(*sample)
         stages = learner._stages
-        stages.admit()
+        while stages.admit():
+            pass
         model = architectures.create_model(settings.backbone, settings.image_size, from_scratch=True)
         backbone = Backbone(model, settings, torch.device(device))
         training = Training(copy.deepcopy(backbone.untrained.tail), backbone.width, settings)
@@ -55,7 +59,10 @@ def test_a_step_stays_on_its_device_and_never_waits_for_it(device, name):
         try:
             if device == "cuda":
                 torch.cuda.set_sync_debug_mode("error")
-            losses = [training.step(feed.batch(stored[n : n + 5], stored[:n], rng)) for n in (0, 2, 10, 20)]
+            losses = [
+                training.step(feed.batch(stored[n : n + 5], stages.memory.as_before(stored[n].id), rng))
+                for n in (0, 2, 10, 20)
+            ]
         finally:
             if device == "cuda":
                 torch.cuda.set_sync_debug_mode("default")
@@ -64,7 +71,7 @@ def test_a_step_stays_on_its_device_and_never_waits_for_it(device, name):
     assert {t.device.type for name, t in training.tensors().items() if name.endswith("value")} == {device}
 
 
-@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize("precision", ["auto", "float32", "bfloat16"])
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
 def test_a_folder_taught_on_any_device_opens_on_the_cpu(device, precision, tmp_path):
     with Learner(tiny(device=device, precision=precision), tmp_path) as learner:
@@ -86,3 +93,63 @@ def test_the_daemon_learns_and_serves_on_a_gpu(device, tmp_path):
         on_gpu = daemon.client.predict(SAMPLES[0][0])
     on_cpu = Snapshot(daemon.state / "snapshots" / f"{number:06}.onnx").predict(SAMPLES[0][0], 5)
     assert (on_gpu.label, on_gpu.confidence) == (on_cpu.label, pytest.approx(on_cpu.confidence, abs=0.02))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_gpu_meets_few_shapes(device):
+    shapes = set()
+    for count in range(1, 49):
+        rows = at_fixed_size(lambda rows: shapes.add(len(rows)) or rows, torch.zeros(count, 2, device=device))
+        assert len(rows) == count
+    assert shapes == {16, 32, 48}
+
+
+@pytest.mark.parametrize("every", [7, 11, 13])
+def test_running_out_of_memory_anywhere_loses_no_sample(every):
+    calls = itertools.count(1)
+
+    def fail_now_and_then(module, _):
+        if (
+            isinstance(module, Tail | Trunk)
+            and next(calls) % every == 0
+            and learner._stages.cache.budget > 50_000
+        ):
+            raise torch.OutOfMemoryError
+
+    with Learner(tiny(image_size=160, probes=0)) as learner:
+        with torch.nn.modules.module.register_module_forward_pre_hook(fail_now_and_then):
+            for sample in SAMPLES:
+                learner.learn(*sample)
+            assert learner.flush() is None
+        assert learner._stages.cache.budget < 1_000_000
+        assert [row["stored"] for row in learner.status()["classes"].values()] == [15, 15]
+        assert [learner.predict(image).top[0][0] for image, *_ in SAMPLES[::15]] == ["red", "green"]
+
+
+def test_a_device_with_no_room_at_all_is_named():
+    def fail(*_):
+        raise torch.OutOfMemoryError
+
+    with (
+        Learner(tiny(stream_batch=1)) as learner,
+        pytest.raises(OnlearnError, match="no memory for one step"),
+    ):
+        learner._stages.training.tail.register_forward_pre_hook(fail)
+        learner.learn(*SAMPLES[0])
+
+
+@pytest.mark.parametrize("device", [pytest.param("cuda", marks=needs_cuda)])
+def test_a_cache_that_outgrows_the_gpu_shrinks(device):
+    with Learner(tiny(device=device, backbone="dinov2-small", image_size=168, probes=0)) as learner:
+        for sample in SAMPLES:
+            learner.learn(*sample)
+        learner.flush()
+        total = torch.cuda.get_device_properties(0).total_memory
+        torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved() + 50e6) / total)
+        try:
+            for sample in stream(["blue", "yellow"], 2000):
+                learner.learn(*sample)
+        finally:
+            torch.cuda.set_per_process_memory_fraction(1.0)
+        assert learner._stages.cache.budget < learner.settings.cache_mb * 1e6
+        assert learner.flush() is None

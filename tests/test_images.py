@@ -102,3 +102,14 @@ def test_every_pngsuite_file_agrees_with_opencv(data):
             alpha = ~np.isclose(scaled, key, rtol=0, atol=1e-6)
         expected = 255 * (scaled[..., :3][..., ::-1] * alpha + 1 - alpha)
         assert np.abs(decode(path.read_bytes()) - expected).max() <= 2, path.name
+
+
+def test_a_large_jpeg_is_decoded_small_upright_and_much_as_it_would_be_shrunk():
+    rng, saved = np.random.default_rng(0), io.BytesIO()
+    exif = Image.Exif()
+    exif[0x0112] = 6  # turned a quarter
+    large = Image.fromarray(rng.integers(0, 256, (12, 16, 3), np.uint8)).resize((3200, 2400))
+    large.save(saved, "JPEG", exif=exif)
+    small, whole = decode(saved.getvalue(), 168), decode(saved.getvalue())
+    assert (small.shape, whole.shape) == ((800, 600, 3), (3200, 2400, 3))
+    assert np.abs(pixels.resize(small, 168).astype(int) - pixels.resize(whole, 168)).mean() < 1

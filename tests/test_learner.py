@@ -1,3 +1,5 @@
+from itertools import chain
+
 import numpy as np
 import pytest
 import torch
@@ -10,6 +12,7 @@ from onlearn.trainer.store import Store
 LABELS = ["red", "green", "blue"]
 SET_UPS = {
     "default": tiny(),
+    "int8": tiny(precision="auto"),
     "frozen": tiny(train_blocks=0, method="er"),
     "er": tiny(method="er"),
     "cier-w": tiny(method="cier-w"),
@@ -128,7 +131,7 @@ def test_automatic_probes_never_reach_a_batch_and_are_spread_over_domains():
         make_batch = stages._feed.batch
 
         def watch(arrivals, memory, rng):
-            in_batches.update(sample.id for sample in (*arrivals, *memory))
+            in_batches.update(sample.id for sample in chain(arrivals, *memory.values()))
             return make_batch(arrivals, memory, rng)
 
         stages._feed.batch = watch

@@ -177,3 +177,18 @@ def test_mangled_requests_never_give_an_internal_error(daemon, connect):
             predict.send(mangled)
             reply = msgpack.unpackb(predict.recv())
             assert reply["ok"] or reply["error"]["code"] != "internal", reply
+
+
+def test_waiting_requests_each_get_their_own_answer_and_a_bad_one_spoils_no_other(daemon, connect):
+    daemon.client.flush()
+    socket, images = connect(daemon.predict, zmq.DEALER), [png(RED), b"no image", png(GREEN)] * 10
+    requests = [
+        {"op": "predict", "image": image, "id": str(n), "top": 1 + n % 2} for n, image in enumerate(images)
+    ]
+    alone = {request["id"]: ask(socket, **request) for request in requests}
+    for request in requests:
+        socket.send(msgpack.packb(request))
+    for reply in (msgpack.unpackb(socket.recv()) for _ in requests):
+        expected = alone.pop(reply["id"])
+        assert (reply["ok"], reply.get("label")) == (expected["ok"], expected.get("label"))
+        assert reply.get("top", []) == [pytest.approx(entry, abs=1e-4) for entry in expected.get("top", [])]

@@ -3,9 +3,10 @@ import pytest
 from scipy.stats import multivariate_normal
 
 from onlearn.export.evaluation import Outcome, calibration_error
+from onlearn.trainer import solver
+from onlearn.trainer.moments import Member, Moments
 from onlearn.trainer.readout import Readout
 from onlearn.trainer.samples import Embedded
-from onlearn.trainer.solver import solve
 
 WIDTH = 24
 
@@ -16,6 +17,13 @@ def unit(rows):
 
 def around(axis, count, rng, noise=0.1):
     return unit(np.eye(WIDTH)[axis] + rng.normal(0, noise, (count, WIDTH)))
+
+
+def solve(entries, class_ids, trained_width, untrained=None, **options):
+    moments = Moments(trained_width)
+    for key, (entry, class_id) in enumerate(zip(entries, class_ids, strict=True)):
+        moments.put(key, Member(class_id, entry, None if untrained is None else untrained[key]))
+    return solver.solve(moments, **options)
 
 
 def solved(counts, rng, **options):
@@ -51,6 +59,39 @@ def test_the_logits_are_gaussian_log_densities_under_the_documented_covariance()
     assert logits - logits[:, :1] == pytest.approx(densities - densities[:, :1], abs=1e-3)
     at_means = readout.logits(np.array(list(means.values())))
     assert readout.gaps == pytest.approx(at_means.diagonal()[:, None] - at_means, abs=1e-3)
+
+
+def test_sums_that_have_followed_many_changes_equal_those_made_afresh():
+    rng, followed, afresh = np.random.default_rng(0), Moments(16), Moments(16)
+    for step in range(3000):
+        key, class_id = rng.integers(60), 1 + rng.integers(4) + step // 1000  # the first classes die out
+        rows, other = around(class_id, rng.integers(1, 4), rng), unit(rng.normal(size=WIDTH))
+        followed.put(key, Member(class_id, Embedded(rows, other if key % 5 else None), other[:16]))
+        followed.remove(rng.integers(120))
+        if step % 7 == 0:
+            followed.settle()
+    for key, member in followed.members.items():
+        afresh.put(key, member)
+    one, other = (solver.solve(moments, alignment=1, reject=0.75) for moments in (followed, afresh))
+    assert one.class_ids.tolist() == [3, 4, 5, 6]
+    for name, value in vars(one).items():
+        assert value == pytest.approx(getattr(other, name), abs=1e-4), name
+
+
+def test_the_limit_is_a_share_of_the_fifth_percentile_of_progress_with_each_sample_left_out():
+    rng = np.random.default_rng(0)
+    classes, origin = [around(0, 30, rng), around(1, 50, rng)], around(2, 1, rng)[0]
+    entries = [Embedded(row[None], origin) for rows in classes for row in rows]
+    readout = solve(entries, [1] * 30 + [2] * 50, WIDTH, reject=0.5)
+    reaches = [
+        np.array([(row - origin) @ (np.delete(rows, n, 0).mean(0) - origin) for n, row in enumerate(rows)])
+        for rows in classes
+    ]
+    least = np.quantile(np.concatenate([reach / reach.mean() for reach in reaches]), 0.05)
+    expected = [
+        0.5 * least * r.mean() + (c.mean(0) - origin) @ origin for r, c in zip(reaches, classes, strict=True)
+    ]
+    assert readout.limits[:, 1] == pytest.approx(expected, abs=1e-5)
 
 
 def test_confidence_falls_from_a_classs_mean_to_a_half_between_two():

@@ -1,5 +1,6 @@
 import json
 import shutil
+import sqlite3
 import sys
 from dataclasses import replace
 
@@ -7,6 +8,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+import torch
 from pictures import stream, tiny
 
 from onlearn.export import history
@@ -16,7 +18,7 @@ from onlearn.export.publisher import Publisher
 from onlearn.export.retention import to_drop
 from onlearn.export.shelf import Shelf
 from onlearn.export.snapshot import Snapshot
-from onlearn.runtime.server import Follower
+from onlearn.runtime.follower import Follower
 from onlearn.trainer import Learner, OnlearnError
 
 IMAGES = [image for image, *_ in stream(["red", "green"], 2, seed=9)]
@@ -114,7 +116,9 @@ def test_the_parity_check_notices_another_network_and_another_readout(published)
     learner, _, folder = published
     stages, model = learner._stages, learner._stages.published.model()
     images = stages.store.images(list(stages.memory.reservoir)[:2], 64)
-    reference = Reference.of(stages.backbone.served(model.edition.embedder), images)
+    reference = Reference(
+        images, stages.backbone.served(model.edition.embedder)(torch.tensor(images)).numpy()
+    )
     reference.check(folder / "snapshots/000003.onnx", model.readout)
     with pytest.raises(ParityError, match="embedding"):
         reference.check(folder / "snapshots/000002.onnx", model.readout)
@@ -135,6 +139,22 @@ def test_a_snapshot_that_fails_parity_leaves_no_trace(published):
     with pytest.raises(ParityError):
         publisher.publish(replace(model, readout=replace(model.readout, bias=np.nan * model.readout.bias)))
     assert (sorted(folder.rglob("*")), (folder / "forgetting.jsonl").read_text()) == before
+
+
+def test_a_stop_between_a_snapshot_and_its_score_leaves_no_gap_in_the_log(tmp_path):
+    with Learner(tiny(), tmp_path) as learner:
+        teach(learner, ["red", "green"])
+        publisher = Publisher(learner._stages.published, tmp_path, keep=2)
+        learner._stages.store.database.rows(
+            "CREATE TEMP TRIGGER cut BEFORE INSERT ON history BEGIN SELECT raise(ABORT, 'cut'); END"
+        )
+        with pytest.raises(sqlite3.Error):
+            publish(publisher)
+        assert len(snapshots_in(tmp_path)) == 1 and not publisher.latest
+    with Learner(folder=tmp_path) as learner:
+        assert not Publisher(learner._stages.published, tmp_path, keep=2).is_behind
+    line = json.loads((tmp_path / "forgetting.jsonl").read_text())
+    assert (line["snapshot"], line["samples"], list(line["classes"])) == (1, 30, ["red", "green"])
 
 
 def test_a_server_keeps_its_session_when_a_newer_snapshot_is_damaged(copied):

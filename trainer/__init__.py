@@ -1,5 +1,6 @@
 """Learning alone, with no sockets and no threads."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +10,9 @@ from onlearn.trainer.settings import LearnerSettings
 
 if TYPE_CHECKING:
     from onlearn.trainer.learner import Learner
+
+# onnxruntime reads this when it is imported. Its Python switch comes too late.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __all__ = ["Learner", "LearnerSettings", "OnlearnError", "Prediction"]
 

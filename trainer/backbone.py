@@ -3,14 +3,17 @@
 import copy
 from collections import OrderedDict
 from contextlib import AbstractContextManager
+from weakref import WeakKeyDictionary, proxy
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from onlearn.trainer import architectures, pretrained
-from onlearn.trainer.device import autocast, gains_from_bfloat16, upload
+from onlearn.trainer.device import at_fixed_size, autocast, gains_from_bfloat16, upload
 from onlearn.trainer.embedder import Embedder
+from onlearn.trainer.graphs.int8 import Int8Pass
+from onlearn.trainer.graphs.transformer import TransformerGraph, can_write
 from onlearn.trainer.parts import Tail
 from onlearn.trainer.settings import Layout, LearnerSettings
 from onlearn.trainer.tensor_files import TensorFiles
@@ -35,19 +38,32 @@ class Backbone:
         self.width: int = tail(features).shape[1]
         self.untrained = Embedder(tail).to(device).eval()
         grid = self.grid(features)
-        suits_layout = (
-            grid is not None and grid.shape[-1] <= WIDEST_FOR_LAYOUT and settings.readout == "solved"
-        )
+        is_solved = settings.readout == "solved"
+        suits_layout = grid is not None and grid.shape[-1] <= WIDEST_FOR_LAYOUT and is_solved
         self._layout: Layout = settings.layout if suits_layout else "none"
-        self._trunk = copy.deepcopy(self.reference_trunk).to(device)
-        self._trunk.compute_in(torch.bfloat16 if self.bfloat16 else torch.float32)
-        self._chunk = GPU_CHUNK if device.type == "cuda" else CPU_CHUNK
+        self.chunk = GPU_CHUNK if device.type == "cuda" else CPU_CHUNK
+
+        self.is_written_out = can_write(self.reference_trunk, self.untrained)
+        self._trunk = self.reference_trunk
+        self._int8_trunk: Int8Pass | None = None
+        self._int8_tails: WeakKeyDictionary[Embedder, Int8Pass] = WeakKeyDictionary()
+        # A readout that is solved from int8's own embeddings makes up for the rounding of the weights.
+        if settings.precision == "auto" and device.type == "cpu" and self.is_written_out and is_solved:
+            graph = TransformerGraph(self._trunk, int8=True)
+            self._int8_trunk = Int8Pass(
+                graph.images_to_features(), graph.weights, self._trunk, self.untrained
+            )
+        elif self.bfloat16 or device.type != "cpu":
+            self._trunk = copy.deepcopy(self.reference_trunk).to(device)
+            self._trunk.compute_in(torch.bfloat16 if self.bfloat16 else torch.float32)
 
     def autocast(self) -> AbstractContextManager[object]:
         return autocast(self.device, self.bfloat16)
 
     def features(self, images: Tensor) -> Tensor:
-        return torch.cat([self._trunk(chunk) for chunk in images.split(self._chunk)])
+        if self._int8_trunk:
+            return self._int8_trunk(images.round().clamp(0, 255).byte())
+        return torch.cat([at_fixed_size(self._trunk, chunk) for chunk in images.split(self.chunk)])
 
     def grid(self, features: Tensor) -> Tensor | None:
         """The trunk's features by position. A trunk with no layers has only pixels, and gives None."""
@@ -58,15 +74,25 @@ class Backbone:
         feeds_linear_head = self.settings.readout == "trained" and self.settings.head == "linear"
         return Embedder(copy.deepcopy(tail), self._layout, not feeds_linear_head).requires_grad_(False).eval()
 
+    def is_int8(self, embedder: Embedder) -> bool:
+        passes = self._int8_trunk, self._int8_tails.get(embedder)
+        return self._int8_trunk is not None and not any(p and p.has_failed for p in passes)
+
     def embed(self, embedder: Embedder, features: Tensor) -> np.ndarray:
+        if self.is_int8(embedder):
+            if embedder not in self._int8_tails:
+                graph = TransformerGraph(self._trunk, int8=True)
+                model = graph.features_to_embeddings(embedder)
+                self._int8_tails[embedder] = Int8Pass(model, graph.weights, proxy(embedder))
+            return self._int8_tails[embedder](features.float()).numpy()
         with self.autocast():
-            chunks = [embedder(chunk.to(self._trunk.dtype)) for chunk in features.split(self._chunk)]
+            chunks = [at_fixed_size(embedder, c.to(self._trunk.dtype)) for c in features.split(self.chunk)]
         return torch.cat(chunks).cpu().numpy()
 
     def embed_images(self, embedder: Embedder, images: np.ndarray) -> np.ndarray:
         return self.embed(embedder, self.features(upload(images, self.device)))
 
-    def served(self, embedder: Embedder) -> nn.Module:
+    def served(self, embedder: Embedder) -> nn.Sequential:
         """Images to embeddings, in float32 on the CPU: what a snapshot must equal."""
         return nn.Sequential(
             OrderedDict(trunk=self.reference_trunk, embedder=copy.deepcopy(embedder).cpu())

@@ -29,6 +29,11 @@ class Entry:
         return self.original.nbytes * (len(self.rows) + (self.empty is not None))
 
 
+def as_cached(features: Tensor) -> list[Tensor]:
+    # Copies, since a slice would keep its whole batch alive.
+    return [row.to(torch.bfloat16, copy=True) for row in features]
+
+
 class FeatureCache:
     """Holds bfloat16, on the learner's device. What is missing is made again, with new views."""
 
@@ -55,22 +60,32 @@ class FeatureCache:
         self._trim()
         return entries
 
-    def take_in(self, arrivals: Sequence[Sample], originals: Tensor) -> list[Sample]:
-        """Cache what has just been admitted. Return all the samples whose views are new."""
+    @property
+    def is_full(self) -> bool:
+        return self.size > 0.9 * self.budget
+
+    def take_in(self, arrivals: Sequence[Sample], originals: Sequence[Tensor]) -> None:
         for sample, original in zip(arrivals, originals, strict=True):
-            self._put(sample, Entry(original.to(torch.bfloat16, copy=True)))
-        held = [sample for sample in arrivals if sample.released is None]
-        traced = self.views.find_outlines(
-            held, lambda shot: torch.stack([e.original for e in self.get(shot)])
-        )
-        cached = [sample for sample in traced if sample in self]
-        self._give_views(cached)
+            self._put(sample, Entry(original))
+        self._trim()
+
+    def originals(self, samples: list[Sample]) -> Tensor:
+        return torch.stack([entry.original for entry in self.get(samples)])
+
+    def make_views(self, traced: list[Sample]) -> list[Sample]:
+        """For samples that have just got outlines. Return all the samples whose views are new."""
+        self._give_views([sample for sample in traced if sample in self])
         visits = self.views.into_these_scenes(
             traced, lambda s: len(self._entry(s).views) if s in self else None
         )
         self._add_views(visits)
         self._trim()
         return traced + [visitor for visitor, _ in visits]
+
+    def shrink(self) -> None:
+        """Give up half of what is held, for good."""
+        self.budget = self.size // 2
+        self._trim()
 
     def discard(self, samples: Iterable[Sample]) -> None:
         for sample in samples:
@@ -93,8 +108,7 @@ class FeatureCache:
                 self._put(sample, replace(entry, views=[*entry.views, view][-VIEWS:]))
 
     def _rows(self, images: Tensor) -> list[Tensor]:
-        # Copies, since a slice would keep its whole batch alive.
-        return [row.to(torch.bfloat16, copy=True) for row in self.backbone.features(images)]
+        return as_cached(self.backbone.features(images))
 
     def _entry(self, sample: Sample) -> Entry:
         return self._by_class[sample.class_id][sample.id]

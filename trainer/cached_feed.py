@@ -1,12 +1,11 @@
 """The default batches: class-balanced replay from the cache, which turns over through the whole memory."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
 
-from onlearn.trainer.batch import Batch
+from onlearn.trainer.batch import ORIGINAL, Batch
 from onlearn.trainer.cache import FeatureCache
 from onlearn.trainer.samples import NO_DOMAIN, Sample
 
@@ -18,39 +17,50 @@ class CachedFeed:
     def __init__(self, cache: FeatureCache) -> None:
         self.cache, self.settings = cache, cache.backbone.settings
 
-    def batch(self, stream: Sequence[Sample], memory: Sequence[Sample], rng: np.random.Generator) -> Batch:
-        uncached = [sample for sample in memory if sample not in self.cache]
+    def batch(
+        self, stream: Sequence[Sample], memory: Mapping[int, list[Sample]], rng: np.random.Generator
+    ) -> Batch:
+        """A stream sample comes with all its views. A replayed one comes as itself or as one of them."""
+        replay, uncached = self._replay(memory, rng)
         self.cache.get([uncached[index] for index in rng.permutation(len(uncached))[:TURNOVER_PER_STEP]])
-        samples = [*stream, *self._replay(memory, rng)]
-        features = [entry.rows for entry in self.cache.get(samples)]
-        rows = [
-            (sample, slot) for sample, own in zip(samples, features, strict=True) for slot in range(len(own))
-        ]
-        stream_rows = sum(map(len, features[: len(stream)]))
-        return Batch.of(torch.stack([row for own in features for row in own]), rows, stream_rows)
+        samples = [*stream, *replay]
+        entries = dict(zip(samples, self.cache.get(samples), strict=True))
+        rows = [(sample, slot) for sample in stream for slot in range(len(entries[sample].rows))]
+        stream_rows = len(rows)
+        for sample in replay:
+            slot = int(rng.integers(len(entries[sample].rows)))
+            rows.append((sample, slot))
+            if slot != ORIGINAL and self._meets_critic(sample):  # critics see only originals
+                rows.append((sample, ORIGINAL))
+        features = torch.stack([entries[sample].rows[slot] for sample, slot in rows])
+        tail = self.cache.backbone.untrained.tail
+        return Batch.of(tail.thinned(features, self.settings.patch_share, rng), rows, stream_rows)
 
-    def _replay(self, memory: Sequence[Sample], rng: np.random.Generator) -> list[Sample]:
-        unused = defaultdict(list)
-        for sample in memory:
-            unused[sample.class_id].append(sample)
+    def _replay(
+        self, memory: Mapping[int, list[Sample]], rng: np.random.Generator
+    ) -> tuple[list[Sample], list[Sample]]:
+        """The samples drawn, and those of their classes that were passed over for not being cached."""
+        least = 1 if self.cache.is_full else LEAST_CACHED_PER_CLASS
+        class_ids, pools = list(memory), {}
         drawn: list[Sample] = []
-        while unused and len(drawn) < self.settings.replay_batch:
-            class_id = list(unused)[rng.integers(len(unused))]
-            members = unused[class_id]
-            drawn.append(first := self._take(members, members, rng))
+        uncached: list[Sample] = []
+        while class_ids and len(drawn) < self.settings.replay_batch:
+            class_id = class_ids[rng.integers(len(class_ids))]
+            if class_id not in pools:
+                pools[class_id] = members = memory[class_id]
+                cached = [sample for sample in members if sample in self.cache]
+                if len(cached) >= least:
+                    pools[class_id] = cached
+                    uncached += [sample for sample in members if sample not in self.cache]
+            pool = pools[class_id]
+            drawn.append(first := pool.pop(rng.integers(len(pool))))
             # A critic learns nothing from a class that shows one domain, so draw a second beside the first.
-            if self.settings.has_critics and first.domain_id != NO_DOMAIN:
-                elsewhere = [
-                    other for other in members if other.domain_id not in (first.domain_id, NO_DOMAIN)
-                ]
-                drawn += [self._take(elsewhere, members, rng)] if elsewhere else []
-            if not members:
-                del unused[class_id]
-        return drawn[: self.settings.replay_batch]
+            if self._meets_critic(first):
+                elsewhere = [i for i, s in enumerate(pool) if s.domain_id not in (first.domain_id, NO_DOMAIN)]
+                drawn += [pool.pop(rng.choice(elsewhere))] if elsewhere else []
+            if not pool:
+                class_ids.remove(class_id)
+        return drawn[: self.settings.replay_batch], uncached
 
-    def _take(self, choices: list[Sample], members: list[Sample], rng: np.random.Generator) -> Sample:
-        cached = [sample for sample in choices if sample in self.cache]
-        pool = cached if len(cached) >= LEAST_CACHED_PER_CLASS else choices
-        sample = pool[rng.integers(len(pool))]
-        members.remove(sample)
-        return sample
+    def _meets_critic(self, sample: Sample) -> bool:
+        return self.settings.has_critics and sample.domain_id != NO_DOMAIN

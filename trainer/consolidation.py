@@ -4,28 +4,36 @@ from itertools import chain, islice, zip_longest
 
 from onlearn.trainer.cache import FeatureCache
 from onlearn.trainer.edition import Edition
-from onlearn.trainer.memory import Admission, Memory
+from onlearn.trainer.memory import Memory
 from onlearn.trainer.samples import Sample
 
 SLICE = 32
+UNCACHED_IN_A_SLICE = 4  # each costs the trunk, for its views too
 
 
 class Consolidation:
-    def __init__(self, edition: Edition, memory: Memory, cache: FeatureCache) -> None:
-        self.edition, self.cache = edition, cache
-        samples = [*memory.probes, *([] if edition.head else balanced_part(memory, cache))]
+    def __init__(self, edition: Edition) -> None:
+        self.edition, self.cache = edition, edition.cache
+        samples = [
+            *edition.memory.probes,
+            *([] if edition.head else balanced_part(edition.memory, self.cache)),
+        ]
         # Cached samples are taken first, before making the others can push them out.
-        self._pending = sorted(samples, key=lambda sample: sample in cache)
+        self._pending = sorted(samples, key=lambda sample: sample in self.cache)
 
-    def take_in(self, admission: Admission, changed: list[Sample]) -> None:
+    def take_in(self, changed: list[Sample], losers: list[Sample]) -> None:
         """Catch up with what is admitted meanwhile."""
-        self.edition.forget(admission.losers)
+        self.edition.forget(losers)
         self._pending += changed
 
     def advance(self) -> bool:
         """Embed one slice. Return whether that was the last."""
-        self._pending, due = self._pending[:-SLICE], self._pending[-SLICE:]
-        self.edition.embed([sample for sample in due if sample.released is None], self.cache)
+        due = self._pending[-SLICE:]
+        uncached = [index for index, sample in enumerate(due) if sample not in self.cache]
+        if len(uncached) > UNCACHED_IN_A_SLICE and self.cache.backbone.device.type == "cpu":
+            due = due[uncached[-UNCACHED_IN_A_SLICE] :]
+        self.edition.embed([sample for sample in dict.fromkeys(due) if sample.released is None])
+        del self._pending[len(self._pending) - len(due) :]
         return not self._pending
 
 

@@ -1,5 +1,6 @@
 """Where the learner computes, and how host arrays get there without making either side wait."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
 
@@ -8,6 +9,8 @@ import torch
 from torch import Tensor
 
 from onlearn.trainer.errors import OnlearnError
+
+GPU_ROWS = 16
 
 
 def choose_device(name: str) -> torch.device:
@@ -31,6 +34,14 @@ def gains_from_bfloat16(device: torch.device) -> bool:
 
 def autocast(device: torch.device, bfloat16: bool) -> AbstractContextManager[object]:
     return torch.autocast("cuda" if device.type == "cuda" else "cpu", torch.bfloat16, enabled=bfloat16)
+
+
+def at_fixed_size(function: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
+    """`function(rows)`, padded on a GPU to one of few sizes: each new one costs it a search for kernels."""
+    spare = 0 if rows.device.type == "cpu" else -len(rows) % GPU_ROWS
+    if not spare:
+        return function(rows)
+    return function(torch.cat([rows, rows[:1].expand(spare, *rows.shape[1:])]))[: len(rows)]
 
 
 def upload(array: np.ndarray, device: torch.device) -> Tensor:

@@ -1,7 +1,6 @@
 """A frozen network together with the embeddings that it made, so that no readout mixes two networks."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -9,6 +8,8 @@ from torch import Tensor
 
 from onlearn.trainer.cache import FeatureCache
 from onlearn.trainer.embedder import Embedder
+from onlearn.trainer.memory import Memory
+from onlearn.trainer.moments import Member, Moments
 from onlearn.trainer.optimised import prefixed, under
 from onlearn.trainer.readout import Readout
 from onlearn.trainer.samples import Embedded, Sample
@@ -18,31 +19,41 @@ UNTRAINED = 0
 HEAD_PARTS = ("class_ids", "weight", "bias")
 
 
-@dataclass(eq=False)
 class Edition:
-    embedder: Embedder
-    id: int = UNTRAINED
-    """The last sample that its tail was trained on, which also names it."""
-    head: Readout | None = None
-    """The training head as it was, with `--readout trained`."""
-    embeddings: dict[int, Embedded] = field(default_factory=dict)
+    def __init__(self, embedder: Embedder, memory: Memory, cache: FeatureCache, id: int = UNTRAINED) -> None:
+        self.embedder, self.memory, self.cache = embedder, memory, cache
+        self.id = id
+        """The last sample that its tail was trained on, which also names it."""
+        self.head: Readout | None = None
+        """The training head as it was, with `--readout trained`."""
+        self.embeddings: dict[int, Embedded] = {}
+        self.moments = Moments(cache.backbone.width)
 
-    def embed(self, samples: Sequence[Sample], cache: FeatureCache) -> dict[int, Embedded]:
+    def embed(self, samples: Sequence[Sample]) -> dict[int, Embedded]:
         if not samples:
             return {}
-        entries = cache.get(samples)
+        entries = self.cache.get(samples)
         features = [row for entry in entries for row in (*entry.rows, entry.empty) if row is not None]
-        vectors = iter(cache.backbone.embed(self.embedder, torch.stack(features)).astype(VECTOR_TYPE))
-        made = {}
+        vectors = iter(self.vectors(torch.stack(features)))
         for sample, entry in zip(samples, entries, strict=True):
             rows = np.stack([next(vectors) for _ in entry.rows])
-            made[sample.id] = Embedded(rows, None if entry.empty is None else next(vectors).copy())
-        self.embeddings |= made
-        return made
+            self.put(sample, Embedded(rows, None if entry.empty is None else next(vectors).copy()))
+        return {sample.id: self.embeddings[sample.id] for sample in samples}
+
+    def vectors(self, features: Tensor) -> np.ndarray:
+        return self.cache.backbone.embed(self.embedder, features).astype(VECTOR_TYPE)
+
+    def put(self, sample: Sample, embedded: Embedded) -> None:
+        self.embeddings[sample.id] = embedded
+        if sample.use == "train":
+            has_drifted = self.memory.settings.is_pretrained and self.id != UNTRAINED
+            untrained = self.memory.signatures[sample.id] if has_drifted else None
+            self.moments.put(sample.id, Member(sample.class_id, embedded, untrained))
 
     def forget(self, samples: Iterable[Sample]) -> None:
         for sample in samples:
             self.embeddings.pop(sample.id, None)
+            self.moments.remove(sample.id)
 
     def tensors(self) -> dict[str, Tensor]:
         head = {name: torch.tensor(getattr(self.head, name)) for name in HEAD_PARTS} if self.head else {}

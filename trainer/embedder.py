@@ -27,13 +27,13 @@ class Embedder(nn.Module):
         grid = None if self.layout == "none" else self.tail.grid(features)
         if grid is None:
             return embeddings
-        if self.layout == "centre":
-            side = grid.shape[1]
-            middle = slice(side // 3, side - side // 3)
-            grid = grid[:, middle, middle]
-        grid, side = F.layer_norm(grid.float(), grid.shape[-1:]), grid.shape[1]
-        halves = slice((side + 1) // 2), slice(side // 2, side)
-        quadrants = torch.cat(
-            [grid[:, rows, columns].mean((1, 2)) for rows in halves for columns in halves], dim=1
-        )
-        return torch.cat([embeddings, LAYOUT_WEIGHT * F.normalize(quadrants, dim=1)], dim=1)
+        patches = quadrants(F.layer_norm(grid.float(), grid.shape[-1:]), self.layout).flatten(1)
+        return torch.cat([embeddings, LAYOUT_WEIGHT * F.normalize(patches, dim=1)], dim=1)
+
+
+def quadrants(grid: Tensor, layout: Layout) -> Tensor:
+    """From `[batch, side, side, width]` to `[batch, 4, width]`."""
+    margin = grid.shape[1] // 3 if layout == "centre" else 0
+    end = grid.shape[1] - margin
+    halves = slice(margin, (end + margin + 1) // 2), slice((end + margin) // 2, end)
+    return torch.stack([grid[:, rows, columns].mean((1, 2)) for rows in halves for columns in halves], dim=1)

@@ -1,6 +1,6 @@
 """Batches as the papers make them: uniform replay, and fresh views at every step."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -34,7 +34,10 @@ class FreshFeed:
         self._batches = 0
 
     @torch.no_grad()
-    def batch(self, stream: Sequence[Sample], memory: Sequence[Sample], rng: np.random.Generator) -> Batch:
+    def batch(
+        self, stream: Sequence[Sample], by_class: Mapping[int, list[Sample]], rng: np.random.Generator
+    ) -> Batch:
+        memory = sorted((sample for members in by_class.values() for sample in members), key=lambda s: s.id)
         drawn = rng.choice(len(memory), min(self.settings.replay_batch, len(memory)), replace=False)
         replay = [memory[index] for index in drawn]
         samples = [*stream, *replay]

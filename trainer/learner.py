@@ -47,7 +47,8 @@ class Learner:
         arrival = Arrival(data, clean_name(label, "label"), clean_domain(domain), clean_role(role), keep)
         [sample] = stages.store.accept([arrival])
         if sample - stages.store.admitted_through() >= self.settings.stream_batch:
-            stages.admit()
+            while stages.admit():
+                pass
             while stages.train(partial=False):
                 pass
             if stages.trained - stages.checkpointed >= CHECKPOINT_EVERY:

@@ -11,6 +11,7 @@ from onlearn.trainer.samples import Sample
 COPY = 0.985
 SAME_SHOT = 0.95
 FEW_SAMPLES_PER_DIMENSION = 10
+MOST_FITTED_ON = 10_000
 THUMBNAIL_SIDE = 12
 
 
@@ -38,7 +39,8 @@ class Likeness:
         by_class = defaultdict(list)
         for sample in held:
             by_class[sample.class_id].append(sample)
-        classes = [self._stack(members) for members in by_class.values()]
+        most = max(MOST_FITTED_ON // len(by_class), 2)
+        classes = [self._stack(members[-most:]) for members in by_class.values()]
         residuals = np.concatenate([rows - rows.mean(0) for rows in classes])
         count, width = residuals.shape
         scatter = (residuals.T @ residuals).astype(np.float64)
@@ -46,7 +48,7 @@ class Likeness:
         self._whitener = np.linalg.inv(np.linalg.cholesky(scatter + ridge * np.eye(width))).T.astype(
             np.float32
         )
-        self._fitted_on, self._arrived_since = count, 0
+        self._fitted_on, self._arrived_since = sum(map(len, by_class.values())), 0
 
     def resemblance(self, some: Sequence[Sample], others: Sequence[Sample]) -> np.ndarray:
         """`[some, others]`, all of one class: whether two depart from their class in the same way.

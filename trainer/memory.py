@@ -1,6 +1,7 @@
 """Admission: each sample becomes a probe, is skipped as a near copy or is offered to the reservoir, once."""
 
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 
@@ -15,6 +16,8 @@ from onlearn.trainer.settings import LearnerSettings
 from onlearn.trainer.store import VECTOR_TYPE, Store
 
 KEPT_EVEN_IF_COPIES = 20  # they show the readout what is only noise
+MOST_COMPARED = 2000
+FIRST_SAMPLES = 10
 
 
 @dataclass
@@ -45,9 +48,24 @@ class Memory:
         """Embeddings by the untrained network, which stay comparable for ever."""
         self._likeness = Likeness(self.signatures)
         self.probes = Probes(settings.probes, self._likeness, [s for s in held if s.use == "probe"])
-        self.last_change = max(self.signatures, default=0)
-        """The last sample whose arrival changed the reservoir or the probes."""
+        self.revision: int = store.database.note("revision") or 0
+        """Counts the changes that call for a new readout or a new score."""
         self._leaving = [sample for sample in admitted if sample.released and sample.use == "train"]
+
+    def urgent(self, waiting: Sequence[Sample]) -> list[Sample]:
+        """What a person waits for: the first samples of a class, the newest first, and corrections."""
+        if self.settings.readout != "solved" or not self.reservoir.balanced:
+            return []
+        counts: Counter[int] = Counter()
+        for (class_id, _), offers in self.reservoir.offers.items():
+            counts[class_id] += offers
+        first = []
+        for sample in waiting:
+            if counts[sample.class_id] < FIRST_SAMPLES and sample.role != "probe":
+                counts[sample.class_id] += 1
+                first.append(sample)
+        first.sort(key=lambda sample: -sample.class_id)
+        return list(dict.fromkeys(first + [sample for sample in waiting if sample.keep]))
 
     def admit(self, arrivals: Sequence[Sample], signatures: np.ndarray) -> Admission:
         self.signatures.update(zip((s.id for s in arrivals), signatures.astype(VECTOR_TYPE), strict=True))
@@ -56,7 +74,7 @@ class Memory:
 
         def release(losers: list[Sample], at: Sample) -> None:
             for loser in losers:
-                loser.released = at.id
+                loser.released = max(at.id, loser.id)  # an urgent one may lose to an earlier one
                 del self.signatures[loser.id]
             admission.losers += losers
 
@@ -68,14 +86,14 @@ class Memory:
             )
         self._leaving += [loser for loser in admission.losers if loser.use == "train"]
         if admission.held or set(admission.losers) - set(arrivals):
-            self.last_change = arrivals[-1].id
+            self.revision += 1
         return admission
 
     def _place(self, sample: Sample) -> list[Sample]:
         stored = self.reservoir.by_class.get(sample.class_id, [])
         is_asked_for = sample.keep or sample.role == "probe"
         may_skip = self.reservoir.balanced and not is_asked_for and len(stored) >= KEPT_EVEN_IF_COPIES
-        if may_skip and self._likeness.is_copy(sample, stored):
+        if may_skip and self._likeness.is_copy(sample, stored[-MOST_COMPARED:]):
             sample.use = "copy"
             return [sample]
         if self.probes.wants(sample, stored, self.reservoir.offers_by_domain(sample.class_id)):
@@ -91,14 +109,40 @@ class Memory:
             {sample.id: self.signatures[sample.id] for sample in admission.held},
             {group: self.reservoir.offers[group] for group in groups},
         )
+        self.save_revision()
 
-    def as_before(self, sample_id: int) -> list[Sample]:
+    def save_revision(self) -> None:
+        self.store.database.set_note("revision", self.revision)
+
+    def as_before(self, sample_id: int) -> Mapping[int, list[Sample]]:
         """The reservoir as it stood when this sample arrived, however far admission has run ahead since."""
-        then = [sample for sample in (*self.reservoir, *self._leaving) if sample.id < sample_id]
-        return sorted((s for s in then if s.released is None or s.released >= sample_id), key=lambda s: s.id)
+        return _Past(self.reservoir, self._leaving, sample_id)
 
     def let_go(self, trained: int) -> list[Sample]:
         """Forget, and return, the samples that no step after sample `trained` can draw."""
         gone = [sample for sample in self._leaving if (sample.released or 0) <= trained]
         self._leaving = [sample for sample in self._leaving if (sample.released or 0) > trained]
         return gone
+
+
+class _Past(Mapping[int, list[Sample]]):
+    """Samples by class. A class is listed only when it is asked for, since a step draws on few."""
+
+    def __init__(self, reservoir: Reservoir, leaving: Sequence[Sample], sample_id: int) -> None:
+        self._held, self._sample_id = reservoir.by_class, sample_id
+        self._since_lost = defaultdict(list)
+        for sample in leaving:
+            if sample.id < sample_id <= (sample.released or 0):
+                self._since_lost[sample.class_id].append(sample)
+        begun = {class_id for class_id, members in self._held.items() if members[0].id < sample_id}
+        self._class_ids = sorted(begun | self._since_lost.keys())
+
+    def __getitem__(self, class_id: int) -> list[Sample]:
+        then = [sample for sample in self._held.get(class_id, ()) if sample.id < self._sample_id]
+        return sorted(then + self._since_lost.get(class_id, []), key=lambda sample: sample.id)
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._class_ids)
+
+    def __len__(self) -> int:
+        return len(self._class_ids)

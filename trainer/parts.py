@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -46,6 +47,10 @@ class Tail(nn.Module):
         if features.ndim != 4:
             return None
         return features if self.channels_last else features.permute(0, 2, 3, 1)
+
+    def thinned(self, features: Tensor, share: float, rng: np.random.Generator) -> Tensor:
+        """A random `share` of each row's positions, if the layers can do without the others."""
+        return features
 
     def patches(self, features: Tensor) -> Tensor | None:
         """An embedding for each position, which is what a class activation map needs."""

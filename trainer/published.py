@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,8 @@ from onlearn.trainer import guard, scores
 from onlearn.trainer.cache import FeatureCache
 from onlearn.trainer.consolidation import SLICE
 from onlearn.trainer.edition import Edition
-from onlearn.trainer.memory import Admission, Memory
+from onlearn.trainer.memory import Memory
+from onlearn.trainer.moments import Member, Moments
 from onlearn.trainer.readout import Readout
 from onlearn.trainer.samples import Embedded, Sample
 from onlearn.trainer.solver import solve
@@ -19,37 +21,39 @@ from onlearn.trainer.tensor_files import TensorFiles
 
 @dataclass(frozen=True)
 class Model:
-    """All that a snapshot holds, with its score on the probes."""
+    """All that a snapshot holds."""
 
     edition: Edition
     readout: Readout
     labels: list[str]
-    results: scores.Results
     samples: int
     """How many samples had been admitted."""
+    revision: int
+    """That of the memory."""
+
+    @cached_property
+    def results(self) -> scores.Results:
+        """Its score on the probes. Ask before the memory changes."""
+        return scores.score(self.readout, list(self.edition.memory.probes), self.edition.embeddings)
 
 
 class Published:
     def __init__(self, memory: Memory, cache: FeatureCache, files: TensorFiles) -> None:
         self.memory, self.cache, self.files = memory, cache, files
         self.store, self.settings = memory.store, memory.settings
-        self.width = cache.backbone.width
-        self.edition = Edition(cache.backbone.embedder(cache.backbone.untrained.tail))
+        self.edition = Edition(cache.backbone.embedder(cache.backbone.untrained.tail), memory, cache)
         if saved := files.load("network"):
             self.edition.id = saved.trained
             self.edition.restore(saved.tensors)
         self.store.keep_only_embeddings_of(self.edition.id)
         stored = self.store.embeddings(self.edition.id)
-        self.edition.embeddings = {key: rows for key, rows in stored.items() if key in memory.signatures}
+        for sample in (*memory.reservoir, *memory.probes):
+            if sample.id in stored:
+                self.edition.put(sample, stored[sample.id])
         self.scores: dict[str, Any] = self.store.database.note("scores") or {}
         self.refusals = 0
         self._model: Model | None = None
-        self._adopted: Model | None = None
-
-    def take_in(self, admission: Admission, changed: list[Sample]) -> dict[int, Embedded]:
-        """Embed the samples that are new or have new views, and return the embeddings to be stored."""
-        self.edition.forget(admission.losers)
-        return self.edition.embed(changed, self.cache)
+        self._scored: Model | None = None
 
     @property
     def has_model(self) -> bool:
@@ -57,7 +61,7 @@ class Published:
 
     def model(self) -> Model | None:
         """The network in service, with a readout for everything admitted so far."""
-        if self._model is None or self._model.samples < self.memory.last_change:
+        if self._model is None or self._model.revision != self.memory.revision:
             self.store.save_embeddings(self.edition.id, self._fill_gaps(self.edition))
             self._model = self._build(self.edition)
         return self._model
@@ -65,8 +69,17 @@ class Published:
     def score(self) -> None:
         """Record the model's score unless that is done: a second time, a lucky score would confirm itself."""
         model = self.model()
-        if model and model is not self._adopted:
-            self.adopt(model)
+        if model and model is not self._scored:
+            self.record(model)
+
+    def record(self, model: Model, in_same_commit: Callable[[dict[str, Any]], None] | None = None) -> None:
+        results, database = model.results, self.store.database  # not while intake waits for the database
+        with database.transaction():
+            report = scores.record(self.store, model.readout.class_ids.tolist(), results)
+            database.set_note("scores", report)
+            if in_same_commit:
+                in_same_commit(report)
+        self._scored, self.scores = model, report
 
     def offer(self, edition: Edition) -> str | None:
         """Put a consolidated edition in service unless the guard objects, in which case say why."""
@@ -76,6 +89,7 @@ class Published:
             self.refusals += 1
         elif model:
             self.adopt(model)
+            self.record(model)
         return reason
 
     def candidate(self, edition: Edition) -> Model | None:
@@ -90,29 +104,27 @@ class Published:
             return None
         rivals = {}
         if self.settings.is_pretrained:
-            untrained = {key: Embedded(signature[None]) for key, signature in self.memory.signatures.items()}
-            members = list(self.memory.reservoir)
-            readout = solve([untrained[s.id] for s in members], [s.class_id for s in members], self.width)
-            rivals["the untrained backbone"] = scores.score(readout, list(model.results), untrained)
+            untrained = {key: Embedded(self.memory.signatures[key][None]) for key in model.edition.embeddings}
+            moments = Moments(self.cache.backbone.width)
+            for key, member in model.edition.moments.members.items():
+                moments.put(key, Member(member.class_id, untrained[key]))
+            rivals["the untrained backbone"] = scores.score(solve(moments), list(model.results), untrained)
         if current := self.model():
             rivals["the published one"] = current.results
         return guard.objection(model.results, rivals)
 
-    def adopt(self, model: Model, in_same_commit: Callable[[dict[str, Any]], None] | None = None) -> None:
-        """Record the model's score and, if its network is new, the network."""
-        edition, database = model.edition, self.store.database
-        sha256 = None
+    def adopt(self, model: Model, in_same_commit: Callable[[], None] | None = None) -> None:
+        """Put the model in service and, if its network is new, store the network."""
+        edition, sha256 = model.edition, None
         if edition is not self.edition:
             sha256 = self.files.write("network", edition.tensors())
             self.store.save_embeddings(edition.id, edition.embeddings)
-        with database.transaction():
+        with self.store.database.transaction():
             if sha256:
                 self.files.commit("network", sha256, edition.id)
-            report = scores.record(self.store, model.readout.class_ids.tolist(), model.results)
-            database.set_note("scores", report)
             if in_same_commit:
-                in_same_commit(report)
-        self.edition, self._model, self._adopted, self.scores = edition, model, model, report
+                in_same_commit()
+        self.edition, self._model = edition, model
         if sha256:
             self.refusals = 0
             self.files.sweep()
@@ -120,33 +132,23 @@ class Published:
 
     def _build(self, edition: Edition) -> Model | None:
         readout = edition.head
-        members = [sample for sample in self.memory.reservoir if sample.id in edition.embeddings]
-        if self.settings.readout == "solved" and members:
-            signatures = np.stack([self.memory.signatures[sample.id] for sample in members])
-            readout = solve(
-                [edition.embeddings[sample.id] for sample in members],
-                [sample.class_id for sample in members],
-                self.width,
-                untrained=signatures if self.settings.is_pretrained and edition.id else None,
-                alignment=self.settings.readout_align,
-                reject=self.settings.reject,
-            )
+        if self.settings.readout == "solved" and edition.moments.members:
+            readout = solve(edition.moments, self.settings.readout_align, self.settings.reject)
         if readout is None:
             return None
         labels = self.store.labels()
-        results = scores.score(readout, list(self.memory.probes), edition.embeddings)
-        return Model(
-            edition, readout, [labels[c] for c in readout.class_ids], results, self.store.admitted_through()
-        )
+        names = [labels[class_id] for class_id in readout.class_ids]
+        return Model(edition, readout, names, self.store.admitted_count(), self.memory.revision)
 
     def _fill_gaps(self, edition: Edition) -> dict[int, Embedded]:
         """No class or probe may lack embeddings, as evictions or a damaged network file could leave it."""
         missing: list[Sample] = [probe for probe in self.memory.probes if probe.id not in edition.embeddings]
         if self.settings.readout == "solved":
-            for members in self.memory.reservoir.by_class.values():
-                if not any(sample.id in edition.embeddings for sample in members):
+            edition.moments.settle()
+            for class_id, members in self.memory.reservoir.by_class.items():
+                if class_id not in edition.moments.classes:
                     missing += members[-SLICE:]
         made: dict[int, Embedded] = {}
         for start in range(0, len(missing), SLICE):
-            made |= edition.embed(missing[start : start + SLICE], self.cache)
+            made |= edition.embed(missing[start : start + SLICE])
         return made

@@ -11,6 +11,7 @@ from onlearn.trainer.samples import NO_DOMAIN, Embedded, Sample
 from onlearn.trainer.store import Store
 
 CLEAR_RISE = 0.25
+SCORED_AT_ONCE = 2000
 
 Results = dict[Sample, bool]
 """Whether each probe was classified rightly."""
@@ -25,11 +26,11 @@ class Record(NamedTuple):
 
 def score(readout: Readout, probes: Sequence[Sample], embeddings: Mapping[int, Embedded]) -> Results:
     """The one scorer, for the guard and the log alike."""
-    if not probes:
-        return {}
-    originals = np.stack([embeddings[probe.id].rows[0] for probe in probes], dtype=np.float32)
-    answers = readout.class_ids[readout.logits(originals).argmax(1)]
-    return {probe: bool(answer == probe.class_id) for probe, answer in zip(probes, answers, strict=True)}
+    answers: list[int] = []
+    for start in range(0, len(probes), SCORED_AT_ONCE):
+        originals = [embeddings[probe.id].rows[0] for probe in probes[start : start + SCORED_AT_ONCE]]
+        answers += readout.class_ids[readout.logits(np.stack(originals, dtype=np.float32)).argmax(1)].tolist()
+    return {probe: answer == probe.class_id for probe, answer in zip(probes, answers, strict=True)}
 
 
 def track(records: Mapping[int, Record], now: Mapping[int, bool]) -> tuple[float, dict[int, Record]]:

@@ -89,7 +89,7 @@ class LearnerSettings(BaseModel):
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
     """auto, cpu, cuda or cuda:N."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """The arithmetic of learning. auto takes bfloat16 where the hardware has it."""
+    """The arithmetic. auto takes int8 for what is frozen and bfloat16 for steps, where they gain."""
     seed: NonNegativeInt = 0
     """Fixes every random choice."""
 
@@ -118,7 +118,7 @@ class LearnerSettings(BaseModel):
     """The share of a class's slots that holds its latest samples, when balanced."""
     probes: NonNegativeInt = 30
     """The most samples of a class that are held out automatically, to measure forgetting."""
-    cache_mb: PositiveInt = 1000
+    cache_mb: PositiveInt = 800
     """The room for cached trunk outputs, on the learner's device."""
     readout_samples: PositiveInt = 8000
     """The most samples that a consolidation embeds."""
@@ -127,6 +127,8 @@ class LearnerSettings(BaseModel):
     """New samples in a step."""
     replay_batch: NonNegativeInt = 22
     """Samples from the memory in a step."""
+    patch_share: Annotated[float, Field(gt=0, le=1)] = 0.5
+    """The share of a transformer's patches that a step sees, drawn anew each time. Paper views show all."""
     inner_steps: PositiveInt = 1
     """Steps for each stream batch, each with fresh replay."""
     optimizer: Literal["adam", "sgd"] = "adam"

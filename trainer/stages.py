@@ -1,19 +1,23 @@
 """Admit, train and consolidate. Each call does one short slice, and the caller decides the order."""
 
 import copy
-from typing import Any
+import functools
+import logging
+from collections.abc import Callable
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 import torch
 
+from onlearn.trainer.admitting import Admitting
 from onlearn.trainer.backbone import load_backbone
 from onlearn.trainer.cache import FeatureCache
 from onlearn.trainer.cached_feed import CachedFeed
 from onlearn.trainer.consolidation import Consolidation
-from onlearn.trainer.device import choose_device, upload
+from onlearn.trainer.device import choose_device
 from onlearn.trainer.edition import Edition
+from onlearn.trainer.errors import OnlearnError
 from onlearn.trainer.fresh_feed import FreshFeed
-from onlearn.trainer.likeness import thumbnail_signatures
 from onlearn.trainer.memory import Memory
 from onlearn.trainer.published import Published
 from onlearn.trainer.readout import Readout
@@ -26,7 +30,35 @@ from onlearn.trainer.tensor_files import TensorFiles
 from onlearn.trainer.training import Training
 from onlearn.trainer.views.object_views import ObjectViews
 
+log = logging.getLogger(__name__)
+
 REFUSALS_BEFORE_RESTART = 3
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+def _surviving_out_of_memory(
+    stage: Callable[Concatenate["Stages", Arguments], Result],
+) -> Callable[Concatenate["Stages", Arguments], Result]:
+    """Do the slice again with half the cache and half the images at once, for as long as that can help."""
+
+    @functools.wraps(stage)
+    def attempt(self: "Stages", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        while True:
+            try:
+                return stage(self, *args, **kwargs)
+            except torch.OutOfMemoryError as error:
+                if not self.cache.budget and self.backbone.chunk == 1:
+                    raise OnlearnError(
+                        "the GPU has no memory for one step: lower --replay-batch, or use --device cpu"
+                    ) from error
+            self.cache.shrink()
+            self.backbone.chunk = max(self.backbone.chunk // 2, 1)
+            torch.cuda.empty_cache()
+            log.warning("the GPU ran out of memory, so the cache is now %d MB", self.cache.budget // 10**6)
+
+    return attempt
 
 
 class Stages:
@@ -54,6 +86,7 @@ class Stages:
         """Every sample up to this id has been trained on, or set aside."""
         self._stepped = 0  # the last sample that took a step: near copies and probes take none
         self._restore()
+        self.admitting = Admitting(self.published, self.cache, self.trained)
         self.checkpointed, self._checkpointed_step = self.trained, self._stepped
         self._frozen_at = self.published.edition.id
         self.consolidated = self._frozen_at if self._stepped > self._frozen_at else self.trained
@@ -71,39 +104,18 @@ class Stages:
         elif self.training:  # if both checkpoints are lost, the published tail is the best there is
             self.training.restart_from(self.published.edition.embedder.tail)
 
+    @_surviving_out_of_memory
     def admit(self) -> bool:
-        """Place and embed the next waiting samples. Return whether there were any."""
-        arrivals = self.store.waiting(self.settings.stream_batch)
-        if not arrivals:
-            return False
-        images = self.store.images(arrivals, self.settings.image_size)
-        features = self.backbone.features(upload(images, self.backbone.device))
-        if self.settings.is_pretrained:
-            signatures = self.backbone.embed(self.backbone.untrained, features)
-        else:
-            signatures = thumbnail_signatures(images)
-        admission = self.memory.admit(arrivals, signatures)
-        self.cache.views.outlines.forget(admission.losers)
-        is_solved = self.settings.readout == "solved"
-        with_new_views = (
-            self.cache.take_in(arrivals, features) if is_solved or self.settings.views != "paper" else []
-        )
-        self.cache.discard(loser for loser in admission.losers if loser.use != "train")
-
-        # A trained readout needs only the probes embedded.
-        changed = [s for s in dict.fromkeys(admission.held + with_new_views) if is_solved or s.use == "probe"]
-        embeddings = self.published.take_in(admission, changed)
-        with self.store.database.transaction():
-            self.memory.save(admission)
-            self.cache.views.outlines.save(with_new_views)
-            self.store.save_embeddings(self.published.edition.id, embeddings)
-        if self._consolidation:
-            self._consolidation.take_in(admission, changed)
-        return True
+        """Do a slice of admission. Return whether there was any to do."""
+        changes = self.admitting.advance()
+        if changes and self._consolidation:
+            self._consolidation.take_in(*changes)
+        return changes is not None
 
     def can_train(self, partial: bool) -> bool:
         return self._next_batch(partial) is not None
 
+    @_surviving_out_of_memory
     def train(self, partial: bool) -> bool:
         """Train on the next stream batch, a full one unless `partial`. Return whether there was one."""
         upcoming = self._next_batch(partial)
@@ -121,7 +133,7 @@ class Stages:
 
     def _next_batch(self, partial: bool) -> tuple[list[Sample], int] | None:
         """The samples to train on, and the id that training has then reached."""
-        admitted = self.store.admitted_through()
+        admitted = self.admitting.finished_through()
         stream = self.store.to_train(self.trained, admitted, self.settings.stream_batch)
         if len(stream) == self.settings.stream_batch:
             return stream, stream[-1].id
@@ -139,6 +151,7 @@ class Stages:
     def needs_consolidation(self) -> bool:
         return self.is_consolidating or self.trained > self.consolidated
 
+    @_surviving_out_of_memory
     def consolidate(self) -> Edition | None:
         """Embed a slice of the memory with a copy of the working tail. The last slice returns the result."""
         if self._consolidation is None:
@@ -149,11 +162,12 @@ class Stages:
             if self.training is None or self._stepped <= self._frozen_at:
                 self.consolidated = self.trained
                 return None
-            self._frozen_at, self._consolidating_through = self._stepped, self.trained
-            edition = Edition(self.backbone.embedder(self.training.average), self._stepped)
+            embedder = self.backbone.embedder(self.training.average)
+            edition = Edition(embedder, self.memory, self.cache, self._stepped)
             if self.settings.readout == "trained":
                 edition.head = _head_as_readout(self.training)
-            self._consolidation = Consolidation(edition, self.memory, self.cache)
+            self._consolidation = Consolidation(edition)
+            self._frozen_at, self._consolidating_through = self._stepped, self.trained
         if not self._consolidation.advance():
             return None
         edition, self._consolidation = self._consolidation.edition, None

@@ -67,6 +67,10 @@ class Store:
             first_waiting = self.database.value("SELECT min(id) FROM samples WHERE use IS NULL")
             return first_waiting - 1 if first_waiting else self.last_id()
 
+    def admitted_count(self) -> int:
+        with self.database.transaction():
+            return self.last_id() - self.database.value("SELECT count(*) FROM samples WHERE use IS NULL")
+
     def labels(self) -> dict[int, str]:
         return dict(self.database.rows("SELECT id, label FROM classes"))
 

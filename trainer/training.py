@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from onlearn.trainer.batch import Batch
-from onlearn.trainer.device import autocast
+from onlearn.trainer.device import at_fixed_size, autocast
 from onlearn.trainer.losses.alignment import alignment
 from onlearn.trainer.losses.classification import Head, cross_entropy
 from onlearn.trainer.losses.critics import DomainCritics
@@ -71,8 +71,12 @@ class Training:
             averaged_statistic.copy_(statistic)
 
     def embed(self, features: Tensor) -> Tensor:
+        features = features if self.bfloat16 else features.float()
         with autocast(self.device, self.bfloat16):
-            embeddings = self.tail(features if self.bfloat16 else features.float()).float()
+            # Padding would skew the batch statistics that a tail in training mode takes.
+            embeddings = (
+                self.tail(features) if self.tail.training else at_fixed_size(self.tail, features)
+            ).float()
         return F.normalize(embeddings, dim=1) if self.head.cosine else embeddings
 
     def restart_from(self, tail: Tail) -> None:

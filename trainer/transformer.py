@@ -2,11 +2,13 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from timm.layers import Attention
 from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
 
+from onlearn.trainer.device import upload
 from onlearn.trainer.parts import Tail
 
 
@@ -85,6 +87,15 @@ class TransformerTail(Tail):
         for block in blocks[:-1]:
             features = block(features)
         return norm(blocks[-1].class_token(features) if blocks else features[:, 0].float())
+
+    def thinned(self, features: Tensor, share: float, rng: np.random.Generator) -> Tensor:
+        if features.ndim != 3 or share == 1:  # with every block trained, they are pixels
+            return features
+        count, tokens, _ = features.shape
+        draws = rng.random((count, tokens))
+        draws[:, : self.prefix_tokens] = np.arange(-self.prefix_tokens, 0)  # these stay, and in their order
+        kept = draws.argsort(1)[:, : self.prefix_tokens + round(share * (tokens - self.prefix_tokens))]
+        return features[upload(np.arange(count)[:, None], features.device), upload(kept, features.device)]
 
     def grid(self, features: Tensor) -> Tensor | None:
         return features[:, self.prefix_tokens :].unflatten(1, self.grid_size)

@@ -107,7 +107,10 @@ def predict(
         for path in paths:
             try:
                 data = images.read_bytes(path)
-                prediction = local.predict(images.decode(data), top) if local else client.predict(data, top)
+                if local:
+                    prediction = local.predict(images.decode(data, local.image_size), top)
+                else:
+                    prediction = client.predict(data, top)
                 answers.append({"image": str(path), **prediction.as_reply()})
                 line = _describe(prediction)
             except (images.BadImage, DaemonError) as error:
@@ -157,7 +160,7 @@ def status(
         say(f"server:  no answer from {predict}")
     else:
         say(
-            f"server:  snapshot {server['snapshot']}, {server['provider']}"
+            f"server:  snapshot {server['snapshot']}, {server['precision']} on {server['provider']}"
             if server["snapshot"]
             else "server:  no snapshot yet"
         )

@@ -62,7 +62,7 @@ def evaluate(
             if items is None:
                 examples = evaluation.stored_probes(_state_of(path))
             else:
-                examples = _readable(bars.track(items, description=path.name), skipped)
+                examples = _readable(bars.track(items, description=path.name), snapshot.image_size, skipped)
             results.append(evaluation.evaluate(snapshot, examples) | {"skipped": skipped})
     if as_json:
         print_json(results if every else results[0])
@@ -81,12 +81,12 @@ def _state_of(snapshot: Path) -> Path:
     return snapshot.resolve().parent.parent
 
 
-def _readable(items: Iterable[Item], skipped: list[str]) -> Iterator["Example"]:
+def _readable(items: Iterable[Item], size: int, skipped: list[str]) -> Iterator["Example"]:
     from onlearn.export.evaluation import Example
 
     for item in items:
         try:
-            yield Example(item.pixels(), item.label, item.domain)
+            yield Example(item.pixels(size), item.label, item.domain)
         except BadImage as error:
             skipped.append(item.name)
             log.warning("skipped %s: %s", item.name, error)

@@ -41,9 +41,9 @@ class Item:
         """What a client sends."""
         return images.read_bytes(self.content) if isinstance(self.content, Path) else self.content
 
-    def pixels(self) -> np.ndarray:
+    def pixels(self, size: int | None = None) -> np.ndarray:
         payload = self.payload()
-        return images.decode(payload) if isinstance(payload, bytes) else payload
+        return images.decode(payload, size) if isinstance(payload, bytes) else payload
 
 
 def is_image_name(name: str) -> bool:

@@ -20,6 +20,7 @@ from onlearn.trainer.views.swaps import erase, swap
 VIEWS = 2
 RECENT_FRAMES = 20
 DONORS_CONSIDERED = 64
+MOST_IN_POOL = 4000
 
 Pair = tuple[Sample, Sample]
 """The sample whose object is shown, and the one whose scene it is shown in."""
@@ -31,18 +32,16 @@ class ObjectViews:
         self.store, self.settings = memory.store, memory.settings
         self.outlines = Outlines(memory.store)
 
-    def find_outlines(
-        self, arrivals: Sequence[Sample], originals: Callable[[list[Sample]], Tensor]
-    ) -> list[Sample]:
-        """Return the samples that got an outline: arrivals, and earlier frames that had too few peers."""
-        if "ifo" not in self.settings.methods or self.settings.views != "object":
+    @property
+    def are_wanted(self) -> bool:
+        return "ifo" in self.settings.methods and self.settings.views == "object"
+
+    def find_outlines(self, class_id: int, originals: Callable[[list[Sample]], Tensor]) -> list[Sample]:
+        """Trace the class's latest frames. Return those that got an outline, and had none."""
+        shot = latest_shot(self.memory.reservoir.by_class.get(class_id, [])[-RECENT_FRAMES:], self.store)
+        if shot is None:
             return []
-        traced = []
-        for class_id in dict.fromkeys(sample.class_id for sample in arrivals if sample.use == "train"):
-            if shot := latest_shot(self.memory.reservoir.by_class[class_id][-RECENT_FRAMES:], self.store):
-                patches = self.backbone.grid(originals(shot.samples))
-                traced += self.outlines.trace(shot, patches, self.backbone.device)
-        return traced
+        return self.outlines.trace(shot, self.backbone.grid(originals(shot.samples)), self.backbone.device)
 
     def in_other_scenes(self, samples: Sequence[Sample]) -> list[Pair]:
         outlined = [sample for sample in samples if sample.id in self.outlines]
@@ -80,7 +79,9 @@ class ObjectViews:
         return erase(*self._images_and_masks(samples))
 
     def _pool(self) -> list[Sample]:
-        return [sample for sample in self.memory.reservoir if sample.id in self.outlines]
+        classes = self.memory.reservoir.by_class.values()
+        most = max(MOST_IN_POOL // max(len(classes), 1), 2)
+        return [sample for members in classes for sample in members[-most:] if sample.id in self.outlines]
 
     def _partners(self, sample: Sample, pool: list[Sample], purpose: Purpose) -> list[Sample]:
         """In random order, samples of other classes in other scenes."""

@@ -1,0 +1,1 @@
+"""onlearn and its peers side by side: the table of docs/performance.md."""

@@ -1,0 +1,211 @@
+"""usage: python -m onlearn.benchmarks.speed [--part NAME]... [--SETTING VALUE]..."""
+
+import argparse
+import multiprocessing
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from importlib.util import find_spec
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+
+from onlearn.benchmarks.speed import breakdown, large_memory, peers, timings
+from onlearn.benchmarks.speed.films import film, films, small_images
+from onlearn.export.layout import require_snapshots
+from onlearn.export.providers import providers_for
+from onlearn.runtime.images import decode
+from onlearn.runtime.launch import LocalDaemon
+from onlearn.runtime.settings import DaemonSettings, validated
+from onlearn.runtime.supervisor import LEARNER_ENVIRONMENT
+from onlearn.trainer import LearnerSettings, OnlearnError, pixels
+from onlearn.trainer.settings import flag
+
+Rows = Iterator[tuple[str, str, str]]
+"""What was measured, the result, and its ratio to a peer or a baseline."""
+
+TRIALS = 5
+TAUGHT_FRAMES = 10
+NO_PEER = "the peer is not installed"
+
+
+class Bench:
+    def __init__(self, folder: Path, given: dict[str, str]) -> None:
+        self.folder, self.settings = folder, validated(LearnerSettings, given)
+        self.flags = [f"{flag(name)}={value}" for name, value in given.items()]
+
+    def new_state(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self.folder))
+
+    def daemon(self, *flags: str, state: Path | None = None) -> LocalDaemon:
+        return LocalDaemon(state or self.new_state(), self.folder / "log", *self.flags, *flags)
+
+    def apart(self, function: Callable[..., Any], *arguments: object) -> Any:
+        """In a fresh process, which leaves no threads or memory behind."""
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            return pool.submit(function, *arguments).result()
+
+    def as_learner(self, function: Callable[..., Any], *arguments: object) -> Any:
+        added = {name: value for name, value in LEARNER_ENVIRONMENT.items() if name not in os.environ}
+        os.environ.update(added)
+        try:
+            return self.apart(function, *arguments)
+        finally:
+            for name in added:
+                del os.environ[name]
+
+
+def _ms(seconds: float) -> str:
+    return f"{1000 * seconds:.1f} ms"
+
+
+def _spread(seconds: list[float]) -> str:
+    return f"{median(seconds):.2f} s ({min(seconds):.2f} to {max(seconds):.2f})"
+
+
+def teaching(bench: Bench) -> Rows:
+    stages = bench.as_learner(breakdown.stage_times, bench.new_state(), bench.settings)
+    backbone = stages.pop("backbone")
+    with bench.daemon() as daemon:
+        client, idle, busy = daemon.client, [], []
+        timings.learning_rate(client, films(range(2), 20))
+        for number in range(2, 2 + TRIALS):
+            time.sleep(1)
+            idle.append(timings.teaching_delay(client, film(number, TAUGHT_FRAMES + 1)))
+            client.flush()
+        timings.send(client, [sample for number in range(2) for sample in film(number, 250)[20:]])
+        for number in range(2 + TRIALS, 2 + 2 * TRIALS):
+            time.sleep(2)
+            busy.append(timings.teaching_delay(client, film(number, TAUGHT_FRAMES + 1)))
+        backlog = client.status()["backlog"]
+    for name, delays in ("idle", idle), (f"with a backlog of {backlog} or more", busy):
+        ratio = f"{median(delays) / backbone:.1f}x the backbone's {backbone:.2f} s"
+        yield f"a new class is recognised, {name}", _spread(delays), ratio
+    for name, seconds in stages.items():
+        yield f"for each stream batch: {name}", f"{seconds:.2f} s", ""
+    for name, limit in breakdown.matrix_limits().items():
+        yield f"one large matrix product in {name}", f"{limit:.0f} G operations/s", ""
+
+
+def serving(bench: Bench) -> Rows:
+    import onnxruntime
+
+    with bench.daemon() as daemon, timings.peak_memory(daemon) as peaks:
+        client, (image, _) = daemon.client, film(0, 21)[-1]
+        timings.learning_rate(client, films(range(2), 20))
+        providers = providers_for(bench.settings.device)
+        bare = onnxruntime.InferenceSession(require_snapshots(daemon.state)[-1], providers=providers)
+        inputs = {"image": pixels.resize(decode(image), bench.settings.image_size)[None]}
+        calls = {"onlearn": lambda: client.predict(image), "bare": lambda: bare.run(None, inputs)}
+        with ExitStack() as stack:
+            if find_spec("imagezmq"):
+                ask = stack.enter_context(peers.imagezmq_server(bench.settings))
+                calls["peer"] = lambda: ask(image)
+            medians = {name: median(seconds) for name, seconds in timings.in_turns(calls, 12).items()}
+        ours, peer = medians["onlearn"], medians.get("peer")
+        where = "{precision} on {provider}".format(**client.server_status())
+        yield (
+            f"prediction round trip, {where}",
+            _ms(ours),
+            f"{peer / ours:.1f}x as fast as imagezmq with torch, {_ms(peer)}" if peer else NO_PEER,
+        )
+        yield (
+            "the same",
+            _ms(ours),
+            f"{ours / medians['bare']:.2f}x bare onnxruntime's {_ms(medians['bare'])}",
+        )
+
+        idle = median(timings.round_trips(client, image, lambda count: count < 100)[0])
+        timings.send(client, films(range(2, 8), 100))
+        busy, failed, snapshots = timings.round_trips(
+            client, image, lambda count: count < 500 and (count % 10 > 0 or client.status()["backlog"] > 0)
+        )
+        slow = float(np.quantile(busy, 0.99))
+        yield (
+            f"its p99 while learning: {len(busy)} requests, {snapshots} snapshots, {failed} failed",
+            _ms(slow),
+            f"{slow / idle:.1f}x the idle median, {_ms(idle)}",
+        )
+    yield "peak memory so far: server / whole daemon", "{server:.0f} / {daemon:.0f} MB".format(**peaks), ""
+
+
+def learning(bench: Bench) -> Rows:
+    earlier, lesson = films(range(2), 20), films(range(2, 6), 60)
+    for name, flags in ("`--method er`", ["--method=er"]), ("the default, with views", []):
+        with bench.daemon("--probes=0", *flags) as daemon:
+            timings.learning_rate(daemon.client, earlier)
+            ours = timings.learning_rate(daemon.client, lesson)
+            stored = sum(row["stored"] for row in daemon.client.status()["classes"].values())
+        ours *= (stored - len(earlier)) / len(lesson)  # a near copy is skipped, which is not learning
+        ratio = NO_PEER
+        if find_spec("avalanche"):
+            peer = bench.apart(peers.avalanche_rate, bench.settings, earlier, lesson[::4])
+            ratio = f"{ours / peer:.1f}x Avalanche's Replay, {peer:.1f}"
+        yield f"samples learned a second, {name}", f"{ours:.1f}", ratio
+
+
+def intake(bench: Bench) -> Rows:
+    lesson = small_images(DaemonSettings().common_backlog)
+    with bench.daemon() as daemon:
+        timings.learning_rate(daemon.client, film(0, 10))
+        yield "CPU use when idle", f"{timings.idle_share(daemon, 10):.1%} of a core", ""
+        seconds = timings.timed(lambda: timings.send(daemon.client, lesson))
+    yield "small images acknowledged a second", f"{len(lesson) / seconds:,.0f}", ""
+
+
+def scale(bench: Bench) -> Rows:
+    figures = []
+    for classes in 100, 1000:
+        state = bench.new_state()
+        figures.append(bench.as_learner(large_memory.build_and_step, state, bench.settings, classes))
+        with bench.daemon(state=state) as daemon:
+            delays = []
+            for number in range(TRIALS):
+                time.sleep(3)
+                delays.append(timings.teaching_delay(daemon.client, film(number, TAUGHT_FRAMES + 1)))
+        figures[-1]["delay"] = median(delays)
+    small, large = figures
+    for name, key, form in (
+        ("a step", "step", "{:.2f} s"),
+        ("the learner's memory", "memory", "{:.0f} MB"),
+        ("a new class is recognised", "delay", "{:.2f} s"),
+    ):
+        ratio = f"{large[key] / small[key]:.2f}x the {form.format(small[key])} at a tenth of the size"
+        yield f"100,000 samples in 1,000 classes: {name}", form.format(large[key]), ratio
+
+
+PARTS: dict[str, Callable[[Bench], Rows]] = {
+    part.__name__: part for part in (teaching, serving, learning, intake, scale)
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description="Measure the table of docs/performance.md.",
+        epilog="A learner's setting, such as --weights random, applies to the daemon and its peers alike.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--part", action="append", choices=PARTS, help="only this one; may be repeated")
+    for name in LearnerSettings.model_fields:
+        parser.add_argument(flag(name), help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    given = {name: value for name, value in vars(arguments).items() if value and name != "part"}
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            bench = Bench(Path(folder), given)
+            print("| what | measured | against |\n| --- | --- | --- |")
+            for name in arguments.part or PARTS:
+                for row in PARTS[name](bench):
+                    print(f"| {' | '.join(row)} |", flush=True)
+    except OnlearnError as error:
+        sys.exit(f"onlearn: {error}")
+
+
+if __name__ == "__main__":
+    main()

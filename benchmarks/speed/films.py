@@ -1,0 +1,31 @@
+"""The frames that every contestant gets. They are drawn, so the benchmark needs no data and no network."""
+
+import cv2
+import numpy as np
+
+from onlearn.runtime.demo import drawing
+from onlearn.trainer import pixels
+
+Lesson = list[tuple[bytes, str]]
+
+
+def jpeg(image: np.ndarray) -> bytes:
+    return cv2.imencode(".jpg", pixels.swap_red_and_blue(image))[1].tobytes()
+
+
+def film(number: int, count: int) -> Lesson:
+    """Class `number`: a thing in a place of its own, so that it gets views. Past six, the colours turn."""
+    rng, things = np.random.default_rng(number), list(drawing.THINGS)
+    turn, kind = divmod(number, len(things))
+    place = drawing.place(rng)
+    frames = (np.roll(drawing.frame(things[kind], place, rng), turn, axis=2) for _ in range(count))
+    return [(jpeg(frame), f"{things[kind]} {turn}") for frame in frames]
+
+
+def films(numbers: range, count: int) -> Lesson:
+    return [sample for number in numbers for sample in film(number, count)]
+
+
+def small_images(count: int) -> Lesson:
+    noise = np.random.default_rng(0).integers(0, 256, (count, 32, 32, 3), np.uint8)
+    return [(jpeg(image), f"small {number % 10}") for number, image in enumerate(noise)]

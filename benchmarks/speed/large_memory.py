@@ -1,0 +1,83 @@
+"""A state folder of any size in a minute. Its embeddings are noisy copies of a few real ones."""
+
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+import psutil
+
+from onlearn.benchmarks.speed.films import small_images
+from onlearn.benchmarks.speed.timings import timed
+from onlearn.export.publisher import Publisher
+from onlearn.runtime.images import decode
+from onlearn.trainer import LearnerSettings, pixels
+from onlearn.trainer.cache import as_cached
+from onlearn.trainer.consolidation import balanced_part
+from onlearn.trainer.device import upload
+from onlearn.trainer.likeness import THUMBNAIL_SIDE
+from onlearn.trainer.samples import Arrival, Embedded
+from onlearn.trainer.stages import Stages
+from onlearn.trainer.state import State
+
+STORED_PER_CLASS, PROBES_PER_CLASS = 100, 20
+STEPS = 15
+
+
+def build_and_step(folder: Path, settings: LearnerSettings, classes: int) -> dict[str, float]:
+    """Fill the folder and the cache. Return the seconds of a step, and the megabytes of this process."""
+    state = State(folder)
+    stages = Stages(settings.model_copy(update={"memory": classes * STORED_PER_CLASS}), state)
+    images = [decode(image) for image, _ in small_images(STEPS * settings.stream_batch)]
+    _fill(stages, images, classes)
+    publisher = Publisher(stages.published, folder, keep=2)
+
+    for number, image in enumerate(images):
+        arrival = Arrival(pixels.compress(image, settings.image_size), f"class {number % 10}", role="train")
+        stages.store.accept([arrival])
+    while stages.admit():
+        pass
+
+    def step() -> None:
+        stages.train(partial=True)
+        assert stages.training
+        stages.training.head.bias.cpu()  # waits for a GPU
+
+    seconds = median(timed(step) for _ in range(STEPS))
+    model = stages.published.model()
+    assert model
+    publisher.publish(model)
+    megabytes = psutil.Process().memory_info().rss / 1e6
+    stages.checkpoint()
+    state.close()
+    return {"step": seconds, "memory": megabytes}
+
+
+def _fill(stages: Stages, images: list[np.ndarray], classes: int) -> None:
+    rng, size, backbone = np.random.default_rng(0), stages.settings.image_size, stages.backbone
+    features = backbone.features(
+        upload(np.stack([pixels.resize(i, size) for i in images[:4]]), backbone.device)
+    )
+    edition, stored = stages.published.edition, pixels.compress(images[0], size)
+    real = edition.vectors(features)[0]
+    centres, spread = real + real.std() * rng.normal(size=(classes + 1, len(real))), real.std() / 2
+    for number in range(classes):
+        arrivals = [Arrival(stored, f"class {number}", role="train")] * STORED_PER_CLASS
+        stages.store.accept(arrivals + [Arrival(stored, f"class {number}", role="probe")] * PROBES_PER_CLASS)
+        waiting = stages.store.waiting(STORED_PER_CLASS + PROBES_PER_CLASS)
+        signatures = rng.normal(
+            size=(len(waiting), backbone.width if stages.settings.is_pretrained else 3 * THUMBNAIL_SIDE**2)
+        )
+        signatures /= np.linalg.norm(signatures, axis=1, keepdims=True)
+        stages.memory.save(stages.memory.admit(waiting, signatures))
+
+    part = balanced_part(stages.memory, stages.cache)
+    for sample in (*part, *stages.memory.probes):
+        row = centres[sample.class_id] + spread * rng.standard_normal(len(real), np.float32)
+        edition.put(sample, Embedded(row.astype(np.float16)[None]))
+    stages.store.save_embeddings(edition.id, edition.embeddings)
+    training, stages.training = stages.training, None  # so that the stream is passed without a step
+    while stages.train(partial=True):
+        pass
+    stages.training = training
+    for sample in part:
+        stages.cache.take_in([sample], as_cached(features[:1]))

@@ -1,0 +1,105 @@
+"""What people run today, on the same backbone, as its own documentation sets it up."""
+
+import contextlib
+import multiprocessing
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from onlearn.benchmarks.speed.films import Lesson
+from onlearn.runtime.launch import free_endpoints
+from onlearn.trainer import LearnerSettings, architectures, pretrained
+from onlearn.trainer.device import choose_device
+
+
+def _classifier(settings: LearnerSettings, classes: int) -> Any:
+    """timm's own model, in float32."""
+    model: Any = architectures.create_model(
+        settings.backbone, settings.image_size, not settings.is_pretrained
+    )
+    if settings.is_pretrained:
+        pretrained.load_into(model, settings.backbone, settings.weights)
+    model.reset_classifier(classes)
+    return model.to(choose_device(settings.device))
+
+
+def _tensor(jpeg: bytes, size: int) -> Tensor:
+    image: Any = cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR_RGB)
+    image = cv2.resize(image, (size, size), interpolation=cv2.INTER_AREA)
+    return (torch.from_numpy(image).permute(2, 0, 1) / 255 - 0.45) / 0.225
+
+
+def _hub(settings: LearnerSettings, endpoint: str) -> None:
+    import imagezmq
+
+    model, device = _classifier(settings, 10).eval(), choose_device(settings.device)
+    with imagezmq.ImageHub(endpoint) as hub, torch.inference_mode():
+        while True:
+            _, jpeg = hub.recv_jpg()
+            logits = model(_tensor(jpeg, settings.image_size)[None].to(device))
+            hub.send_reply(str(logits.argmax().item()).encode())
+
+
+@contextlib.contextmanager
+def imagezmq_server(settings: LearnerSettings) -> Iterator[Callable[[bytes], object]]:
+    """Yields the function that asks an imagezmq hub, in another process, with eager torch behind it."""
+    import imagezmq
+
+    [endpoint] = free_endpoints(1)
+    process = multiprocessing.get_context("spawn").Process(target=_hub, args=(settings, endpoint))
+    process.start()
+    try:
+        with imagezmq.ImageSender(endpoint) as sender:
+            sender.zmq_socket.rcvtimeo, sender.zmq_socket.linger = 120_000, 0
+            yield lambda jpeg: sender.send_jpg("camera", jpeg)
+    finally:
+        process.terminate()
+        process.join()
+
+
+def avalanche_rate(settings: LearnerSettings, earlier: Lesson, timed: Lesson) -> float:
+    """Samples a second for Avalanche's Replay. Decoding and the first experience are not timed."""
+    with warnings.catch_warnings(action="ignore"):
+        from avalanche.benchmarks import benchmark_from_datasets
+        from avalanche.benchmarks.utils import as_classification_dataset
+        from avalanche.training import Naive
+        from avalanche.training.plugins import EvaluationPlugin, ReplayPlugin
+
+        labels = sorted({label for _, label in earlier + timed})
+        model = _classifier(settings, len(labels))
+        _, tail = architectures.split(
+            _classifier(settings, 0).cpu(), settings.image_size, settings.train_blocks
+        )
+
+        def dataset(lesson: Lesson) -> Any:
+            images = torch.stack([_tensor(jpeg, settings.image_size) for jpeg, _ in lesson])
+            targets = [labels.index(label) for _, label in lesson]
+            tensors: Any = torch.utils.data.TensorDataset(images, torch.tensor(targets))
+            tensors.targets = targets
+            return as_classification_dataset(tensors)
+
+        # The same weights are trained: the tail's, which are the last ones before the classifier's two.
+        parameters = list(model.requires_grad_(False).parameters())[-len(list(tail.parameters())) - 2 :]
+        strategy = Naive(
+            model=model,
+            optimizer=torch.optim.Adam([p.requires_grad_(True) for p in parameters], settings.lr),
+            criterion=nn.CrossEntropyLoss(),
+            train_mb_size=settings.stream_batch,
+            device=choose_device(settings.device),
+            plugins=[ReplayPlugin(settings.memory, settings.stream_batch, settings.replay_batch)],
+            evaluator=EvaluationPlugin(loggers=[]),
+        )
+        benchmark: Any = benchmark_from_datasets(train=[dataset(earlier), dataset(timed)])
+        first, second = benchmark.train_stream
+        strategy.train(first)
+        start = time.perf_counter()
+        strategy.train(second)
+        if torch.cuda.is_available():
+            torch.cuda.synchronize()
+        return len(timed) / (time.perf_counter() - start)

@@ -1,0 +1,112 @@
+"""Timing a real daemon from outside."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+import psutil
+
+from onlearn.benchmarks.speed.films import Lesson
+from onlearn.runtime import Client, DaemonError
+from onlearn.runtime.launch import LocalDaemon
+from onlearn.trainer import OnlearnError
+
+ASKING_PAUSE_SECONDS = 0.1
+TEACHING_PATIENCE_SECONDS = 60
+CALLS_A_TURN = 10
+
+
+def timed(call: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def in_turns(calls: Mapping[str, Callable[[], object]], turns: int) -> dict[str, list[float]]:
+    """Contestants alternate, so that a machine whose speed wanders treats them alike."""
+    seconds: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(turns):
+        for name, call in calls.items():
+            time.sleep(0.2)  # for the last one's threads to stop spinning
+            call()
+            seconds[name] += [timed(call) for _ in range(CALLS_A_TURN)]
+    return seconds
+
+
+def send(client: Client, lesson: Lesson) -> None:
+    for outcome in client.learn_many(lesson):
+        if isinstance(outcome, DaemonError):
+            raise outcome
+
+
+def learning_rate(client: Client, lesson: Lesson) -> float:
+    """Samples a second, from the first one sent until all are trained, consolidated and served."""
+    return len(lesson) / (timed(lambda: send(client, lesson)) + timed(client.flush))
+
+
+def teaching_delay(client: Client, lesson: Lesson) -> float:
+    """Teach all but the last frame, and ask about that one until the answer is right."""
+    *taught, (asked, label) = lesson
+    start = time.perf_counter()
+    send(client, taught)
+    while client.predict(asked).label != label:
+        if time.perf_counter() - start > TEACHING_PATIENCE_SECONDS:
+            raise OnlearnError(f"{label} was never recognised: see the daemon's log")
+        time.sleep(ASKING_PAUSE_SECONDS)
+    return time.perf_counter() - start
+
+
+def round_trips(client: Client, image: bytes, go_on: Callable[[int], bool]) -> tuple[list[float], int, int]:
+    """The seconds of each, how many failed, and how many snapshots answered. It rests as long as it waits."""
+    seconds: list[float] = []
+    failed, snapshots = 0, set()
+    while go_on(len(seconds)):
+        start = time.perf_counter()
+        try:
+            snapshots.add(client.predict(image).snapshot)
+        except DaemonError:
+            failed += 1
+        seconds.append(time.perf_counter() - start)
+        time.sleep(min(seconds))
+    return seconds, failed, len(snapshots)
+
+
+def _processes(daemon: LocalDaemon) -> Sequence[psutil.Process]:
+    supervisor = psutil.Process(daemon.process.pid)
+    return [supervisor, *supervisor.children()]
+
+
+def idle_share(daemon: LocalDaemon, seconds: float) -> float:
+    """Of one core, for all the daemon's processes."""
+
+    def used() -> float:
+        return sum(sum(process.cpu_times()[:2]) for process in _processes(daemon))
+
+    before = used()
+    time.sleep(seconds)
+    return (used() - before) / seconds
+
+
+@contextmanager
+def peak_memory(daemon: LocalDaemon) -> Iterator[dict[str, float]]:
+    """Resident megabytes. What the processes share is counted for each of them."""
+    peaks, done, processes = {"server": 0.0, "daemon": 0.0}, threading.Event(), _processes(daemon)
+    server = max(processes, key=lambda process: process.create_time())
+
+    def watch() -> None:
+        while True:
+            sizes = {process: process.memory_info().rss / 1e6 for process in processes}
+            peaks.update(
+                server=max(peaks["server"], sizes[server]), daemon=max(peaks["daemon"], sum(sizes.values()))
+            )
+            if done.wait(0.1):
+                return
+
+    thread = threading.Thread(target=watch)
+    thread.start()
+    try:
+        yield peaks
+    finally:
+        done.set()
+        thread.join()

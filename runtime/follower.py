@@ -1,0 +1,88 @@
+"""Keeping the newest snapshot of a folder loaded."""
+
+import contextlib
+import logging
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from onlearn.export.layout import folder_of, snapshots_in
+from onlearn.export.providers import CUDA, providers_for
+from onlearn.export.snapshot import Snapshot
+from onlearn.trainer.errors import OnlearnError
+from onlearn.trainer.graphs.sessions import CPU
+
+log = logging.getLogger(__name__)
+
+WATCH_SECONDS = 0.025
+SOON_SECONDS = 1
+RARELY_SECONDS = 10
+
+
+class Follower:
+    """Keeps `current` at the newest snapshot that loads. One is swapped in only when it is warm."""
+
+    def __init__(self, target: Path, device: str, on_swap: Callable[[Snapshot], None]) -> None:
+        self.target, self.device, self.on_swap = target, device, on_swap
+        self.current: Snapshot | None = None
+        self._loaded: tuple[Path, int] | None = None
+        self._failed: set[Path] = set()
+        providers_for(device)  # a device that is not there is an error now, not at the first snapshot
+        if target.is_file():
+            self._load(target)
+        self.look()
+
+    def follow(self, stop: threading.Event) -> None:
+        """Look when the folder changes; again soon, in case a file was half copied; and then rarely."""
+        seen, due = None, 0.0
+        while not stop.wait(WATCH_SECONDS):
+            with contextlib.suppress(OnlearnError, OSError):  # if the folder is away, the session still works
+                modified = folder_of(self.target).stat().st_mtime_ns
+                if modified != seen or time.monotonic() > due:
+                    self.look()
+                    seen, due = (
+                        modified,
+                        time.monotonic() + (SOON_SECONDS if modified != seen else RARELY_SECONDS),
+                    )
+
+    def look(self) -> None:
+        failed = set()
+        for path in reversed(snapshots_in(self.target)):
+            try:
+                if self._loaded != (path, path.stat().st_mtime_ns):
+                    self._load(path)
+                break
+            except OnlearnError as error:
+                failed.add(path)
+                if path not in self._failed:
+                    log.warning("%s", error)
+        self._failed = failed
+
+    def leave_gpu(self, snapshot: Snapshot, error: OnlearnError) -> Snapshot:
+        """After a run has failed, as when the GPU's memory is full. The next snapshot tries it again."""
+        if snapshot.provider != CUDA:
+            raise error
+        on_cpu = self._on_cpu(snapshot.path, error)
+        if self.current is snapshot:
+            self.current = on_cpu
+        return on_cpu
+
+    def _load(self, path: Path) -> None:
+        modified = path.stat().st_mtime_ns
+        try:
+            snapshot = Snapshot(path, self.device, spin=True)
+            snapshot.warm_up()
+        except OnlearnError as error:
+            if providers_for(self.device) == [CPU]:
+                raise
+            snapshot = self._on_cpu(path, error)
+        self._loaded, self.current = (path, modified), snapshot
+        self.on_swap(snapshot)
+
+    def _on_cpu(self, path: Path, cause: OnlearnError) -> Snapshot:
+        snapshot = Snapshot(path, "cpu", spin=True)
+        log.warning(
+            "snapshot %d is served on the CPU, since on the GPU it failed: %s", snapshot.number, cause
+        )
+        return snapshot

@@ -1,0 +1,23 @@
+"""Opening a graph in onnxruntime."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import onnxruntime
+
+CPU = "CPUExecutionProvider"
+MOST_THREADS = 8  # one small image gains nothing from more
+
+
+def open_session(model: Path | bytes, providers: list[Any], spin: bool) -> onnxruntime.InferenceSession:
+    """With `spin` its threads wait busily inside a run, which is a little quicker."""
+    options = onnxruntime.SessionOptions()
+    # Left to itself, it takes every core of the machine, also those that this process may not use.
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    options.intra_op_num_threads = min(cores, MOST_THREADS)
+    options.add_session_config_entry("session.intra_op.allow_spinning", str(int(spin)))
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    options.enable_mem_pattern = False  # it keeps a block of memory for each batch size that it has met
+    options.log_severity_level = 4  # failures are raised, and need not be printed too
+    return onnxruntime.InferenceSession(model, options, providers, enable_fallback=False)

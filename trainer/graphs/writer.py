@@ -1,0 +1,52 @@
+"""Putting an ONNX graph together node by node."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+from torch import Tensor
+
+OPSET = 20  # onnx's own default is past what onnxruntime loads
+
+Shape = Sequence[int | str]
+
+
+class Writer:
+    """Values are known by their names. Weights are kept apart, so that they can go to files of their own."""
+
+    def __init__(self) -> None:
+        self.weights: dict[str, np.ndarray] = {}
+        self.part = ""
+        """What the names of further weights start with."""
+        self._graph = onnx.GraphProto(name="onlearn")
+
+    def input(self, name: str, kind: int, shape: Shape) -> str:
+        self._graph.input.append(helper.make_tensor_value_info(name, kind, shape))
+        return name
+
+    def node(self, operator: str, *inputs: str, **attributes: Any) -> str:
+        name = f"v{len(self._graph.node)}"
+        self._graph.node.append(helper.make_node(operator, inputs, [name], **attributes))
+        return name
+
+    def constant(self, value: Any, dtype: type = np.int64) -> str:
+        name = f"c{len(self._graph.initializer)}"
+        self._graph.initializer.append(numpy_helper.from_array(np.asarray(value, dtype), name))
+        return name
+
+    def weight(self, value: Tensor) -> str:
+        name = f"{self.part}{len(self.weights)}"
+        self.weights[name] = value.detach().cpu().contiguous().numpy()
+        return name
+
+    def reshape(self, value: str, *shape: int) -> str:
+        return self.node("Reshape", value, self.constant(shape))
+
+    def model(self, result: str, name: str, shape: Shape) -> onnx.ModelProto:
+        """The finished graph, less its weights."""
+        self._graph.node.append(helper.make_node("Identity", [result], [name]))
+        self._graph.output.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape))
+        opsets = [helper.make_opsetid("", OPSET)]
+        return helper.make_model_gen_version(self._graph, opset_imports=opsets, producer_name="onlearn")

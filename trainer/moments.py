@@ -1,0 +1,88 @@
+"""The sums that a readout is solved from. They follow the memory, so a new class costs only its own rows."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from onlearn.trainer.samples import Embedded
+
+CHANGES_AT_ONCE = 256  # each addition is a pass over two large matrices
+
+
+class Member(NamedTuple):
+    class_id: int
+    embedded: Embedded
+    untrained: np.ndarray | None = None
+    """What the original's trained columns were before training."""
+
+
+class Totals(NamedTuple):
+    """Over the rows of one class."""
+
+    rows: int
+    sum: np.ndarray
+    squares: float
+    """The squared lengths of the trained columns."""
+
+
+class Moments:
+    """In float64, so that what is taken out again leaves no trace. Call `settle` before reading them."""
+
+    def __init__(self, trained_width: int) -> None:
+        self.trained_width = trained_width
+        self.members: dict[int, Member] = {}
+        self.classes: dict[int, Totals] = {}
+        # Sums of outer products: of row - class mean, of view - original, and of trained - untrained.
+        self.within, self.moved, self.drift = (torch.zeros(0, dtype=torch.float64) for _ in range(3))
+        self.empty_sum, self.empty_count = np.zeros(trained_width), 0
+        self._changes: list[tuple[int, Member]] = []
+
+    def put(self, key: int, member: Member) -> None:
+        self.remove(key)
+        self.members[key] = member
+        self._changes.append((1, member))
+        if len(self._changes) >= CHANGES_AT_ONCE:
+            self.settle()
+
+    def remove(self, key: int) -> None:
+        if member := self.members.pop(key, None):
+            self._changes.append((-1, member))
+
+    def settle(self) -> None:
+        changes, self._changes = self._changes, []
+        if not changes:
+            return
+        width = self.trained_width
+        touched = {member.class_id for _, member in changes}
+        within, moved, drift = self._mean_terms(touched, 1), [], []
+        for sign, (class_id, (stored, empty), untrained) in changes:
+            rows = stored.astype(np.float64)
+            within += [(sign, row) for row in rows]
+            moved += [(sign, view - rows[0]) for view in rows[1:]]
+            if untrained is not None and len(rows) == 1:
+                drift.append((sign, rows[0, :width] - untrained))
+            if empty is not None:
+                self.empty_sum += sign * empty[:width]
+                self.empty_count += sign
+            count, total, squares = self.classes.pop(class_id, (0, 0.0, 0.0))
+            if count := count + sign * len(rows):
+                squares += sign * np.square(rows[:, :width]).sum()
+                self.classes[class_id] = Totals(count, total + sign * rows.sum(0), squares)
+        _add_outer_products(self.within, within + self._mean_terms(touched, -1))
+        _add_outer_products(self.moved, moved)
+        _add_outer_products(self.drift, drift)
+
+    def _mean_terms(self, class_ids: set[int], sign: int) -> list[tuple[int, np.ndarray]]:
+        """The scatter about a mean is the scatter about zero, less count times the mean's outer product."""
+        totals = (self.classes[class_id] for class_id in sorted(class_ids & self.classes.keys()))
+        return [(sign, total.sum / total.rows**0.5) for total in totals]
+
+
+def _add_outer_products(total: Tensor, terms: list[tuple[int, np.ndarray]]) -> None:
+    if terms:
+        signs, rows = (torch.from_numpy(np.array(column)) for column in zip(*terms, strict=True))
+        if not total.numel():
+            total.resize_(rows.shape[1], rows.shape[1]).zero_()
+        total.addmm_(rows.T * signs, rows)
