@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
+from queue import SimpleQueue
 
 import zmq
 
@@ -109,21 +110,24 @@ def _learn(
 
     if stop.is_set():
         return
-    if hasattr(os, "nice"):
-        os.nice(LEARNER_NICENESS)
-    stages = Stages(learner, state)
-    state.database.set_note("daemon", daemon.model_dump(exclude_unset=True, exclude={"insecure"}))
-    worker = Worker(stages, Publisher(stages.published, state.folder, daemon.keep_snapshots), daemon)
+    made: SimpleQueue[Worker | None] = SimpleQueue()
 
     def take_in() -> None:
         try:
-            Intake(socket, worker, state.folder).run(stop)
+            if worker := made.get():
+                Intake(socket, worker, state.folder).run(stop)
         finally:
             stop.set()  # a learner that cannot hear must be restarted
 
     intake = threading.Thread(target=take_in, name="intake")
     intake.start()
     try:
+        if hasattr(os, "nice"):
+            os.nice(LEARNER_NICENESS)  # on Linux this leaves out intake, which has started already
+        stages = Stages(learner, state)
+        state.database.set_note("daemon", daemon.model_dump(exclude_unset=True, exclude={"insecure"}))
+        worker = Worker(stages, Publisher(stages.published, state.folder, daemon.keep_snapshots), daemon)
+        made.put(worker)
         status = stages.status()
         log.info(
             "learning with %s, %s, on %s; %s",
@@ -134,4 +138,5 @@ def _learn(
         worker.run(stop)
     finally:
         stop.set()
+        made.put(None)
         intake.join()

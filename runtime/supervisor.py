@@ -25,8 +25,8 @@ LEARNER_ENVIRONMENT = {
     "GOMP_SPINCOUNT": "20000",
     "OPENBLAS_THREAD_TIMEOUT": "4",
     # Otherwise glibc hands every step's activations back to the kernel, and faults them in again.
-    "MALLOC_MMAP_THRESHOLD_": str(2**28),
-    "MALLOC_TRIM_THRESHOLD_": str(2**29),
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "MALLOC_TRIM_THRESHOLD_": str(2**28),
 }
 
 

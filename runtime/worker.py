@@ -16,10 +16,10 @@ from onlearn.trainer.stages import Stages
 
 log = logging.getLogger(__name__)
 
-SHARES = {"snapshot": 0.1, "admit": 0.3, "train": 0.35, "consolidate": 0.15}
+SHARES = {"snapshot": 0.03, "admit": 0.3, "train": 0.35, "consolidate": 0.15}
 PAUSE_SECONDS = 2.0
 IDLE_SECONDS = 0.1
-SNAPSHOT_BURST_SECONDS = 3.0
+SNAPSHOT_BURST_SECONDS = 0.5
 READOUT_SHARE_OF_WRITES = 0.25
 BURST_SHARE_OF_A_DAY = 0.25
 DAY = 86_400
@@ -92,7 +92,9 @@ class Worker:
             now - self._last_consolidation > self.settings.consolidate_interval
         )
         ready = {
-            "snapshot": self._snapshot_is_due(now),
+            "snapshot": self._snapshot_is_due(
+                now, is_idle=not (can_admit or can_train or stages.is_consolidating)
+            ),
             "admit": can_admit,
             "train": can_train,
             "consolidate": stages.is_consolidating
@@ -105,13 +107,13 @@ class Worker:
     def _ends_flush(self, flush: int | None) -> bool:
         return flush is not None and self.stages.trained < flush <= self.stages.admitting.finished_through()
 
-    def _snapshot_is_due(self, now: float) -> bool:
+    def _snapshot_is_due(self, now: float, is_idle: bool) -> bool:
         if now - self._last_snapshot < self.settings.snapshot_interval or not self.publisher.is_behind:
             return False
         if self._unexportable and self._unexportable[0] == self.stages.memory.revision:
             return False
         is_awaited = self.stages.admitting.last_urgent > self.publisher.revision
-        return is_awaited or (self._readout_writes.is_open and self._snapshot_time.is_open)
+        return is_awaited or (self._readout_writes.is_open and (is_idle or self._snapshot_time.is_open))
 
     def _snapshot(self) -> None:
         """A new readout for the network in service."""
@@ -123,7 +125,8 @@ class Worker:
         if reason := self._export(model, is_consolidated=False):
             self._unexportable = self.stages.memory.revision, reason
             log.error("the new readout was not published: %s", reason)
-        self._snapshot_time.spend(time.monotonic() - start)
+        if self._snapshot_time.is_open:  # one made out of turn leaves no debt to hold up the next
+            self._snapshot_time.spend(time.monotonic() - start)
         self._readout_writes.spend(0 if is_first else self.publisher.bytes_written - written)
 
     def _consolidate(self) -> None:

@@ -10,7 +10,7 @@ from onlearn.trainer.backbone import Backbone
 from onlearn.trainer.device import upload
 from onlearn.trainer.samples import Sample
 from onlearn.trainer.store import Store
-from onlearn.trainer.views.object_views import VIEWS, ObjectViews, Pair
+from onlearn.trainer.views.object_views import MOST_VIEWS, ObjectViews, Pair
 
 
 @dataclass
@@ -105,7 +105,7 @@ class FeatureCache:
         if pairs:
             for (sample, _), view in zip(pairs, self._rows(self.views.render(pairs)), strict=True):
                 entry = self._entry(sample)
-                self._put(sample, replace(entry, views=[*entry.views, view][-VIEWS:]))
+                self._put(sample, replace(entry, views=[*entry.views, view][-MOST_VIEWS:]))
 
     def _rows(self, images: Tensor) -> list[Tensor]:
         return as_cached(self.backbone.features(images))

@@ -32,7 +32,7 @@ class Consolidation:
         uncached = [index for index, sample in enumerate(due) if sample not in self.cache]
         if len(uncached) > UNCACHED_IN_A_SLICE and self.cache.backbone.device.type == "cpu":
             due = due[uncached[-UNCACHED_IN_A_SLICE] :]
-        self.edition.embed([sample for sample in dict.fromkeys(due) if sample.released is None])
+        self.edition.embed([sample for sample in due if sample.released is None])
         del self._pending[len(self._pending) - len(due) :]
         return not self._pending
 

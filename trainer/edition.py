@@ -1,6 +1,7 @@
 """A frozen network together with the embeddings that it made, so that no readout mixes two networks."""
 
 from collections.abc import Iterable, Sequence
+from itertools import islice
 
 import numpy as np
 import torch
@@ -30,15 +31,18 @@ class Edition:
         self.moments = Moments(cache.backbone.width)
 
     def embed(self, samples: Sequence[Sample]) -> dict[int, Embedded]:
-        if not samples:
-            return {}
-        entries = self.cache.get(samples)
-        features = [row for entry in entries for row in (*entry.rows, entry.empty) if row is not None]
-        vectors = iter(self.vectors(torch.stack(features)))
-        for sample, entry in zip(samples, entries, strict=True):
-            rows = np.stack([next(vectors) for _ in entry.rows])
-            self.put(sample, Embedded(rows, None if entry.empty is None else next(vectors).copy()))
-        return {sample.id: self.embeddings[sample.id] for sample in samples}
+        made = {}
+        entries = dict(zip(samples, self.cache.get(samples), strict=True))
+        # Views are made anew, but an original stays what it was.
+        known = {s: [self.embeddings[s.id].rows[0]] if s.id in self.embeddings else [] for s in entries}
+        wanted = [row for s, e in entries.items() for row in (*e.rows[len(known[s]) :], e.empty)]
+        features = [row for row in wanted if row is not None]
+        vectors = iter(self.vectors(torch.stack(features)) if features else ())
+        for sample, entry in entries.items():
+            rows = np.stack([*known[sample], *islice(vectors, len(entry.rows) - len(known[sample]))])
+            made[sample.id] = Embedded(rows, None if entry.empty is None else next(vectors).copy())
+            self.put(sample, made[sample.id])
+        return made
 
     def vectors(self, features: Tensor) -> np.ndarray:
         return self.cache.backbone.embed(self.embedder, features).astype(VECTOR_TYPE)

@@ -118,7 +118,7 @@ class LearnerSettings(BaseModel):
     """The share of a class's slots that holds its latest samples, when balanced."""
     probes: NonNegativeInt = 30
     """The most samples of a class that are held out automatically, to measure forgetting."""
-    cache_mb: PositiveInt = 800
+    cache_mb: PositiveInt = 600
     """The room for cached trunk outputs, on the learner's device."""
     readout_samples: PositiveInt = 8000
     """The most samples that a consolidation embeds."""

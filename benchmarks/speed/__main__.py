@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from onlearn.benchmarks.speed import breakdown, large_memory, peers, timings
-from onlearn.benchmarks.speed.films import film, films, small_images
+from onlearn.benchmarks.speed.films import film, films, photographs, small_images
 from onlearn.export.layout import require_snapshots
 from onlearn.export.providers import providers_for
 from onlearn.runtime.images import decode
@@ -136,17 +136,25 @@ def serving(bench: Bench) -> Rows:
 
 
 def learning(bench: Bench) -> Rows:
-    earlier, lesson = films(range(2), 20), films(range(2, 6), 60)
-    for name, flags in ("`--method er`", ["--method=er"]), ("the default, with views", []):
+    earlier, lesson = films(range(2), 20), films(range(2, 17), 20)  # of more, near copies would be skipped
+
+    def peer_rate() -> float:
+        if not find_spec("avalanche"):
+            return 0
+        return bench.apart(peers.avalanche_rate, bench.settings, earlier, lesson[::6])
+
+    after = peer_rate()
+    for name, flags, stream in (
+        ("`--method er`", ["--method=er"], lesson),
+        ("the default, on photographs", [], photographs(range(15), 20)),
+        ("the default, on films, which get views", [], lesson),
+    ):
         with bench.daemon("--probes=0", *flags) as daemon:
             timings.learning_rate(daemon.client, earlier)
-            ours = timings.learning_rate(daemon.client, lesson)
-            stored = sum(row["stored"] for row in daemon.client.status()["classes"].values())
-        ours *= (stored - len(earlier)) / len(lesson)  # a near copy is skipped, which is not learning
-        ratio = NO_PEER
-        if find_spec("avalanche"):
-            peer = bench.apart(peers.avalanche_rate, bench.settings, earlier, lesson[::4])
-            ratio = f"{ours / peer:.1f}x Avalanche's Replay, {peer:.1f}"
+            ours = timings.learning_rate(daemon.client, stream)
+        before, after = after, peer_rate()
+        peer = (before + after) / 2
+        ratio = f"{ours / peer:.1f}x Avalanche's Replay, {peer:.1f}" if peer else NO_PEER
         yield f"samples learned a second, {name}", f"{ours:.1f}", ratio
 
 

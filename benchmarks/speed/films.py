@@ -26,6 +26,16 @@ def films(numbers: range, count: int) -> Lesson:
     return [sample for number in numbers for sample in film(number, count)]
 
 
+def photographs(numbers: range, count: int) -> Lesson:
+    """No place comes twice, so they get no views."""
+    rng, things = np.random.default_rng(0), list(drawing.THINGS)
+    return [
+        (jpeg(drawing.frame(things[number % len(things)], drawing.place(rng), rng)), f"photographs {number}")
+        for number in numbers
+        for _ in range(count)
+    ]
+
+
 def small_images(count: int) -> Lesson:
     noise = np.random.default_rng(0).integers(0, 256, (count, 32, 32, 3), np.uint8)
     return [(jpeg(image), f"small {number % 10}") for number, image in enumerate(noise)]

@@ -71,6 +71,7 @@ def avalanche_rate(settings: LearnerSettings, earlier: Lesson, timed: Lesson) ->
         from avalanche.training import Naive
         from avalanche.training.plugins import EvaluationPlugin, ReplayPlugin
 
+        warnings.simplefilter("ignore")  # its import turns them on again
         labels = sorted({label for _, label in earlier + timed})
         model = _classifier(settings, len(labels))
         _, tail = architectures.split(

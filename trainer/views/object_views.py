@@ -17,7 +17,7 @@ from onlearn.trainer.views.outlines import Outlines, latest_shot
 from onlearn.trainer.views.registration import are_other_scenes
 from onlearn.trainer.views.swaps import erase, swap
 
-VIEWS = 2
+MOST_VIEWS = 2
 RECENT_FRAMES = 20
 DONORS_CONSIDERED = 64
 MOST_IN_POOL = 4000
@@ -49,7 +49,7 @@ class ObjectViews:
         return [
             (sample, donor)
             for sample in outlined
-            for donor in self._partners(sample, pool, Purpose.DONORS)[:VIEWS]
+            for donor in self._partners(sample, pool, Purpose.DONORS)[:1]
         ]
 
     def into_these_scenes(
