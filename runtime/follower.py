@@ -15,7 +15,7 @@ from onlearn.trainer.graphs.sessions import CPU
 
 log = logging.getLogger(__name__)
 
-WATCH_SECONDS = 0.025
+WATCH_SECONDS = 0.04
 SOON_SECONDS = 1
 RARELY_SECONDS = 10
 

@@ -93,7 +93,7 @@ def supervise(plan: Plan) -> None:
     learner.start(plan)
     try:
         while not stop.is_set():
-            readable = wait([child.pipe for child in children if child.pipe], timeout=0.1)
+            readable = wait([child.pipe for child in children if child.pipe], timeout=0.25)
             for child in children:
                 if time.monotonic() >= child.start_at:
                     child.start(plan)

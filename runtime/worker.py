@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 SHARES = {"snapshot": 0.03, "admit": 0.3, "train": 0.35, "consolidate": 0.15}
 PAUSE_SECONDS = 2.0
 IDLE_SECONDS = 0.1
+LONG_IDLE_SECONDS = 0.5
 SNAPSHOT_BURST_SECONDS = 0.5
 READOUT_SHARE_OF_WRITES = 0.25
 BURST_SHARE_OF_A_DAY = 0.25
@@ -71,7 +72,8 @@ class Worker:
             self._settle_flush()
             ready = self._ready()
             if not ready:
-                self.wake.wait(IDLE_SECONDS)
+                is_pending = self.publisher.is_behind or self.stages.trained < self.stages.store.last_id()
+                self.wake.wait(IDLE_SECONDS if is_pending else LONG_IDLE_SECONDS)
                 continue
             stage, start = self._turns.choose(ready), time.monotonic()
             actions[stage]()

@@ -3,7 +3,6 @@
 import contextlib
 import multiprocessing
 import time
-import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -65,13 +64,12 @@ def imagezmq_server(settings: LearnerSettings) -> Iterator[Callable[[bytes], obj
 
 def avalanche_rate(settings: LearnerSettings, earlier: Lesson, timed: Lesson) -> float:
     """Samples a second for Avalanche's Replay. Decoding and the first experience are not timed."""
-    with warnings.catch_warnings(action="ignore"):
+    with contextlib.redirect_stderr(None):  # it warns about its own use of itself
         from avalanche.benchmarks import benchmark_from_datasets
         from avalanche.benchmarks.utils import as_classification_dataset
         from avalanche.training import Naive
         from avalanche.training.plugins import EvaluationPlugin, ReplayPlugin
 
-        warnings.simplefilter("ignore")  # its import turns them on again
         labels = sorted({label for _, label in earlier + timed})
         model = _classifier(settings, len(labels))
         _, tail = architectures.split(
