@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PACKAGES := benchmarks export runtime trainer
+PACKAGES := benchmarks camera_demo export runtime trainer
 
 .PHONY: demo test lint
 

@@ -1,7 +1,7 @@
 """Scoring a snapshot offline."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from itertools import islice
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onlearn.export.snapshot import Snapshot
+from onlearn.trainer import pixels
 from onlearn.trainer.database import Database
 from onlearn.trainer.errors import OnlearnError
 from onlearn.trainer.store import Store
@@ -21,6 +22,8 @@ class Example(NamedTuple):
     image: np.ndarray
     label: str
     domain: str | None
+    class_id: int | None = None
+    """A probe's. A snapshot from before a rename knows its class by this."""
 
 
 class Outcome(NamedTuple):
@@ -29,15 +32,26 @@ class Outcome(NamedTuple):
     confidence: float
 
 
-def evaluate(snapshot: Snapshot, examples: Iterable[Example]) -> dict[str, Any]:
+def evaluate(
+    snapshot: Snapshot,
+    examples: Iterable[Example],
+    on_mistake: Callable[[Example, str], None] = lambda example, answer: None,
+) -> dict[str, Any]:
     """Accuracy by the best-scoring class, with no rejection. An untaught class counts as wrong."""
     by_class: dict[str, list[Outcome]] = defaultdict(list)
     by_domain: dict[str, list[Outcome]] = defaultdict(list)
-    remaining = iter(examples)
+    remaining, untaught = iter(examples), set()
+    labels_by_id = dict(zip(snapshot.metadata["class_ids"], snapshot.labels, strict=True))
+    labels = set(snapshot.labels)
     while batch := list(islice(remaining, snapshot.best_batch)):
         outputs = snapshot.run([example.image for example in batch])
         for example, odds, known in zip(batch, outputs.probabilities, outputs.known, strict=True):
-            outcome = Outcome(snapshot.labels[odds.argmax()] == example.label, bool(known), float(odds.max()))
+            answer, right = snapshot.labels[odds.argmax()], labels_by_id.get(example.class_id, example.label)
+            outcome = Outcome(answer == right, bool(known), float(odds.max()))
+            if not outcome.is_right:
+                on_mistake(example, answer)
+            if right not in labels:
+                untaught.add(example.label)
             by_class[example.label].append(outcome)
             if example.domain is not None:
                 by_domain[example.domain].append(outcome)
@@ -50,7 +64,7 @@ def evaluate(snapshot: Snapshot, examples: Iterable[Example]) -> dict[str, Any]:
         "calibration_error": calibration_error(everything),
         "per_class": {label: _summary(by_class[label]) for label in sorted(by_class)},
         "per_domain": {domain: _summary(by_domain[domain]) for domain in sorted(by_domain)},
-        "untaught": sorted(by_class.keys() - set(snapshot.labels)),
+        "untaught": sorted(untaught),
     }
 
 
@@ -61,16 +75,24 @@ def calibration_error(outcomes: list[Outcome]) -> float:
     return float(np.abs(np.bincount(bins, rights - confidences)).sum() / len(outcomes))
 
 
-def stored_probes(state: Path) -> Iterator[Example]:
-    """Safe while a daemon runs."""
-    with closing(Database(state, read_only=True)) as database, database.transaction():
-        store = Store(database)
-        probes = [] if database.is_empty else store.probes()
-        if not probes:
-            raise OnlearnError(f"{state} holds no probes: give --data SOURCE")
-        labels, domains = store.labels(), store.domains()
-        for probe in probes:
-            yield Example(store.image(probe), labels[probe.class_id], domains.get(probe.domain_id))
+class StoredProbes:
+    """Read at one moment, so that a running daemon is not held up, and every snapshot meets the same ones."""
+
+    def __init__(self, state: Path) -> None:
+        with closing(Database(state, read_only=True)) as database, database.transaction():
+            store = Store(database)
+            probes = [] if database.is_empty else store.probes()
+            labels, domains = (store.labels(), store.domains()) if probes else ({}, {})
+            self._probes = [
+                (store.image_file(p.id), labels[p.class_id], domains.get(p.domain_id), p.class_id)
+                for p in probes
+            ]
+
+    def __len__(self) -> int:
+        return len(self._probes)
+
+    def __iter__(self) -> Iterator[Example]:
+        return (Example(pixels.decompress(probe[0]), *probe[1:]) for probe in self._probes)
 
 
 def _summary(outcomes: list[Outcome]) -> dict[str, Any]:

@@ -5,11 +5,12 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from onlearn.export.retention import to_drop
+from onlearn.export.retention import evenly, to_drop
 from onlearn.trainer.database import Database
 from onlearn.trainer.durable import append_durably, write_durably
 
 FILE_NAME = "forgetting.jsonl"
+MOST_SUMMARIES = 200
 MOST_LINES = 2000
 LINES_AFTER_THINNING = 1500  # well below, since thinning rewrites the file
 
@@ -22,6 +23,20 @@ class History:
     def latest(self) -> dict[str, Any] | None:
         text = self.database.value("SELECT json FROM history ORDER BY snapshot DESC LIMIT 1")
         return json.loads(text) if text else None
+
+    def summaries(self, numbers: Collection[int] | None = None) -> list[dict[str, Any]]:
+        """The lines of these snapshots, or an even spread of all, with a count in place of the classes."""
+        if numbers is None:
+            logged = [number for (number,) in self.database.rows("SELECT snapshot FROM history ORDER BY 1")]
+            numbers = evenly(logged, MOST_SUMMARIES)
+        keys = ("snapshot", "time", "samples", "network", "accuracy", "forgetting")
+        paths = ", ".join(f"'$.{key}'" for key in keys)
+        rows = self.database.rows(
+            f"SELECT json_extract(json, {paths}), (SELECT count(*) FROM json_each(history.json, '$.classes'))"
+            " FROM history WHERE snapshot IN (SELECT value FROM json_each(?)) ORDER BY snapshot",
+            json.dumps(list(numbers)),
+        )
+        return [dict(zip(keys, json.loads(values), strict=True), classes=count) for values, count in rows]
 
     def commit(self, line: dict[str, Any]) -> None:
         self.database.rows("INSERT INTO history VALUES (?, ?)", line["snapshot"], _encode(line))

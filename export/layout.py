@@ -10,6 +10,8 @@ FORMAT = 1
 METADATA_KEY = "onlearn"
 FOLDER = "snapshots"
 SNAPSHOT_PATTERN = r"(\d{6,})\.onnx"
+POINTER = "in-service"
+"""Where this file exists, it names the snapshot to serve in place of the newest, or 0 for none."""
 WEIGHTS_PATTERN = r"[0-9a-f]{32}\.weights"
 
 
@@ -33,6 +35,21 @@ def snapshots_in(target: Path) -> list[Path]:
         raise OnlearnError(f"{target} does not exist: give a state folder or a snapshot file")
     found = [path for path in folder_of(target).iterdir() if re.fullmatch(SNAPSHOT_PATTERN, path.name)]
     return sorted(found, key=lambda path: int(path.stem))  # numbers may outgrow six digits
+
+
+def pointed_at(target: Path) -> int | None:
+    try:
+        return int((folder_of(target) / POINTER).read_text())
+    except (OSError, ValueError):
+        return None
+
+
+def in_service(target: Path) -> Path:
+    """The pinned snapshot, or else the newest."""
+    found, number = require_snapshots(target), pointed_at(target)
+    if number == 0:
+        raise OnlearnError(f"every class of {target} has been deleted: name an older snapshot's file")
+    return found[-1] if number is None else folder_of(target) / snapshot_name(number)
 
 
 def require_snapshots(target: Path) -> list[Path]:

@@ -55,6 +55,21 @@ class Publisher:
         is_unscored = self._basis.get("snapshot", 0) > (self.latest or {}).get("snapshot", 0)
         if is_unscored and (model := published.model()):
             self._log(model)
+        self.point()
+
+    def point(self) -> None:
+        """Have the pinned snapshot served, or the newest, or none if every class is gone."""
+        newest = self._basis.get("snapshot")
+        if newest and self.is_corrected and not self.published.has_model:
+            self.database.set_note("withdrawn", newest)
+        is_withdrawn = newest and self.database.note("withdrawn") == newest
+        self.pointer: int | None = self.shelf.pinned or (0 if is_withdrawn else None)
+        self.shelf.point_at(self.pointer)
+
+    @property
+    def is_corrected(self) -> bool:
+        """Whether a correction has come since the newest snapshot."""
+        return self.published.memory.corrected > max(self.revision, 0)
 
     @property
     def bytes_written(self) -> int:
@@ -74,7 +89,7 @@ class Publisher:
         if basis.get("network") != published.edition.id or not self.shelf.path(basis["snapshot"]).exists():
             return True
         is_stale = self.revision != published.memory.revision or basis["settings"] != self._readout_settings
-        return is_stale and self.settings.readout == "solved"
+        return self.is_corrected or (is_stale and self.settings.readout == "solved")
 
     def publish(self, model: Model) -> dict[str, Any]:
         """Return the snapshot's line in the forgetting log. After a `ParityError` nothing has changed."""
@@ -98,6 +113,7 @@ class Publisher:
         self.published.adopt(model, commit)
         self._basis = basis
         self.shelf.expose(basis["snapshot"])
+        self.point()
         return self._log(model)  # last, since with many classes scoring takes longer than all the rest
 
     def _stage(self, model: Model, basis: dict[str, Any]) -> _Network:
@@ -156,6 +172,7 @@ class Publisher:
             "format": FORMAT,
             **{key: basis[key] for key in ("snapshot", "time", "samples")},
             "labels": model.labels,
+            "class_ids": model.readout.class_ids.tolist(),
             "image_size": self.settings.image_size,
             "precision": "int8" if int8 else "float32",
             "version": version("onlearn"),

@@ -1,8 +1,11 @@
 """Thinning out with age."""
 
 from collections.abc import Collection, Sequence
+from typing import TypeVar
 
 import numpy as np
+
+Item = TypeVar("Item")
 
 
 def to_drop(numbers: Sequence[int], keep: int, protected: Collection[int] = ()) -> list[int]:
@@ -20,3 +23,10 @@ def to_drop(numbers: Sequence[int], keep: int, protected: Collection[int] = ()) 
         dropped.append(int(left[index]))
         left = np.delete(left, index)
     return dropped
+
+
+def evenly(items: Sequence[Item], most: int) -> list[Item]:
+    """At most `most` of them, with the first and the last."""
+    return [
+        items[index] for index in np.linspace(0, len(items) - 1, min(most, len(items))).round().astype(int)
+    ]

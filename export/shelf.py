@@ -4,10 +4,19 @@ import json
 from pathlib import Path
 from typing import Literal
 
-from onlearn.export.layout import FOLDER, SNAPSHOT_PATTERN, WEIGHTS_PATTERN, snapshot_name
+from onlearn.export.layout import (
+    FOLDER,
+    POINTER,
+    SNAPSHOT_PATTERN,
+    WEIGHTS_PATTERN,
+    pointed_at,
+    snapshot_name,
+)
 from onlearn.export.retention import to_drop
+from onlearn.export.snapshot import Snapshot
 from onlearn.trainer.database import Database
 from onlearn.trainer.durable import rename_durably, sweep, write_durably
+from onlearn.trainer.selection import NotFound
 
 
 class Shelf:
@@ -24,6 +33,24 @@ class Shelf:
 
     def numbers(self) -> list[int]:
         return [number for (number,) in self.database.rows("SELECT number FROM snapshots ORDER BY 1")]
+
+    @property
+    def pinned(self) -> int | None:
+        return self.database.note("pinned")
+
+    def pin(self, number: int | None) -> None:
+        if number is not None:
+            if number not in self.numbers():
+                raise NotFound(f"snapshot {number} is not kept: `onlearn snapshots` lists those that are")
+            Snapshot(self.path(number))  # a damaged one is refused now
+        self.database.set_note("pinned", number)
+
+    def point_at(self, number: int | None) -> None:
+        """Tell servers what to serve. None is the newest."""
+        if number is None:
+            (self.folder / POINTER).unlink(missing_ok=True)
+        elif pointed_at(self.folder) != number:
+            self._write(self.folder / POINTER, f"{number}\n".encode())
 
     def path(self, number: int) -> Path:
         return self.folder / snapshot_name(number)
@@ -42,7 +69,7 @@ class Shelf:
     def commit(self, number: int, weight_files: list[str]) -> None:
         with self.database.transaction():
             self.database.rows("INSERT INTO snapshots VALUES (?, ?)", number, json.dumps(weight_files))
-            dropped = [] if self.keep == "all" else to_drop(self.numbers(), self.keep)
+            dropped = [] if self.keep == "all" else to_drop(self.numbers(), self.keep, [self.pinned or 0])
             self.database.each("DELETE FROM snapshots WHERE number = ?", [(old,) for old in dropped])
 
     def expose(self, number: int) -> None:

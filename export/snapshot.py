@@ -46,6 +46,7 @@ class Snapshot:
         self.number: int = self.metadata["snapshot"]
         self.labels: list[str] = self.metadata["labels"]
         self.image_size: int = self.metadata["image_size"]
+        self.width: int = self._session.get_outputs()[1].shape[1]
         self.provider: str = self._session.get_providers()[0]
         self._padded_sizes = GPU_BATCHES if self.provider == CUDA else ()
         self.best_batch = max(self._padded_sizes, default=CPU_BATCH)

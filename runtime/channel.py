@@ -27,6 +27,13 @@ class DaemonError(OnlearnError):
         return type(self), (self.code, str(self))
 
 
+def packed(request: dict[str, Any]) -> bytes:
+    try:
+        return msgpack.packb(request, default=_plain)
+    except UnicodeEncodeError as error:
+        raise DaemonError("bad_request", "a name is not valid Unicode") from error
+
+
 def _plain(value: Any) -> Any:
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
@@ -78,7 +85,7 @@ class Channel:
         """An error in place of a request takes its turn among the replies."""
         if isinstance(request, DaemonError):
             return _Flight(b"", 0, outcome=request)
-        message = msgpack.packb(request | {"id": request_id}, default=_plain)
+        message = packed(request | {"id": request_id})
         if len(message) > endpoints.DROPPED_FRAME_BYTES:
             return _Flight(
                 b"", 0, outcome=DaemonError("too_large", f"the message is {len(message) // 2**20} MiB")

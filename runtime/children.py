@@ -77,7 +77,7 @@ def server_main(plan: Plan, tell: Callable[[Message], None], stop: threading.Eve
         plan.daemon.insecure,
         stop,
         on_ready=lambda: tell(Ready()),
-        on_swap=lambda snapshot: serving_note.write(plan.folder, snapshot.number),
+        on_swap=lambda snapshot: serving_note.write(plan.folder, snapshot.number if snapshot else 0),
     )
 
 

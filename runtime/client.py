@@ -5,19 +5,30 @@ import time
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypedDict, Unpack
 
-import msgpack
 import numpy as np
 
 from onlearn.runtime import endpoints
-from onlearn.runtime.channel import Channel, DaemonError
+from onlearn.runtime.channel import Channel, DaemonError, packed
+from onlearn.runtime.memory_export import as_files
 from onlearn.trainer import Prediction
 from onlearn.trainer.samples import Role
 
 Image = bytes | str | os.PathLike[str] | np.ndarray
 Order = Literal["rgb", "bgr"]
 Name = str | int
+
+PAGE = 64  # samples in a reply, and the most ids that a request may hold
+
+
+class Chosen(TypedDict, total=False):
+    """Samples that meet every condition given. Times are Unix seconds."""
+
+    ids: Sequence[int] | None
+    label: Name | None
+    since: float | None
+    until: float | None
 
 
 class Client:
@@ -78,15 +89,61 @@ class Client:
 
     def flush(self, timeout: float | None = None) -> dict[str, Any]:
         """Wait until all that was sent is learned and served, for as long as the daemon answers."""
-        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
-        request = {"op": "flush", "id": uuid.uuid4().hex}
-        while (left := deadline - time.monotonic()) > 0:
-            self._learner.send(msgpack.packb(request))  # again each time, in case the learner has restarted
-            if reply := self._learner.await_reply(request["id"], min(left, self._learner.timeout)):
-                return reply
-            if time.monotonic() < deadline:
-                self.status()
-        raise DaemonError("timeout", f"the flush did not end in {timeout} s: wait longer")
+        return self._patiently({"op": "flush"}, timeout)
+
+    def rename_class(self, label: Name, to: Name) -> dict[str, Any]:
+        """Onto a class that exists, it is a merge. Like every correction, it returns once it is served."""
+        return self._patiently({"op": "rename_class", "label": label, "to": to})
+
+    def delete_class(self, label: Name) -> dict[str, Any]:
+        return self._patiently({"op": "delete_class", "label": label})
+
+    def relabel_samples(self, to: Name, **chosen: Unpack[Chosen]) -> dict[str, Any]:
+        return self._correct_samples({"op": "relabel_samples", "to": to}, chosen)
+
+    def delete_samples(self, **chosen: Unpack[Chosen]) -> dict[str, Any]:
+        return self._correct_samples({"op": "delete_samples"}, chosen)
+
+    def samples(
+        self, *, images: bool = False, before: int | None = None, **chosen: Unpack[Chosen]
+    ) -> Iterator[dict[str, Any]]:
+        """Newest first, fetched as they are iterated."""
+        for part in _in_parts(chosen):
+            request = {"op": "samples", "images": images, "limit": PAGE, "before": before, **part}
+            while page := self._learner.ask(request)["samples"]:
+                yield from page
+                if len(page) < PAGE:
+                    break
+                request["before"] = page[-1]["id"]
+
+    def sample_files(self, **chosen: Unpack[Chosen]) -> Iterator[tuple[str, bytes]]:
+        """The samples as relative paths and contents: `train|test/[domain/]class/id.jpg`, and an index."""
+        by_domain = any(sample["domain"] for sample in self.samples(**chosen))
+        return as_files(self.samples(images=True, **chosen), by_domain)
+
+    def count_samples(self, **chosen: Unpack[Chosen]) -> int:
+        return sum(
+            self._learner.ask({"op": "samples", "limit": 0, **part})["count"] for part in _in_parts(chosen)
+        )
+
+    def suspects(
+        self, limit: int = 20, *, images: bool = False, **chosen: Unpack[Chosen]
+    ) -> list[dict[str, Any]]:
+        """The samples most likely to be mislabelled, the likeliest first."""
+        return self._patiently({"op": "suspects", "limit": limit, "images": images, **chosen})["samples"]
+
+    def snapshots(self) -> dict[str, Any]:
+        return self._learner.ask({"op": "snapshots"})
+
+    def pin(self, snapshot: int) -> dict[str, Any]:
+        """Serve this snapshot, and keep it, until `unpin`. Learning goes on."""
+        return self._patiently({"op": "pin", "snapshot": snapshot})
+
+    def unpin(self) -> dict[str, Any]:
+        return self._patiently({"op": "unpin"})
+
+    def history(self) -> list[dict[str, Any]]:
+        return self._learner.ask({"op": "history"})["history"]
 
     def status(self) -> dict[str, Any]:
         """The learner's status."""
@@ -103,6 +160,22 @@ class Client:
         """The prediction server's status."""
         return self._server.ask({"op": "status"})
 
+    def _correct_samples(self, request: dict[str, Any], chosen: Chosen) -> dict[str, Any]:
+        replies = [self._patiently(request | part) for part in _in_parts(chosen)]
+        return replies[-1] | {"samples": sum(reply["samples"] for reply in replies)}
+
+    def _patiently(self, request: dict[str, Any], timeout: float | None = None) -> dict[str, Any]:
+        """Wait for the reply for as long as the daemon answers."""
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        request = request | {"id": uuid.uuid4().hex}
+        while (left := deadline - time.monotonic()) > 0:
+            self._learner.send(packed(request))  # again each time, in case the learner has restarted
+            if reply := self._learner.await_reply(request["id"], min(left, self._learner.timeout)):
+                return reply
+            if time.monotonic() < deadline:
+                self.status()
+        raise DaemonError("timeout", f"the {request['op']} did not end in {timeout} s: wait longer")
+
     def close(self) -> None:
         self._learner.close()
         self._server.close()
@@ -112,6 +185,29 @@ class Client:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def both_statuses(learn: str, predict: str, timeout: float, retries: int = 2) -> list[dict[str, Any] | None]:
+    """The learner's and the server's. None for one that does not answer."""
+    statuses: list[dict[str, Any] | None] = []
+    with Client(learn, predict, timeout=timeout, retries=retries) as client:
+        for ask in client.status, client.server_status:
+            try:
+                statuses.append(ask())
+            except DaemonError as error:
+                if error.code != "timeout":
+                    raise
+                statuses.append(None)
+    return statuses
+
+
+def _in_parts(chosen: Chosen) -> list[dict[str, Any]]:
+    if unknown := chosen.keys() - Chosen.__annotations__.keys():  # ignored, it would choose too much
+        raise TypeError(f"samples cannot be chosen by {unknown.pop()}")
+    if (given := chosen.get("ids")) is None:
+        return [dict(chosen)]
+    ids = sorted(set(given), reverse=True)
+    return [{**chosen, "ids": ids[start : start + PAGE]} for start in range(0, max(len(ids), 1), PAGE)]
 
 
 def _learn_request(image: Image, label: Name, domain: Name | None, order: Order) -> dict[str, Any]:

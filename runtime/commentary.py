@@ -27,7 +27,7 @@ class Commentary:
     def on_snapshot(self, line: dict[str, Any], is_consolidated: bool) -> None:
         classes = line["classes"]
         new = [label for label in classes if label not in self._labels]
-        self._labels.update(new)
+        self._labels = set(classes)
         if new or is_consolidated or time.monotonic() - self._last_spoke > QUIET_SECONDS:
             self._last_spoke = time.monotonic()
             log.info("%s", _describe(line, new, is_consolidated))
@@ -69,12 +69,8 @@ class Commentary:
 
 
 def _describe(line: dict[str, Any], new: list[str], is_consolidated: bool) -> str:
-    scored = [score for score in line["classes"].values() if score["probes"]]
     parts = [count(len(line["classes"]), "class", "classes"), count(line["samples"], "sample", "samples")]
-    if scored:
-        accuracy, forgetting = (
-            sum(s[key] for s in scored) / len(scored) for key in ("accuracy", "forgetting")
-        )
-        parts += [f"probe accuracy {accuracy:.0%}", f"forgetting {forgetting:.0%}"]
+    if line["accuracy"] is not None:
+        parts += [f"probe accuracy {line['accuracy']:.0%}", f"forgetting {line['forgetting']:.0%}"]
     text = f"snapshot {line['snapshot']}{' (newly trained)' if is_consolidated else ''}: {', '.join(parts)}"
     return f"{text}; new: {some_of(new)}" if new else text

@@ -1,6 +1,7 @@
 """The sockets' addresses, and binding them safely."""
 
 import ipaddress
+import os
 import re
 import socket
 from pathlib import Path
@@ -24,30 +25,68 @@ def check_endpoint(endpoint: str) -> str:
     return endpoint
 
 
-def bind(context: zmq.Context, endpoint: str, insecure: bool) -> zmq.Socket:
+def bind(context: zmq.Context, endpoint: str, insecure: bool, kind: int = zmq.ROUTER) -> zmq.Socket:
     transport, _, address = check_endpoint(endpoint).partition("://")
     if transport == "ipc":
         _refuse_occupied(Path(address))
-    elif not insecure and not _is_loopback(address.rpartition(":")[0]):
+    elif not insecure and not is_loopback(address.rpartition(":")[0]):
         raise SettingsError(
             f"anyone who can reach {endpoint} could use it: bind 127.0.0.1, or add --insecure"
         )
-    router = context.socket(zmq.ROUTER)
-    router.linger = 500  # milliseconds for the last replies to leave
-    router.maxmsgsize = DROPPED_FRAME_BYTES
-    router.rcvhwm = QUEUED_PER_CLIENT
-    router.tcp_keepalive = 1  # ZeroMQ's own heartbeats would drop a peer that is merely held back
-    router.ipv6 = address.startswith("[")
+    bound = context.socket(kind)
+    bound.linger = 500  # milliseconds for the last replies to leave
+    bound.maxmsgsize = DROPPED_FRAME_BYTES
+    bound.rcvhwm = QUEUED_PER_CLIENT
+    bound.tcp_keepalive = 1  # ZeroMQ's own heartbeats would drop a peer that is merely held back
+    bound.ipv6 = address.startswith("[")
     try:
-        router.bind(endpoint.replace("tcp://localhost:", "tcp://127.0.0.1:"))
+        bound.bind(endpoint.replace("tcp://localhost:", "tcp://127.0.0.1:"))
     except zmq.ZMQError as error:
-        router.close(0)
+        bound.close(0)
         cause = zmq.strerror(error.errno or 0)
         raise OnlearnError(f"cannot listen on {endpoint} ({cause}): choose another endpoint") from error
-    return router
+    return bound
 
 
-def _is_loopback(host: str) -> bool:
+def subscribe(context: zmq.Context, publishers: list[str]) -> zmq.Socket:
+    subscriber = context.socket(zmq.SUB)
+    subscriber.linger, subscriber.maxmsgsize, subscriber.rcvhwm = 0, DROPPED_FRAME_BYTES, QUEUED_PER_CLIENT
+    # A subscriber never sends, so without these it would not notice that a camera has lost its power.
+    subscriber.tcp_keepalive, subscriber.tcp_keepalive_idle, subscriber.tcp_keepalive_intvl = 1, 10, 3
+    subscriber.subscribe(b"")
+    for endpoint in publishers:
+        subscriber.ipv6 = "[" in endpoint
+        subscriber.connect(endpoint)
+    return subscriber
+
+
+def check_publishers(text: str) -> str:
+    for endpoint in filter(None, map(str.strip, text.split(","))):
+        if not re.fullmatch(
+            r"ipc://.{1,107}|tcp://(\w[\w.-]*|\[[\w:]+\]):\d+", check_endpoint(endpoint), re.ASCII
+        ):
+            raise SettingsError(f"cannot subscribe to {endpoint}: name the publisher's own host")
+    return text
+
+
+def host_and_port(address: str) -> tuple[str, int]:
+    """Of an HTTP server's `PORT` or `HOST:PORT`."""
+    host, _, port = address.rpartition(":")
+    if not (port.isdecimal() and int(port) < 65536):
+        raise SettingsError(f"{address!r} is not an address: write PORT or HOST:PORT")
+    return host.strip("[]") or "127.0.0.1", int(port)
+
+
+def listen(address: str) -> socket.socket:
+    host, port = host_and_port(address)
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such host"
+        raise OnlearnError(f"cannot listen on {address} ({cause}): choose another address") from error
+
+
+def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host.strip("[]")).is_loopback
     except ValueError:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from onlearn.export.layout import folder_of, snapshots_in
+from onlearn.export.layout import folder_of, pointed_at, snapshots_in
 from onlearn.export.providers import CUDA, providers_for
 from onlearn.export.snapshot import Snapshot
 from onlearn.trainer.errors import OnlearnError
@@ -21,9 +21,9 @@ RARELY_SECONDS = 10
 
 
 class Follower:
-    """Keeps `current` at the newest snapshot that loads. One is swapped in only when it is warm."""
+    """Keeps `current` at the pinned snapshot, or the newest that loads. It is warm when swapped in."""
 
-    def __init__(self, target: Path, device: str, on_swap: Callable[[Snapshot], None]) -> None:
+    def __init__(self, target: Path, device: str, on_swap: Callable[[Snapshot | None], None]) -> None:
         self.target, self.device, self.on_swap = target, device, on_swap
         self.current: Snapshot | None = None
         self._loaded: tuple[Path, int] | None = None
@@ -47,8 +47,12 @@ class Follower:
                     )
 
     def look(self) -> None:
-        failed = set()
-        for path in reversed(snapshots_in(self.target)):
+        failed, wanted = set(), pointed_at(self.target)
+        if wanted == 0 and self.current:
+            self._loaded = self.current = None
+            self.on_swap(None)
+        paths = [path for path in snapshots_in(self.target) if wanted is None or int(path.stem) <= wanted]
+        for path in reversed(paths):
             try:
                 if self._loaded != (path, path.stat().st_mtime_ns):
                     self._load(path)

@@ -1,6 +1,10 @@
 """Reading requests and writing replies, for both sockets. docs/protocol.md is the specification."""
 
+import hashlib
 import logging
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,8 +12,9 @@ import msgpack
 import numpy as np
 import zmq
 
-from onlearn.runtime import images
+from onlearn.runtime import images, imagezmq_messages
 from onlearn.trainer import pixels
+from onlearn.trainer.samples import clean_name
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +35,14 @@ def bad_request(message: str) -> RequestError:
     return RequestError("bad_request", message)
 
 
+@contextmanager
+def refusing_bad_values() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise bad_request(str(error)) from error
+
+
 @dataclass
 class Request:
     socket: zmq.Socket
@@ -41,12 +54,44 @@ class Request:
     @classmethod
     def receive(cls, socket: zmq.Socket) -> "Request":
         frames = socket.recv_multipart()
+        if socket.type == zmq.SUB:
+            has_topic = len(frames) == 2 and not imagezmq_messages.is_one(frames)
+            return cls(socket, [], frames[has_topic:])
         # REQ ends its envelope with an empty frame. DEALER need not send one.
         body = frames.index(b"") + 1 if b"" in frames[:-1] else 1
         return cls(socket, frames[:body], frames[body:])
 
-    def parse(self, operations: tuple[str, ...]) -> str:
-        """Fill in `id` and `fields`, and return the operation."""
+    @property
+    def is_published(self) -> bool:
+        """Then it gets no reply."""
+        return not self.route
+
+    @property
+    def is_imagezmq(self) -> bool:
+        return imagezmq_messages.is_one(self.frames)
+
+    def parse(self, operations: Sequence[str]) -> str:
+        """Fill in `id` and `fields`, and return the operation. In a stream it defaults to the first."""
+        if self.is_imagezmq:
+            with refusing_bad_values():
+                fields = imagezmq_messages.fields(self.frames)
+        else:
+            fields = self._unpacked()
+        if self.is_imagezmq or self.is_published:
+            fields.setdefault("op", operations[0])
+        request_id = fields.get("id")
+        if request_id is not None and not (isinstance(request_id, str) and len(request_id) <= MAX_ID_LENGTH):
+            raise bad_request(f"id must be a string of at most {MAX_ID_LENGTH} characters")
+        self.id, self.fields = request_id, fields
+        if len(self.frames[-1]) > MAX_MESSAGE_BYTES:
+            raise RequestError("too_large", f"the message is over {MAX_MESSAGE_BYTES // 2**20} MiB")
+        if fields.get("v") not in (None, VERSION):
+            raise bad_request(f"this daemon speaks version {VERSION} of the protocol only")
+        if fields.get("op") not in operations:
+            raise bad_request(f"op must be one of {', '.join(operations)} on this socket")
+        return fields["op"]
+
+    def _unpacked(self) -> dict[Any, Any]:
         if len(self.frames) != 1:
             raise bad_request(f"a message is one frame, and this has {len(self.frames)}")
         try:
@@ -61,17 +106,40 @@ class Request:
             raise bad_request(f"the message is not one msgpack map within the limits ({cause})") from error
         if not isinstance(fields, dict):
             raise bad_request("the message must be a msgpack map")
-        request_id = fields.get("id")
-        if request_id is not None and not (isinstance(request_id, str) and len(request_id) <= MAX_ID_LENGTH):
-            raise bad_request(f"id must be a string of at most {MAX_ID_LENGTH} characters")
-        self.id, self.fields = request_id, fields
-        if len(self.frames[0]) > MAX_MESSAGE_BYTES:
-            raise RequestError("too_large", f"the message is over {MAX_MESSAGE_BYTES // 2**20} MiB")
-        if fields.get("v") not in (None, VERSION):
-            raise bad_request(f"this daemon speaks version {VERSION} of the protocol only")
-        if fields.get("op") not in operations:
-            raise bad_request(f"op must be one of {', '.join(operations)} on this socket")
-        return fields["op"]
+        return fields
+
+    def name(self, key: str) -> str:
+        with refusing_bad_values():
+            return clean_name(self.fields.get(key), key)
+
+    def integer(self, key: str, least: int = 1, most: int = 2**63 - 1) -> int | None:
+        value = self.fields.get(key)
+        if value is not None and not (is_integer(value, least) and value <= most):
+            raise bad_request(f"{key} must be an integer from {least} to {most}")
+        return value
+
+    def time(self, key: str) -> float | None:
+        value = self.fields.get(key)
+        if value is not None and not (type(value) in (int, float) and math.isfinite(value)):
+            raise bad_request(f"{key} must be a time in Unix seconds")
+        return None if value is None else float(value)
+
+    def switch(self, key: str) -> bool:
+        if not isinstance(value := self.fields.get(key), bool | None):
+            raise bad_request(f"{key} must be true or false")
+        return bool(value)
+
+    def digest(self, *keys: str) -> bytes | None:
+        """Of the id and of these fields, by which a repeat is recognised. None without an id."""
+        if self.id is None:
+            return None
+        image = self.fields.get("image")
+        parts = [image.get(key) for key in ("data", "shape", "order")] if isinstance(image, dict) else [image]
+        try:
+            packed = msgpack.packb([*parts, self.id, *map(self.fields.get, keys)])
+        except (ValueError, OverflowError) as error:
+            raise bad_request(f"a field holds a value that is out of range ({error})") from error
+        return hashlib.sha256(packed).digest()[:16]
 
     def image(self, size: int) -> np.ndarray:
         """RGB, cropped if the request says so, for a network that takes `size` pixels a side."""
@@ -100,7 +168,9 @@ class Request:
     def _send(self, reply: dict[str, Any]) -> None:
         if self.id is not None:
             reply["id"] = self.id
-        self.socket.send_multipart([*self.route, msgpack.packb(reply)])
+        if not self.is_published:
+            encode = imagezmq_messages.reply if self.is_imagezmq else msgpack.packb
+            self.socket.send_multipart([*self.route, encode(reply)])
 
 
 def is_integer(value: object, least: int) -> bool:

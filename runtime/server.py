@@ -1,6 +1,7 @@
 """The predict socket: onnxruntime over the newest snapshot, with no torch."""
 
 import threading
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -31,26 +32,27 @@ def serve(
     insecure: bool,
     stop: threading.Event,
     on_ready: Callable[[], None],
-    on_swap: Callable[[Snapshot], None],
+    on_swap: Callable[[Snapshot | None], None],
 ) -> None:
     with zmq.Context() as context, endpoints.bind(context, endpoint, insecure) as socket:
         follower = Follower(target, device, on_swap)
         thread = threading.Thread(target=follower.follow, args=(stop,), name="follower", daemon=True)
         thread.start()
         on_ready()
+        served = {"predictions": 0, "unknown": 0, "seconds": 0.0}
         while not stop.is_set():
             if socket.poll(200):
-                _answer_waiting(socket, follower)
+                _answer_waiting(socket, follower, served)
         thread.join()
 
 
-def _answer_waiting(socket: zmq.Socket, follower: Follower) -> None:
+def _answer_waiting(socket: zmq.Socket, follower: Follower, served: dict[str, float]) -> None:
     """Requests that are already there share a run. A lone one waits for nothing."""
-    snapshot, questions = follower.current, []
+    snapshot, questions, start = follower.current, [], time.perf_counter()
     for _ in range(snapshot.best_batch if snapshot else 1):
         request = Request.receive(socket)
         try:
-            if question := _read(request, snapshot):
+            if question := _read(request, snapshot, served):
                 questions.append(question)
         except Exception as error:
             request.fail(error)
@@ -70,9 +72,12 @@ def _answer_waiting(socket: zmq.Socket, follower: Follower) -> None:
         return
     for request, prediction in zip(requests, predictions, strict=True):
         request.reply(**prediction.as_reply())
+        served["predictions"] += 1
+        served["unknown"] += prediction.label is None
+        served["seconds"] += time.perf_counter() - start
 
 
-def _read(request: Request, snapshot: Snapshot | None) -> Question | None:
+def _read(request: Request, snapshot: Snapshot | None, served: dict[str, float]) -> Question | None:
     """None if the request has been answered."""
     if request.parse(("predict", "status")) == "status":
         request.reply(
@@ -80,6 +85,7 @@ def _read(request: Request, snapshot: Snapshot | None) -> Question | None:
             labels=snapshot.labels if snapshot else [],
             provider=snapshot.provider if snapshot else None,
             precision=snapshot.metadata["precision"] if snapshot else None,
+            **served,
         )
         return None
     top = request.fields.get("top")
@@ -87,5 +93,5 @@ def _read(request: Request, snapshot: Snapshot | None) -> Question | None:
         raise bad_request("top must be a positive integer")
     image = request.image(snapshot.image_size if snapshot else 1)
     if snapshot is None:
-        raise RequestError("no_model", "there is no snapshot yet: teach something first")
+        raise RequestError("no_model", "no snapshot is in service: teach something first")
     return Question(request, pixels.resize(image, snapshot.image_size), top or DEFAULT_TOP)

@@ -18,6 +18,12 @@ Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Settings = TypeVar("Settings", bound=BaseModel)
 
 
+def _check_address(address: str) -> str:
+    if address:
+        endpoints.host_and_port(address)
+    return address
+
+
 class DaemonSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
 
@@ -25,6 +31,10 @@ class DaemonSettings(BaseModel):
     """The socket that takes samples."""
     predict: Endpoint = endpoints.PREDICT
     """The socket that answers predictions."""
+    subscribe: Annotated[str, AfterValidator(endpoints.check_publishers)] = ""
+    """PUB endpoints to take samples from, joined with commas. What cannot be kept up with is dropped."""
+    metrics: Annotated[str, Field(coerce_numbers_to_str=True), AfterValidator(_check_address)] = ""
+    """PORT or HOST:PORT on which to serve /metrics for Prometheus, and /health."""
     insecure: bool = False
     """Allow endpoints that other machines can reach. Whoever reaches them can teach and ask."""
     backlog: PositiveInt = 1000
@@ -37,6 +47,10 @@ class DaemonSettings(BaseModel):
     """How many snapshots to keep, thinned out with age, or all."""
     write_budget_gb: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 6.0
     """Gigabytes a day for automatic snapshots and checkpoints."""
+
+    @property
+    def publishers(self) -> list[str]:
+        return [endpoint.strip() for endpoint in self.subscribe.split(",") if endpoint.strip()]
 
     @property
     def common_backlog(self) -> int:

@@ -5,10 +5,13 @@ import multiprocessing
 import os
 import signal
 import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 
 from onlearn.runtime.children import Main, Message, Plan, Ready, learner_main, run_child, server_main
+from onlearn.runtime.metrics import serving_metrics
 from onlearn.runtime.process import stop_on
 from onlearn.trainer.errors import OnlearnError
 
@@ -85,13 +88,16 @@ class Child:
         self.process.join()
 
 
-def supervise(plan: Plan) -> None:
+def supervise(plan: Plan, companion: Callable[[Plan], AbstractContextManager[object]] = nullcontext) -> None:
+    """The `companion` runs in this process, from when the folder's settings are known until the end."""
     stop = stop_on(signal.SIGINT, signal.SIGTERM)
     learner, server = Child("learner", learner_main, LEARNER_ENVIRONMENT), Child("server", server_main, {})
     children = learner, server
     log.info("opening %s", plan.folder)
     learner.start(plan)
-    try:
+    with ExitStack() as stack:
+        for child in reversed(children):  # intake ends first, and predictions last
+            stack.callback(child.stop)
         while not stop.is_set():
             readable = wait([child.pipe for child in children if child.pipe], timeout=0.25)
             for child in children:
@@ -100,6 +106,13 @@ def supervise(plan: Plan) -> None:
                 message = child.receive() if child.pipe in readable and not stop.is_set() else None
                 if isinstance(message, Plan) and server.process is None:  # the learner holds the folder
                     server.start(plan := message)
+                    if (settings := plan.daemon).metrics:
+                        stack.enter_context(
+                            serving_metrics(
+                                settings.metrics, settings.learn, settings.predict, settings.insecure
+                            )
+                        )
+                    stack.enter_context(companion(plan))
                 elif isinstance(message, OnlearnError):
                     if not child.was_ready:
                         raise message
@@ -107,9 +120,6 @@ def supervise(plan: Plan) -> None:
                 elif isinstance(message, Ready):
                     child.was_ready = True
                     _announce(child, plan)
-    finally:
-        for child in children:  # intake ends first, and predictions last
-            child.stop()
     log.info("stopped; `onlearn run %s` resumes", plan.folder)
 
 

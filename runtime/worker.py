@@ -3,14 +3,19 @@
 import logging
 import threading
 import time
-from typing import NamedTuple
+from collections.abc import Callable
+from concurrent.futures import Future
+from queue import SimpleQueue
+from typing import Any, NamedTuple
 
 from onlearn.export.parity import ParityError
 from onlearn.export.publisher import Publisher
 from onlearn.runtime.commentary import Commentary
 from onlearn.runtime.pacing import Budget, Turns
+from onlearn.runtime.protocol import RequestError
 from onlearn.runtime.settings import DaemonSettings
 from onlearn.trainer.edition import Edition
+from onlearn.trainer.errors import OnlearnError
 from onlearn.trainer.published import Model
 from onlearn.trainer.stages import Stages
 
@@ -35,13 +40,15 @@ class Settled(NamedTuple):
 
 
 class Worker:
-    """The intake thread sets `flush_through` and calls `notice_arrival`; it reads `settled`."""
+    """The intake thread sets `flush_through` and calls `notice_arrival` and `submit`; it reads `settled`."""
 
     def __init__(self, stages: Stages, publisher: Publisher, settings: DaemonSettings) -> None:
         self.stages, self.publisher, self.settings = stages, publisher, settings
         self.flush_through: int | None = None
         self.settled = Settled(-1, None, None)
         self.wake = threading.Event()
+        self._jobs: SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = SimpleQueue()
+        self._owes_erasure = True  # a stop may have come just after a deletion
         self._commentary = Commentary(stages, publisher.latest)
         self._turns = Turns(SHARES)
         self._refusal: str | None = None
@@ -60,6 +67,22 @@ class Worker:
         self._last_arrival = time.monotonic()
         self.wake.set()
 
+    def submit(self, job: Callable[[], Any]) -> Future[Any]:
+        """Have this done between two slices."""
+        future: Future[Any] = Future()
+        self._jobs.put((job, future))
+        self.wake.set()
+        return future
+
+    def show_correction(self) -> dict[str, Any]:
+        """Erase what was deleted, and make a snapshot whatever the budgets say."""
+        self._owes_erasure = not self.stages.store.database.empty_log()
+        if self.publisher.is_behind:
+            self._snapshot()
+        self.publisher.point()
+        self.settled = Settled(-1, None, None)  # a flush must name the corrected snapshot
+        return {"snapshot": self._newest()}
+
     def run(self, stop: threading.Event) -> None:
         actions = {
             "snapshot": self._snapshot,
@@ -69,6 +92,7 @@ class Worker:
         }
         while not stop.is_set():
             self.wake.clear()
+            self._do_jobs()
             self._settle_flush()
             ready = self._ready()
             if not ready:
@@ -79,6 +103,20 @@ class Worker:
             actions[stage]()
             self._turns.charge(stage, time.monotonic() - start, ready)
         self.stages.checkpoint()
+
+    def _do_jobs(self) -> None:
+        for _ in range(self._jobs.qsize()):
+            job, future = self._jobs.get()
+            try:
+                future.set_result(job())
+            except (OnlearnError, RequestError) as refusal:  # any other may have left the memory out of step
+                future.set_exception(refusal)
+        if self._owes_erasure:
+            self._owes_erasure = not self.stages.store.database.empty_log()
+
+    def _newest(self) -> int | None:
+        latest = self.publisher.latest
+        return latest["snapshot"] if latest and self.stages.published.has_model else None
 
     def _ready(self) -> list[str]:
         """The stages that have work, in order of precedence."""
@@ -114,7 +152,9 @@ class Worker:
             return False
         if self._unexportable and self._unexportable[0] == self.stages.memory.revision:
             return False
-        is_awaited = self.stages.admitting.last_urgent > self.publisher.revision
+        is_awaited = (
+            self.publisher.is_corrected or self.stages.admitting.last_urgent > self.publisher.revision
+        )
         return is_awaited or (self._readout_writes.is_open and (is_idle or self._snapshot_time.is_open))
 
     def _snapshot(self) -> None:
@@ -145,7 +185,8 @@ class Worker:
     def _publish(self, edition: Edition) -> str | None:
         """Return the reason if the edition is refused."""
         model = self.stages.published.candidate(edition)
-        assert model is not None
+        if model is None:  # every class has been deleted
+            return None
         return self.stages.published.objection(model) or self._export(model, is_consolidated=True)
 
     def _export(self, model: Model, is_consolidated: bool) -> str | None:
@@ -163,8 +204,7 @@ class Worker:
             return
         if self.publisher.is_behind:
             self._snapshot()
-        latest = self.publisher.latest
-        refusal = self._refusal if latest else "nothing has been taught"
+        refusal = self._refusal if self._newest() else "nothing has been taught"
         if self._unexportable and self.publisher.is_behind:
             refusal = self._unexportable[1]
-        self.settled = Settled(self.stages.consolidated, latest["snapshot"] if latest else None, refusal)
+        self.settled = Settled(self.stages.consolidated, self._newest(), refusal)

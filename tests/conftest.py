@@ -15,7 +15,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 @pytest.fixture(scope="session")
 def data():
-    """A folder with the public sets `formats`, `pacs` and `scenes`."""
+    """A folder with the public sets `formats`, `scenes` and `videos`."""
     if "ONLEARN_TEST_DATA" not in os.environ:
         pytest.skip("ONLEARN_TEST_DATA is not set")
     return Path(os.environ["ONLEARN_TEST_DATA"])
@@ -39,10 +39,10 @@ def daemon(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def onlearn():
-    def run(*words, status=0, env=None):
+    def run(*words, status=0, env=None, typed=""):
         command = [sys.executable, "-m", "onlearn.runtime", *map(str, words)]
         done = subprocess.run(
-            command, capture_output=True, text=True, timeout=300, env=os.environ | (env or {})
+            command, input=typed, capture_output=True, text=True, timeout=300, env=os.environ | (env or {})
         )
         assert done.returncode == status, done.stderr
         assert "Traceback" not in done.stderr

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+from cameras import until
 from pictures import TINY_FLAGS, stream
 
 from onlearn.runtime import Client, DaemonError
@@ -22,14 +23,6 @@ RED = stream(["red"], 1, seed=9)[0][0]
 
 def start(folder, *flags):
     return LocalDaemon(folder / "state", folder / "log", *flags)
-
-
-def until(condition):
-    deadline = time.monotonic() + 120
-    while not (result := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-    return result
 
 
 def pids(daemon, name):

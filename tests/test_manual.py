@@ -64,15 +64,18 @@ def test_links_lead_somewhere(page):
             assert anchor in [heading.lower().replace("`", "").replace(" ", "-") for heading in headings]
 
 
-def test_the_wheel_holds_every_module(tmp_path):
+def test_the_wheel_holds_every_module_and_page(tmp_path):
     source = shutil.copytree(
         ROOT, tmp_path / "source", ignore=shutil.ignore_patterns(".*", "build", "*.egg-info")
     )
     build = "from setuptools import build_meta; build_meta.build_wheel('dist')"
     subprocess.run([sys.executable, "-c", build], cwd=source, check=True, capture_output=True)
     with zipfile.ZipFile(next(source.glob("dist/*.whl"))) as wheel:
-        packed = {name for name in wheel.namelist() if name.endswith(".py")}
-    folders = ("benchmarks", "export", "runtime", "trainer")
+        packed = {name for name in wheel.namelist() if name.startswith("onlearn/")}
+    folders = ("benchmarks", "camera_demo", "export", "runtime", "trainer")
     assert packed == {
-        f"onlearn/{path.relative_to(ROOT)}" for name in folders for path in (ROOT / name).rglob("*.py")
+        f"onlearn/{path.relative_to(ROOT)}"
+        for name in folders
+        for path in (ROOT / name).rglob("*.*")
+        if path.suffix != ".pyc"
     }

@@ -1,10 +1,10 @@
 """The admit stage: a sample is placed and embedded at once, and its outline and views follow in slices."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from onlearn.trainer.cache import FeatureCache, as_cached
 from onlearn.trainer.device import upload
-from onlearn.trainer.likeness import thumbnail_signatures
 from onlearn.trainer.published import Published
 from onlearn.trainer.samples import Embedded, Sample
 
@@ -52,15 +52,15 @@ class Admitting:
             return self._trace()
         return self._place(waiting[:batch]) if waiting else None
 
+    def follow_correction(self, held: Mapping[int, Sample]) -> None:
+        self._unviewed = [held[sample.id] for sample in self._unviewed if sample.id in held]
+
     def _place(self, arrivals: list[Sample]) -> Changes:
         # All that needs the device comes first, so that running out of its memory changes nothing.
         edition, is_solved = self.published.edition, self.settings.readout == "solved"
         images = self.store.images(arrivals, self.settings.image_size)
         features = self.backbone.features(upload(images, self.backbone.device))
-        if self.settings.is_pretrained:
-            signatures = self.backbone.embed(self.backbone.untrained, features)
-        else:
-            signatures = thumbnail_signatures(images)
+        signatures = self.backbone.signatures(images, features)
         # A trained readout needs only probes embedded, and `Published` sees to any that lack it.
         vectors = dict(zip(arrivals, edition.vectors(features), strict=True)) if is_solved else {}
         if is_solved or self.settings.views != "paper":
@@ -81,7 +81,7 @@ class Admitting:
 
     def _await_outlines(self, samples: list[Sample]) -> None:
         views = self.cache.views
-        for sample in samples if views.are_wanted else ():
+        for sample in samples if self.settings.has_object_views else ():
             if sample.use == "train" and sample.id not in views.outlines:
                 self._untraced.setdefault(sample.class_id, sample.id)
 

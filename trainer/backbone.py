@@ -14,6 +14,7 @@ from onlearn.trainer.device import at_fixed_size, autocast, gains_from_bfloat16,
 from onlearn.trainer.embedder import Embedder
 from onlearn.trainer.graphs.int8 import Int8Pass
 from onlearn.trainer.graphs.transformer import TransformerGraph, can_write
+from onlearn.trainer.likeness import thumbnail_signatures
 from onlearn.trainer.parts import Tail
 from onlearn.trainer.settings import Layout, LearnerSettings
 from onlearn.trainer.tensor_files import TensorFiles
@@ -88,6 +89,13 @@ class Backbone:
         with self.autocast():
             chunks = [at_fixed_size(embedder, c.to(self._trunk.dtype)) for c in features.split(self.chunk)]
         return torch.cat(chunks).cpu().numpy()
+
+    def signatures(self, images: np.ndarray, features: Tensor) -> np.ndarray:
+        return (
+            self.embed(self.untrained, features)
+            if self.settings.is_pretrained
+            else thumbnail_signatures(images)
+        )
 
     def embed_images(self, embedder: Embedder, images: np.ndarray) -> np.ndarray:
         return self.embed(embedder, self.features(upload(images, self.device)))

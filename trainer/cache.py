@@ -92,6 +92,12 @@ class FeatureCache:
             if sample in self:
                 self._drop(sample.class_id, sample.id)
 
+    def discard_ids(self, ids: set[int]) -> None:
+        for class_id, key in [
+            (c, key) for c, entries in self._by_class.items() for key in ids & entries.keys()
+        ]:
+            self._drop(class_id, key)
+
     def _give_views(self, samples: Sequence[Sample]) -> None:
         self._add_views(self.views.in_other_scenes(samples))
         if shown_empty := [sample for sample in samples if self.views.shows_empty(sample)]:

@@ -1,5 +1,6 @@
 """Embedding the memory with a frozen copy of the working tail, a slice at a time."""
 
+from collections.abc import Mapping
 from itertools import chain, islice, zip_longest
 
 from onlearn.trainer.cache import FeatureCache
@@ -25,6 +26,10 @@ class Consolidation:
         """Catch up with what is admitted meanwhile."""
         self.edition.forget(losers)
         self._pending += changed
+
+    def follow_correction(self, ids: list[int], held: Mapping[int, Sample]) -> None:
+        self.edition.follow_correction(ids, held)
+        self._pending = [held[sample.id] for sample in self._pending if sample.id in held]
 
     def advance(self) -> bool:
         """Embed one slice. Return whether that was the last."""

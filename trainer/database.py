@@ -77,6 +77,8 @@ class Database:
             self._connection.executescript(
                 # In WAL mode anything less than FULL can lose a commit at a power cut.
                 "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;"
+                # Always on, or a class that is deleted would live on in the pages of its evicted samples.
+                "PRAGMA secure_delete = ON;"
                 f"PRAGMA journal_size_limit = {WAL_BYTES_KEPT};" + (SCHEMA if self.is_empty else "")
             )
 
@@ -110,6 +112,16 @@ class Database:
     def set_note(self, key: str, value: Any) -> None:
         if self.note(key) != value:
             self.rows("REPLACE INTO notes VALUES (?, ?)", key, json.dumps(value))
+
+    def empty_log(self) -> bool:
+        """Erase the WAL, where deleted rows linger. Return False if another process is reading it."""
+        with self._lock:
+            patience = self.value("PRAGMA busy_timeout")
+            self.rows("PRAGMA busy_timeout = 0")
+            try:
+                return not self.value("PRAGMA wal_checkpoint(TRUNCATE)")
+            finally:
+                self.rows(f"PRAGMA busy_timeout = {patience}")
 
     def close(self) -> None:
         with self._lock:

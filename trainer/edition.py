@@ -1,6 +1,6 @@
 """A frozen network together with the embeddings that it made, so that no readout mixes two networks."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 
 import numpy as np
@@ -58,6 +58,13 @@ class Edition:
         for sample in samples:
             self.embeddings.pop(sample.id, None)
             self.moments.remove(sample.id)
+
+    def follow_correction(self, ids: Iterable[int], held: Mapping[int, Sample]) -> None:
+        """A relabelled sample keeps its embeddings, and they move to its new class."""
+        for key in ids:
+            self.moments.remove(key)
+            if (embedded := self.embeddings.pop(key, None)) and key in held:
+                self.put(held[key], embedded)
 
     def tensors(self) -> dict[str, Tensor]:
         head = {name: torch.tensor(getattr(self.head, name)) for name in HEAD_PARTS} if self.head else {}

@@ -34,6 +34,11 @@ class Admission:
 class Memory:
     def __init__(self, store: Store, settings: LearnerSettings) -> None:
         self.store, self.settings = store, settings
+        self.load()
+
+    def load(self) -> None:
+        """From the store, at the start and after a correction."""
+        store, settings = self.store, self.settings
         admitted = store.admitted()
         held = [sample for sample in admitted if sample.released is None]
         self.reservoir = Reservoir(
@@ -50,6 +55,8 @@ class Memory:
         self.probes = Probes(settings.probes, self._likeness, [s for s in held if s.use == "probe"])
         self.revision: int = store.database.note("revision") or 0
         """Counts the changes that call for a new readout or a new score."""
+        self.corrected: int = store.database.note("corrected") or 0
+        """The revision that the latest correction made."""
         self._leaving = [sample for sample in admitted if sample.released and sample.use == "train"]
 
     def urgent(self, waiting: Sequence[Sample]) -> list[Sample]:

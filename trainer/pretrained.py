@@ -73,17 +73,20 @@ def load_into(model: Any, backbone: str, weights: str | None) -> None:
         raise OnlearnError(f"cannot read {path} ({error}): --weights takes a safetensors file") from error
     if "embeddings.cls_token" in tensors:
         tensors = _from_transformers(tensors)
-    wanted = model.state_dict()
     try:
-        if "pos_embed" in wanted and tensors["pos_embed"].shape != wanted["pos_embed"].shape:
-            prefix = 0 if model.no_embed_class else model.num_prefix_tokens
-            grid = list(model.patch_embed.grid_size)
-            tensors["pos_embed"] = resample_abs_pos_embed(
-                tensors["pos_embed"], grid, num_prefix_tokens=prefix
-            )
-        model.load_state_dict({name: tensors[name] for name in wanted})
+        fit(model, tensors)
     except (KeyError, RuntimeError) as error:
         raise OnlearnError(f"{path} does not hold weights for {backbone}: check --backbone") from error
+
+
+def fit(model: Any, tensors: dict[str, Tensor]) -> None:
+    """Load weights that may have been made for another image size."""
+    wanted = model.state_dict()
+    if "pos_embed" in wanted and tensors["pos_embed"].shape != wanted["pos_embed"].shape:
+        prefix = 0 if model.no_embed_class else model.num_prefix_tokens
+        grid = list(model.patch_embed.grid_size)
+        tensors["pos_embed"] = resample_abs_pos_embed(tensors["pos_embed"], grid, num_prefix_tokens=prefix)
+    model.load_state_dict({name: tensors[name] for name in wanted})
 
 
 def _from_transformers(tensors: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -57,7 +57,9 @@ class Published:
 
     @property
     def has_model(self) -> bool:
-        return bool(self.memory.reservoir) if self.settings.readout == "solved" else bool(self.edition.head)
+        if self.settings.readout == "solved" or not self.memory.reservoir:
+            return bool(self.memory.reservoir)
+        return bool(self.edition.head and self.edition.head.only(self.store.labels()))
 
     def model(self) -> Model | None:
         """The network in service, with a readout for everything admitted so far."""
@@ -131,12 +133,12 @@ class Published:
             self.store.keep_only_embeddings_of(edition.id)
 
     def _build(self, edition: Edition) -> Model | None:
-        readout = edition.head
+        labels = self.store.labels()
+        readout = edition.head.only(labels) if edition.head and self.memory.reservoir else None
         if self.settings.readout == "solved" and edition.moments.members:
             readout = solve(edition.moments, self.settings.readout_align, self.settings.reject)
         if readout is None:
             return None
-        labels = self.store.labels()
         names = [labels[class_id] for class_id in readout.class_ids]
         return Model(edition, readout, names, self.store.admitted_count(), self.memory.revision)
 

@@ -55,7 +55,7 @@ def track(records: Mapping[int, Record], now: Mapping[int, bool]) -> tuple[float
 
 
 def record(store: Store, class_ids: Collection[int], results: Results) -> dict[str, Any]:
-    """Enter a score in the store, and return its `classes` and `domains` for the forgetting log."""
+    """Enter a score in the store, and return it as the forgetting log gives it."""
     rows = store.database.rows("SELECT probe, best, latest FROM best_scores")
     records = {probe: Record(bool(best), bool(latest)) for probe, best, latest in rows}
     by_class: dict[int, dict[int, bool]] = defaultdict(dict)
@@ -64,13 +64,15 @@ def record(store: Store, class_ids: Collection[int], results: Results) -> dict[s
         by_class[probe.class_id][probe.id] = is_right
         by_domain[probe.domain_id].append(is_right)
 
-    classes, changed = {}, []
+    classes: dict[str, dict[str, Any]] = {}
+    changed = []
     labels = store.labels()
     for class_id in sorted({*class_ids, *by_class}):
         now = by_class[class_id]
         forgetting, updated = track(records, now)
         changed += [(probe, *new) for probe, new in updated.items() if new != records.get(probe)]
         classes[labels[class_id]] = {
+            "id": class_id,
             "accuracy": _mean(list(now.values())),
             "forgetting": round(forgetting, 4) if now else None,
             "probes": len(now),
@@ -83,8 +85,10 @@ def record(store: Store, class_ids: Collection[int], results: Results) -> dict[s
         for domain_id, rights in by_domain.items()
         if domain_id != NO_DOMAIN
     }
-    return {"classes": classes, "domains": domains}
+    scored = [score for score in classes.values() if score["probes"]]
+    means = {key: _mean([score[key] for score in scored]) for key in ("accuracy", "forgetting")}
+    return means | {"classes": classes, "domains": domains}
 
 
-def _mean(rights: list[bool]) -> float | None:
+def _mean(rights: Sequence[float]) -> float | None:
     return round(sum(rights) / len(rights), 4) if rights else None

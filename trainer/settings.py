@@ -183,6 +183,10 @@ class LearnerSettings(BaseModel):
         return self.weights != "random"
 
     @property
+    def has_object_views(self) -> bool:
+        return "ifo" in self.methods and self.views == "object"
+
+    @property
     def has_critics(self) -> bool:
         return bool(self.methods & CRITIC_METHODS) and self.train_blocks != 0
 
@@ -217,7 +221,7 @@ class LearnerSettings(BaseModel):
             if name in given and given[name] != remembered[name]:
                 raise SettingsError(
                     f"{flag(name)} cannot change from {remembered[name]} to {given[name]} in a state folder "
-                    "that exists: leave it out, or start a new folder"
+                    "that exists: leave it out, or change it with `onlearn rebuild`"
                 )
         return LearnerSettings(**{**remembered, **given})
 

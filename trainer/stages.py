@@ -13,7 +13,8 @@ from onlearn.trainer.admitting import Admitting
 from onlearn.trainer.backbone import load_backbone
 from onlearn.trainer.cache import FeatureCache
 from onlearn.trainer.cached_feed import CachedFeed
-from onlearn.trainer.consolidation import Consolidation
+from onlearn.trainer.consolidation import SLICE, Consolidation
+from onlearn.trainer.corrections import Corrected
 from onlearn.trainer.device import choose_device
 from onlearn.trainer.edition import Edition
 from onlearn.trainer.errors import OnlearnError
@@ -103,6 +104,7 @@ class Stages:
             self.training.restore(saved.tensors)
         elif self.training:  # if both checkpoints are lost, the published tail is the best there is
             self.training.restart_from(self.published.edition.embedder.tail)
+        self._forget_dead_classes()
 
     @_surviving_out_of_memory
     def admit(self) -> bool:
@@ -151,6 +153,11 @@ class Stages:
     def needs_consolidation(self) -> bool:
         return self.is_consolidating or self.trained > self.consolidated
 
+    def _not_embedded(self) -> list[Sample]:
+        return [
+            sample for sample in self.memory.reservoir if sample.id not in self.published.edition.embeddings
+        ]
+
     @_surviving_out_of_memory
     def consolidate(self) -> Edition | None:
         """Embed a slice of the memory with a copy of the working tail. The last slice returns the result."""
@@ -159,12 +166,19 @@ class Stages:
                 self.training.restart_from(self.published.edition.embedder.tail)
                 self.published.refusals = 0
             self.checkpoint()
+            # With no steps, as after a rebuild, the memory may still have to be embedded.
+            if self.training is None and (missing := self._not_embedded()):
+                edition = self.published.edition
+                self.store.save_embeddings(edition.id, edition.embed(missing[:SLICE]))
+                self.memory.revision += 1
+                self.memory.save_revision()
+                return None
             if self.training is None or self._stepped <= self._frozen_at:
                 self.consolidated = self.trained
                 return None
             embedder = self.backbone.embedder(self.training.average)
             edition = Edition(embedder, self.memory, self.cache, self._stepped)
-            if self.settings.readout == "trained":
+            if self.settings.readout == "trained" and self.training.head.class_ids:
                 edition.head = _head_as_readout(self.training)
             self._consolidation = Consolidation(edition)
             self._frozen_at, self._consolidating_through = self._stepped, self.trained
@@ -173,6 +187,29 @@ class Stages:
         edition, self._consolidation = self._consolidation.edition, None
         self.consolidated = self._consolidating_through
         return edition
+
+    def correct(self, change: Callable[[], Corrected]) -> int:
+        """Commit a change from trainer/corrections.py, and bring all that is in RAM into line with it."""
+        database, memory = self.store.database, self.memory
+        with database.transaction():
+            ids, samples = change()
+            for note in "revision", "corrected":
+                database.set_note(note, memory.revision + 1)
+        memory.load()
+        held = {sample.id: sample for sample in (*memory.reservoir, *memory.probes)}
+        self.cache.discard_ids(set(ids))
+        for key in set(ids) - held.keys():
+            self.cache.views.outlines.pop(key, None)
+        self.published.edition.follow_correction(ids, held)
+        self.admitting.follow_correction(held)
+        if self._consolidation:
+            self._consolidation.follow_correction(ids, held)
+        self._forget_dead_classes()
+        return samples
+
+    def _forget_dead_classes(self) -> None:
+        if self.training:
+            self.training.head.class_ids &= self.store.labels().keys()
 
     def checkpoint(self) -> None:
         """Save what training has reached, and delete the samples that no kept checkpoint needs."""

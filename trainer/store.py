@@ -22,6 +22,7 @@ class ClassCounts(NamedTuple):
     seen: int
     stored: int
     probes: int
+    masks: int
 
 
 class Store:
@@ -82,9 +83,11 @@ class Store:
 
     def class_counts(self) -> dict[str, ClassCounts]:
         rows = self.database.rows(
-            "SELECT label, seen, ifnull(stored, 0), ifnull(probes, 0) FROM classes LEFT JOIN ("
-            "  SELECT class, sum(use = 'train') AS stored, sum(use = 'probe') AS probes"
-            "  FROM samples WHERE released IS NULL GROUP BY class"
+            "SELECT label, seen, ifnull(stored, 0), ifnull(probes, 0), ifnull(masks, 0)"
+            " FROM classes LEFT JOIN ("
+            "  SELECT class, sum(use = 'train') AS stored, sum(use = 'probe') AS probes,"
+            "  count(sample) AS masks FROM samples LEFT JOIN outlines ON sample = id"
+            "  WHERE released IS NULL GROUP BY class"
             ") ON class = id ORDER BY id"
         )
         return {label: ClassCounts(*counts) for label, *counts in rows}
@@ -108,7 +111,10 @@ class Store:
         return [Sample(*row) for row in self.database.rows(sql, *values)]
 
     def image(self, sample: Sample) -> np.ndarray:
-        return pixels.decompress(self.database.value("SELECT data FROM images WHERE sample = ?", sample.id))
+        return pixels.decompress(self.image_file(sample.id))
+
+    def image_file(self, sample_id: int) -> bytes:
+        return self.database.value("SELECT data FROM images WHERE sample = ?", sample_id)
 
     def images(self, samples: Sequence[Sample], size: int) -> np.ndarray:
         return np.stack([pixels.resize(self.image(sample), size) for sample in samples])
@@ -136,8 +142,13 @@ class Store:
                 "DELETE FROM samples WHERE id = ?",
                 [(s.id,) for s in changed if s.released and s.use != "train"],
             )
-            db.each("INSERT INTO signatures VALUES (?, ?)", [(i, _blob(v)) for i, v in signatures.items()])
+            self.save_signatures(signatures)
             db.each("REPLACE INTO offers VALUES (?, ?, ?)", [(*group, n) for group, n in offers.items()])
+
+    def save_signatures(self, signatures: Mapping[int, np.ndarray]) -> None:
+        self.database.each(
+            "REPLACE INTO signatures VALUES (?, ?)", [(i, _blob(v)) for i, v in signatures.items()]
+        )
 
     def embeddings(self, network: int) -> dict[int, Embedded]:
         sql = "SELECT sample, row_count, data, empty FROM embeddings WHERE network = ?"

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from onlearn.runtime.cli import daemon, live, offline
+from onlearn.runtime.cli import camera, corrections, daemon, live, offline
 from onlearn.runtime.process import start_logging
 from onlearn.trainer.errors import OnlearnError, SettingsError
 
@@ -15,11 +15,17 @@ app = typer.Typer(
 )
 app.command()(daemon.demo)
 app.command()(daemon.run)
+app.command()(camera.camera)
 app.command()(daemon.serve)
 app.command()(live.replay)
 app.command()(live.predict)
 app.command()(live.status)
+app.add_typer(corrections.classes, name="classes")
+app.add_typer(corrections.samples, name="samples")
+app.add_typer(corrections.snapshots, name="snapshots")
+app.command()(daemon.rebuild)
 app.command("eval")(offline.evaluate)
+app.command()(offline.report)
 app.command()(offline.export)
 app.command()(offline.fetch)
 

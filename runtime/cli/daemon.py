@@ -1,6 +1,5 @@
-"""The commands that keep running: run, serve and demo."""
+"""The commands that keep running: run, rebuild, serve and demo."""
 
-import inspect
 import logging
 import signal
 from pathlib import Path
@@ -11,57 +10,55 @@ import typer
 from onlearn.export.layout import snapshots_in
 from onlearn.runtime import endpoints
 from onlearn.runtime.children import Plan
-from onlearn.runtime.cli.options import Device, Predict, Target
+from onlearn.runtime.cli.options import AsJson, Device, Predict, Target
+from onlearn.runtime.cli.setting_flags import Config, given_settings, with_settings
+from onlearn.runtime.display import print_json, say
 from onlearn.runtime.process import stop_on
-from onlearn.runtime.settings import DaemonSettings, checked_device, read_config, validated
+from onlearn.runtime.settings import DaemonSettings, checked_device, validated
 from onlearn.runtime.supervisor import supervise
-from onlearn.trainer.settings import LearnerSettings, flag
+from onlearn.trainer.settings import LearnerSettings
 
 log = logging.getLogger(__name__)
 
 
+@with_settings(DaemonSettings, LearnerSettings)
 def run(
     state: Annotated[
         Path, typer.Argument(metavar="STATE", help="A folder: made if missing, resumed if not.")
     ],
-    config: Annotated[
-        Path | None, typer.Option(envvar="ONLEARN_CONFIG", help="A TOML file of settings.")
-    ] = None,
+    config: Config = None,
     **flags: Any,
 ) -> None:
     """Run the daemon.
 
     A flag beats its ONLEARN_* variable, which beats --config, which beats what the folder remembers.
     """
-    given = read_config(config) if config else {}
-    given |= {name: value for name, value in flags.items() if value is not None}
+    given = given_settings(config, flags)
     supervise(Plan(state, validated(LearnerSettings, given), validated(DaemonSettings, given)))
 
 
-def _setting_options() -> list[inspect.Parameter]:
-    """A flag for each setting. They pass on text, so that one validator serves flags, variables and files."""
-    parameters = []
-    for name, field in (DaemonSettings.model_fields | LearnerSettings.model_fields).items():
-        is_switch = field.annotation is bool
-        default = "" if is_switch or field.default is None else f" [default: {field.default}]"
-        option = typer.Option(
-            flag(name),
-            envvar=f"ONLEARN_{name.upper()}",
-            show_envvar=False,
-            metavar="" if is_switch else "VALUE",
-            help=f"{field.description}{default}",
-        )
-        annotation = Annotated[bool | None, option] if is_switch else Annotated[str | None, option]
-        parameters.append(
-            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
-        )
-    return parameters
+@with_settings(LearnerSettings, hidden=True)
+def rebuild(
+    state: Annotated[Path, typer.Argument(metavar="STATE", help="A state folder whose daemon is stopped.")],
+    config: Config = None,
+    as_json: AsJson = False,
+    **flags: Any,
+) -> None:
+    """Train again from the memory alone, so that what was deleted has no influence left.
 
+    It takes the learner's settings of `onlearn run`, even those that are fixed there, such as --backbone.
+    """
+    from onlearn.runtime.rebuilding import rebuild_folder
 
-# typer reads a command's options from its signature.
-run.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
-    [*list(inspect.signature(run).parameters.values())[:-1], *_setting_options()]
-)
+    result = rebuild_folder(state, given_settings(config, flags))
+    if as_json:
+        print_json(result)
+        return
+    say("Trained again on {samples:,} samples. The newest snapshot is {snapshot}.".format(**result))
+    if not result["published"]:
+        say(f"It has the untrained network, since the trained one was held back: {result['reason']}.")
+    if result["pinned"]:
+        say(f"Snapshot {result['pinned']} is pinned, and stays in service until `onlearn snapshots unpin`.")
 
 
 def serve(
@@ -87,7 +84,9 @@ def serve(
         on_ready=lambda: log.info(
             "server ready on %s%s", predict, "" if snapshots_in(target) else "; no snapshot yet"
         ),
-        on_swap=lambda snapshot: log.info("serving snapshot %d with %s", snapshot.number, snapshot.provider),
+        on_swap=lambda snapshot: log.info(
+            "serving %s", f"snapshot {snapshot.number} with {snapshot.provider}" if snapshot else "nothing"
+        ),
     )
 
 

@@ -1,7 +1,6 @@
 """The commands that talk to a daemon: replay, predict and status."""
 
 import logging
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -20,7 +19,7 @@ from onlearn.runtime.cli.options import (
     SplitChoice,
     Timeout,
 )
-from onlearn.runtime.client import Client
+from onlearn.runtime.client import Client, both_statuses
 from onlearn.runtime.display import count, percent, print_json, print_table, progress_bars, say, some_of
 from onlearn.runtime.sources.item import Item
 from onlearn.runtime.sources.orders import Order, arrange
@@ -99,9 +98,9 @@ def predict(
     """Say what is in each image."""
     local = None
     if snapshot:
-        from onlearn.runtime.cli.offline import load_newest
+        from onlearn.runtime.cli.offline import load_in_service
 
-        local = load_newest(snapshot, "cpu")
+        local = load_in_service(snapshot)
     answers: list[dict[str, Any]] = []
     with Client(learn, predict, timeout=timeout) as client:
         for path in paths:
@@ -141,8 +140,7 @@ def status(
     as_json: AsJson = False,
 ) -> None:
     """Show classes, backlog, accuracy, forgetting and devices."""
-    with Client(learn, predict, timeout=timeout) as client:
-        learner, server = (_or_none(ask) for ask in (client.status, client.server_status))
+    learner, server = both_statuses(learn, predict, timeout)
     if learner is None and server is None:
         raise OnlearnError(
             f"no answer from {learn} or {predict}: start `onlearn run`, or check the endpoints"
@@ -154,6 +152,12 @@ def status(
         return
     if learner:
         say("learner: on {device}, {accepted:,} accepted, backlog {backlog:,}".format(**learner))
+        if learner["subscription"]:
+            say(
+                "stream:  {received:,} received, {dropped:,} dropped, {refused:,} refused".format(
+                    **learner["subscription"]
+                )
+            )
     else:
         say(f"learner: no answer from {learn}")
     if server is None:
@@ -162,30 +166,21 @@ def status(
         say(
             f"server:  snapshot {server['snapshot']}, {server['precision']} on {server['provider']}"
             if server["snapshot"]
-            else "server:  no snapshot yet"
+            else "server:  no snapshot in service"
         )
+    if learner and learner["pinned"]:
+        say(f"         pinned; the newest is {learner['snapshot']}, and `onlearn snapshots unpin` serves it")
     if learner and learner["classes"]:
         say()
-        print_table(
-            ["class", "seen", "stored", "probes", "accuracy", "forgetting"],
-            [
-                [
-                    label,
-                    row["seen"],
-                    row["stored"],
-                    row["probes"],
-                    percent(row["accuracy"]),
-                    percent(row["forgetting"]),
-                ]
-                for label, row in learner["classes"].items()
-            ],
-        )
+        print_classes(learner["classes"])
 
 
-def _or_none(ask: Callable[[], dict[str, Any]]) -> dict[str, Any] | None:
-    try:
-        return ask()
-    except DaemonError as error:
-        if error.code != "timeout":
-            raise
-        return None
+def print_classes(classes: dict[str, dict[str, Any]]) -> None:
+    counts, shares = ("seen", "stored", "probes"), ("accuracy", "forgetting")
+    print_table(
+        ["class", *counts, *shares],
+        [
+            [label, *(row[key] for key in counts), *(percent(row[key]) for key in shares)]
+            for label, row in classes.items()
+        ],
+    )

@@ -1,4 +1,4 @@
-"""The commands that need no daemon: eval, export and fetch."""
+"""The commands that need no daemon: eval, report, export and fetch."""
 
 import logging
 from collections.abc import Iterable, Iterator
@@ -7,8 +7,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from onlearn.export.layout import FOLDER, require_snapshots
-from onlearn.runtime.cli.options import AsJson, Device, Domains, Limit, SkipDomains, SplitChoice, Target
+from onlearn.export.layout import FOLDER, in_service, require_snapshots
+from onlearn.runtime.cli.options import (
+    AsJson,
+    Device,
+    Domains,
+    Limit,
+    SkipDomains,
+    Split,
+    SplitChoice,
+    Target,
+)
 from onlearn.runtime.display import percent, print_json, print_table, progress_bars, say
 from onlearn.runtime.images import BadImage
 from onlearn.runtime.settings import checked_device
@@ -24,10 +33,10 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-def load_newest(target: Path, device: str) -> "Snapshot":
+def load_in_service(target: Path, device: str = "cpu") -> "Snapshot":
     from onlearn.export.snapshot import Snapshot
 
-    return Snapshot(require_snapshots(target)[-1], device)
+    return Snapshot(in_service(target), checked_device(device))
 
 
 def evaluate(
@@ -48,31 +57,107 @@ def evaluate(
     from onlearn.export import evaluation
     from onlearn.export.snapshot import Snapshot
 
-    if data is None and (split or limit or domain or skip_domain):
-        raise SettingsError("--split, --limit, --domain and --skip-domain narrow a data set: give --data too")
-    paths = require_snapshots(target)
-    items = read_source(data, "test", split, limit, domain or (), skip_domain or ()) if data else None
+    items = _test_items(data, split, limit, domain, skip_domain)
+    paths = require_snapshots(target) if every else [in_service(target)]
+    probes = None if items else evaluation.StoredProbes(_state_of(paths[-1]))
+    if not items and not probes:
+        raise OnlearnError(f"{target} holds no probes: give --data SOURCE")
     results: list[dict[str, Any]] = []
-    for path in paths if every else paths[-1:]:
+    for path in paths:
         if every and not path.exists():
             continue  # a running daemon has thinned it out meanwhile
         snapshot = Snapshot(path, checked_device(device))
         skipped: list[str] = []
         with progress_bars() as bars:
-            if items is None:
-                examples = evaluation.stored_probes(_state_of(path))
-            else:
-                examples = _readable(bars.track(items, description=path.name), snapshot.image_size, skipped)
-            results.append(evaluation.evaluate(snapshot, examples) | {"skipped": skipped})
+            examples = probes or _readable(
+                bars.track(items, description=path.name), snapshot.image_size, skipped
+            )
+            made = {key: snapshot.metadata[key] for key in ("time", "samples")}
+            results.append(evaluation.evaluate(snapshot, examples) | made | {"skipped": skipped})
     if as_json:
         print_json(results if every else results[0])
     elif every:
-        print_table(
-            ["snapshot", "accuracy", "count"],
-            [[r["snapshot"], percent(r["accuracy"]), r["count"]] for r in results],
-        )
+        _print_comparison(results, "images" if data else "probes")
     else:
         _print_score(results[0], "images" if data else "probes")
+
+
+def report(
+    state: Annotated[
+        Path, typer.Argument(metavar="STATE", help="A state folder. Its daemon may be running.")
+    ],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The page to write.")] = Path(
+        "report.html"
+    ),
+    data: Annotated[
+        str | None,
+        typer.Option(metavar="SOURCE", help="Find confusions on this data set, and not on the probes."),
+    ] = None,
+    split: SplitChoice = None,
+    limit: Limit = None,
+    domain: Domains = None,
+    skip_domain: SkipDomains = None,
+    device: Device = "auto",
+    as_json: AsJson = False,
+) -> None:
+    """Write one HTML file on accuracy, forgetting and confusions."""
+    from onlearn.export import evaluation
+    from onlearn.export import report as reporting
+
+    if output.exists() and output.suffix.lower() not in (".html", ".htm"):
+        raise OnlearnError(f"{output} exists and is not an HTML file: choose another path")
+    items, probes = _test_items(data, split, limit, domain, skip_domain), evaluation.StoredProbes(state)
+    snapshot = load_in_service(state, device)
+    with progress_bars() as bars:
+        examples = (
+            _readable(bars.track(items, description="testing"), snapshot.image_size, []) if items else probes
+        )
+        page = reporting.report(state, snapshot, examples or None, Path(data).name if data else "the probes")
+    _write(output, page.encode(errors="replace"))
+    if as_json:
+        print_json({"path": str(output), "snapshot": snapshot.number})
+    else:
+        say(f"Wrote {output}.")
+
+
+def _test_items(
+    data: str | None,
+    split: Split | None,
+    limit: int | None,
+    domains: list[str] | None,
+    skipped: list[str] | None,
+) -> list[Item]:
+    if data is None and (split or limit or domains or skipped):
+        raise SettingsError("--split, --limit, --domain and --skip-domain narrow a data set: give --data too")
+    return read_source(data, "test", split, limit, domains or (), skipped or ()) if data else []
+
+
+def _print_comparison(results: list[dict[str, Any]], things: str) -> None:
+    rows, before = [], None
+    for result in results:
+        taught = {
+            label: s["accuracy"]
+            for label, s in result["per_class"].items()
+            if label not in result["untaught"]
+        }
+        weakest = min(taught, key=taught.__getitem__, default=None)
+        change = "" if before is None else f"{100 * (result['accuracy'] - before):+.1f}"
+        rows.append(
+            [
+                result["snapshot"],
+                result["samples"],
+                len(taught),
+                percent(result["accuracy"]),
+                change,
+                percent(result["known"]),
+                f"{weakest} {taught[weakest]:.0%}" if weakest and taught[weakest] < 1 else "-",
+            ]
+        )
+        before = result["accuracy"]
+    print_table(["snapshot", "samples", "classes", "accuracy", "change", "known", "weakest class"], rows)
+    best = max(reversed(results), key=lambda result: result["accuracy"])
+    say(f"\nOn these {best['count']:,} {things} none beats snapshot {best['snapshot']}.")
+    say("A class that a snapshot had not been taught counts as wrong.")
 
 
 def _state_of(snapshot: Path) -> Path:
@@ -119,22 +204,33 @@ def _print_score(result: dict[str, Any], things: str) -> None:
 
 def export(
     target: Target,
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The ONNX file to write.")],
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="The ONNX file to write.")
+    ] = None,
+    triton: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="A Triton model repository to write it into.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write a snapshot as one self-contained file."""
+    """Write a snapshot as one self-contained file, or for Triton."""
     from onlearn.export.standalone import standalone
+    from onlearn.export.triton import repository
 
-    snapshot = load_newest(target, "cpu")
-    if output.suffix.lower() != ".onnx" and output.exists():
+    path = output or triton
+    if path is None or (output and triton):
+        raise SettingsError("say where to write it: give either -o FILE or --triton DIR")
+    snapshot = load_in_service(target)
+    if output and output.suffix.lower() != ".onnx" and output.exists():
         raise OnlearnError(f"{output} exists and is not an ONNX file: choose another path")
-    if output.resolve().parent == snapshot.path.resolve().parent and snapshot.path.parent.name == FOLDER:
-        raise OnlearnError(f"{output} is among the daemon's own snapshots: choose another folder")
-    _write(output, standalone(snapshot))
+    if path.resolve().parent == snapshot.path.resolve().parent and snapshot.path.parent.name == FOLDER:
+        raise OnlearnError(f"{path} is among the daemon's own snapshots: choose another folder")
+    files = repository(snapshot) if triton else {"": standalone(snapshot)}
+    for name, data in files.items():
+        _write(path / name, data)
     if as_json:
-        print_json({"path": str(output), "snapshot": snapshot.number, "labels": snapshot.labels})
+        print_json({"path": str(path), "snapshot": snapshot.number, "labels": snapshot.labels})
     else:
-        say(f"Wrote snapshot {snapshot.number} to {output} ({output.stat().st_size / 1e6:.1f} MB).")
+        say(f"Wrote snapshot {snapshot.number} to {path} ({sum(map(len, files.values())) / 1e6:.1f} MB).")
 
 
 def fetch(

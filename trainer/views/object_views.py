@@ -32,10 +32,6 @@ class ObjectViews:
         self.store, self.settings = memory.store, memory.settings
         self.outlines = Outlines(memory.store)
 
-    @property
-    def are_wanted(self) -> bool:
-        return "ifo" in self.settings.methods and self.settings.views == "object"
-
     def find_outlines(self, class_id: int, originals: Callable[[list[Sample]], Tensor]) -> list[Sample]:
         """Trace the class's latest frames. Return those that got an outline, and had none."""
         shot = latest_shot(self.memory.reservoir.by_class.get(class_id, [])[-RECENT_FRAMES:], self.store)

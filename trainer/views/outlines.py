@@ -27,7 +27,11 @@ class Outline:
 
     @property
     def mask(self) -> np.ndarray:
-        return np.unpackbits(np.frombuffer(self.bits, np.uint8)).reshape(masks.SIDE, masks.SIDE)
+        return unpacked(self.bits)
+
+
+def unpacked(bits: bytes) -> np.ndarray:
+    return np.unpackbits(np.frombuffer(bits, np.uint8)).reshape(masks.SIDE, masks.SIDE)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,95 @@
+"""Starting and stopping the app's threads."""
+
+import logging
+import socket
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+import uvicorn
+import zmq
+
+from onlearn.camera_demo.access import page_token
+from onlearn.camera_demo.crops import Crop
+from onlearn.camera_demo.feed import Feed, Source
+from onlearn.camera_demo.late_labels import take_labels
+from onlearn.camera_demo.routes import web_app
+from onlearn.camera_demo.watcher import Watcher
+from onlearn.runtime import Client, OnlearnError, endpoints
+
+log = logging.getLogger(__name__)
+
+DAEMON_TIMEOUT_SECONDS = 3
+
+
+@dataclass(frozen=True)
+class Options:
+    source: Source
+    crop: Crop | None
+    fps: float
+    host: str
+    port: int
+    token: str | None
+    learn: str
+    predict: str
+    publish: str
+    late_labels: str
+    insecure: bool
+
+
+@contextmanager
+def running(options: Options) -> Iterator[None]:
+    token = page_token(options.host, options.token)
+
+    def connect() -> Client:
+        return Client(options.learn, options.predict, timeout=DAEMON_TIMEOUT_SECONDS, retries=0)
+
+    with ExitStack() as stack:
+        context = stack.enter_context(zmq.Context())
+        with _naming("--port"):
+            listener = stack.enter_context(endpoints.listen(f"{options.host}:{options.port}"))
+        with _naming("--publish"):
+            publisher = stack.enter_context(
+                endpoints.bind(context, options.publish, options.insecure, zmq.PUB)
+            )
+        with _naming("--late-labels"):
+            labels = stack.enter_context(endpoints.bind(context, options.late_labels, options.insecure))
+        feed, stop = Feed(options.source, options.crop), threading.Event()
+        watcher, teacher = (
+            Watcher(feed, stack.enter_context(connect()), publisher, options.fps),
+            stack.enter_context(connect()),
+        )
+        # With no access log, which would hold the token.
+        config = uvicorn.Config(
+            web_app(watcher, connect, token), log_level="error", access_log=False, timeout_graceful_shutdown=5
+        )
+        server = uvicorn.Server(config)
+
+        def start(work: Callable[..., object], *arguments: object) -> None:
+            thread = threading.Thread(target=work, args=arguments, daemon=True)
+            thread.start()
+            stack.callback(thread.join)
+
+        start(feed.run, stop)
+        start(watcher.run, stop)
+        start(take_labels, labels, watcher, teacher, stop)
+        start(server.run, [listener])
+        stack.callback(stop.set)
+        stack.callback(setattr, server, "should_exit", True)
+        log.info("open %s", _link(options, listener.getsockname()[1], token))
+        yield
+
+
+@contextmanager
+def _naming(flag: str) -> Iterator[None]:
+    try:
+        yield
+    except OnlearnError as error:
+        raise type(error)(f"{flag}: {error}") from error
+
+
+def _link(options: Options, port: int, token: str | None) -> str:
+    host = socket.gethostname() if options.host in ("0.0.0.0", "::") else options.host.strip("[]")
+    link = f"http://[{host}]:{port}/" if ":" in host else f"http://{host}:{port}/"
+    return f"{link}?token={'YOUR_TOKEN' if options.token else token}" if token else link

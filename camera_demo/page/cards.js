@@ -1,0 +1,59 @@
+// A card for each class.
+
+import { get } from "./api.js";
+import { edit } from "./editor.js";
+import { $, keepInStep, percent, setText, thumbnail } from "./elements.js";
+import { holdToTeach, takeDrops } from "./teaching.js";
+
+const THUMBNAILS = 6;
+const SPREAD_OVER = 30;
+
+// With a thousand classes, only the cards in view fetch their pictures.
+const inView = new IntersectionObserver((entries) => {
+  for (const { target, isIntersecting } of entries) {
+    target.isInView = isIntersecting;
+    showThumbnails(target);
+  }
+}, { rootMargin: "600px" });
+
+async function showThumbnails(card) {
+  const { label, seen, stored, probes, masks } = card.row;
+  const state = [seen, stored, probes, masks].join();
+  if (!card.isInView || card.pictured === state) return;
+  card.pictured = state;
+  try {
+    const newest = await get("samples", { label, limit: SPREAD_OVER });
+    const step = Math.max(Math.floor(newest.length / THUMBNAILS), 1);
+    const spread = newest.filter((_, index) => index % step === 0).slice(0, THUMBNAILS);
+    keepInStep($(".thumbnails", card), spread, (sample) => [sample.id, sample.has_mask, sample.use].join(), thumbnail);
+  } catch {
+    card.pictured = null; // the next status tries again
+  }
+}
+
+function newCard({ label }) {
+  const card = $("#card").content.firstElementChild.cloneNode(true);
+  $("h3", card).textContent = label;
+  $(".teach", card).ariaLabel = `Hold to teach ${label}`;
+  $(".edit", card).ariaLabel = `Edit ${label}`;
+  $(".edit", card).onclick = () => edit(label);
+  holdToTeach($(".teach", card), () => label);
+  takeDrops(card, () => label);
+  inView.observe(card);
+  return card;
+}
+
+export function showClasses(rows) {
+  $("#first-steps").hidden = rows.length > 0;
+  keepInStep($("#cards"), rows, (row) => row.label, newCard).forEach((card, index) => {
+    const row = (card.row = rows[index]);
+    for (const key of ["seen", "stored", "probes"]) setText($(`[data-key=${key}]`, card), row[key].toLocaleString());
+    for (const key of ["accuracy", "forgetting"]) setText($(`[data-key=${key}]`, card), percent(row[key]));
+    setText($(".hint", card), row.hint ?? "");
+    showThumbnails(card);
+  });
+}
+
+export function markSeen(label) {
+  for (const card of $("#cards").children) card.classList.toggle("seen", card.key === label);
+}

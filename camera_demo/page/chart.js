@@ -1,0 +1,46 @@
+// Mean accuracy and forgetting, by snapshot.
+
+import { $, percent } from "./elements.js";
+
+const [LEFT, RIGHT, TOP, BOTTOM] = [38, 8, 8, 118];
+const chart = $("#chart");
+let scored = [];
+
+function draw(tag, attributes, text = "") {
+  const element = document.createElementNS(chart.namespaceURI, tag);
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
+  element.textContent = text;
+  chart.append(element);
+}
+
+function redraw() {
+  chart.replaceChildren();
+  if (!scored.length) return;
+  const end = chart.clientWidth - RIGHT;
+  const x = (index) => (scored.length > 1 ? LEFT + ((end - LEFT) * index) / (scored.length - 1) : end);
+  const y = (share) => BOTTOM - (BOTTOM - TOP) * share;
+  for (const share of [0, 0.5, 1]) {
+    draw("line", { x1: LEFT, x2: end, y1: y(share), y2: y(share) });
+    draw("text", { x: LEFT - 6, y: y(share) + 4, "text-anchor": "end" }, percent(share));
+  }
+  const [first, last] = [scored[0], scored.at(-1)];
+  for (const key of ["forgetting", "accuracy"]) {
+    draw("polyline", { class: key, points: scored.map((line, index) => `${x(index)},${y(line[key])}`).join(" ") });
+    draw("circle", { class: key, cx: end, cy: y(last[key]), r: 3 });
+  }
+  const when = (line) => new Date(1000 * line.time).toLocaleString([], { month: "short", day: "numeric", hour: "numeric", minute: "2-digit" });
+  if (first !== last) draw("text", { x: LEFT, y: BOTTOM + 18 }, when(first));
+  draw("text", { x: end, y: BOTTOM + 18, "text-anchor": "end" }, when(last));
+}
+
+export function showHistory(lines) {
+  scored = lines.filter((line) => line.accuracy != null);
+  chart.toggleAttribute("hidden", !scored.length);
+  $(".key").hidden = !scored.length;
+  $("#no-chart").hidden = scored.length > 0;
+  for (const key of ["accuracy", "forgetting"]) $(`#now-${key}`).textContent = `${key} ${percent(lines.at(-1)?.[key])}`;
+  redraw();
+}
+
+new ResizeObserver(redraw).observe(chart);
+showHistory([]);

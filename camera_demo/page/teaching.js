@@ -1,0 +1,132 @@
+// The three ways to teach: holding a button, correcting an answer, and giving files.
+
+import { post, request, sleep } from "./api.js";
+import { $, count, keepInStep, make, toast } from "./elements.js";
+
+const FRAME_MILLISECONDS = 200;
+const BUSY = 429;
+
+export const shown = { frame: 0 };
+const domain = () => $("#domain").value.trim();
+let holding = null;
+
+function typedLabel() {
+  const label = $("#label").value.trim();
+  if (!label) {
+    toast("Type the name of the thing first.", true);
+    $("#label").focus();
+  }
+  return label;
+}
+
+async function teachWhileHeld(button, label) {
+  const hold = (holding = {});
+  let [frame, taught] = [0, 0];
+  const say = (text) => Object.assign($("#recording"), { hidden: false, textContent: text });
+  button.classList.add("held");
+  say(`Teaching ${label}`);
+  try {
+    while (holding === hold) {
+      const due = sleep(FRAME_MILLISECONDS);
+      try {
+        ({ frame } = await post("teach", { label, domain: domain(), frame }));
+        say(`Teaching ${label}: ${count(++taught, "frame")}`);
+      } catch (error) {
+        if (error.status !== BUSY) throw error;
+        say("Waiting for the learner to catch up");
+      }
+      await due;
+    }
+    toast(`Taught ${count(taught, "frame")} of ${label}.${taught < 3 ? " Keep the button down to teach more." : ""}`);
+  } catch (error) {
+    toast(`Teaching stopped after ${count(taught, "frame")}: ${error.message}.`, true);
+  }
+  if (holding === hold) holding = null;
+  if (!holding) $("#recording").hidden = true;
+  button.classList.remove("held");
+}
+
+// By pointer, or by Space or Enter. A screen reader can only click, so that starts it, and the next click ends it.
+export function holdToTeach(button, labelOf) {
+  const start = () => {
+    const label = holding ? "" : labelOf();
+    if (label) teachWhileHeld(button, label);
+  };
+  const stop = () => (holding = null);
+  const onKey = (act) => (event) => {
+    if (event.key !== " " && event.key !== "Enter") return;
+    event.preventDefault();
+    if (!event.repeat) act();
+  };
+  button.onpointerdown = (event) => {
+    if (event.button) return;
+    event.preventDefault();
+    button.setPointerCapture(event.pointerId);
+    button.focus({ preventScroll: true });
+    start();
+  };
+  button.onkeydown = onKey(start);
+  button.onkeyup = onKey(stop);
+  button.onpointerup = button.onpointercancel = button.onblur = stop;
+  button.onclick = (event) => {
+    if (!event.detail && !event.pointerType) (holding ? stop : start)();
+  };
+  button.oncontextmenu = (event) => event.preventDefault();
+}
+
+async function teachFiles(files, label) {
+  if (!label) return;
+  const failures = [];
+  for (const [index, file] of files.entries()) {
+    toast(`Adding ${index + 1} of ${count(files.length, "file")} to ${label}…`);
+    for (;;) {
+      const error = await request("file", { label, domain: domain() }, { method: "POST", body: file }).then(() => null, (failure) => failure);
+      if (error?.status !== BUSY) {
+        if (error) failures.push(`${file.name}: ${error.message}`);
+        break;
+      }
+      await sleep(500);
+    }
+  }
+  const skipped = failures.length ? ` Skipped ${failures.length}, such as ${failures[0]}.` : "";
+  toast(`Added ${count(files.length - failures.length, "picture")} to ${label}.${skipped}`, failures.length > 0);
+}
+
+export function takeDrops(element, labelOf) {
+  element.ondragover = () => element.classList.add("dropping");
+  element.ondragleave = () => element.classList.remove("dropping");
+  element.ondrop = (event) => {
+    element.classList.remove("dropping");
+    if (event.dataTransfer.files.length) teachFiles([...event.dataTransfer.files], labelOf());
+  };
+}
+
+async function correctTo(label) {
+  try {
+    await post("correct", { label, domain: domain(), frame: shown.frame ?? 0 });
+    toast(`Kept this frame as ${label}.`);
+  } catch (error) {
+    toast(`The frame was not kept: ${error.message}.`, true);
+  }
+}
+
+export function offerCorrections(labels) {
+  $("#correction").hidden = !labels.length;
+  keepInStep($("#correction div"), labels, String, (label) => make("button", { onclick: () => correctTo(label) }, label));
+  keepInStep($("#labels"), labels, String, (value) => make("option", { value }));
+}
+
+holdToTeach($("#hold"), typedLabel);
+takeDrops($("#live"), typedLabel);
+// Or the browser would leave the page to show a file that is dropped beside a target.
+document.ondragover = document.ondrop = (event) => event.preventDefault();
+$("#teach").onkeyup = (event) => {
+  if (event.key === "Enter" && event.target.matches("input")) $("#hold").focus();
+};
+$("#choose").onclick = () => {
+  if (typedLabel()) $("#files").click();
+};
+$("#files").onchange = ({ target }) => {
+  teachFiles([...target.files], typedLabel());
+  target.value = "";
+};

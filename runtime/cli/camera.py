@@ -1,0 +1,83 @@
+"""The `camera` command."""
+
+import signal
+import sys
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from onlearn.runtime.children import Plan
+from onlearn.runtime.cli.setting_flags import Config, given_settings, with_settings
+from onlearn.runtime.process import stop_on
+from onlearn.runtime.settings import DaemonSettings, validated
+from onlearn.runtime.supervisor import supervise
+from onlearn.trainer.errors import SettingsError
+from onlearn.trainer.settings import LearnerSettings, flag
+
+
+@with_settings(DaemonSettings, LearnerSettings, hidden=True)
+def camera(
+    source: Annotated[
+        str,
+        typer.Argument(
+            metavar="SOURCE", envvar="ONLEARN_CAMERA", help="A device number, a stream's URL or a video file."
+        ),
+    ],
+    state: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Start a daemon of its own in this folder.")
+    ] = None,
+    crop: Annotated[
+        str | None,
+        typer.Option(metavar="X,Y,W,H|none", help="Use only this part of the frame. It is remembered."),
+    ] = None,
+    fps: Annotated[float, typer.Option(min=0.01, max=1000, help="The most predictions a second.")] = 5,
+    host: Annotated[
+        str, typer.Option(help="Where the page listens. Beyond loopback it asks for a token.")
+    ] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The page's port.")] = 7480,
+    token: Annotated[
+        str | None,
+        typer.Option(
+            envvar="ONLEARN_TOKEN", help="The page's token. Where one is needed, the default is random."
+        ),
+    ] = None,
+    publish: Annotated[
+        str, typer.Option(metavar="ENDPOINT", help="The PUB socket for its predictions.")
+    ] = "tcp://127.0.0.1:7452",
+    late_labels: Annotated[
+        str, typer.Option(metavar="ENDPOINT", help="The socket that takes labels for recent frames.")
+    ] = "tcp://127.0.0.1:7453",
+    config: Config = None,
+    **flags: Any,
+) -> None:
+    """Watch a camera, and serve a page on which to teach and correct.
+
+    --learn and --predict name the daemon. With --state it takes every setting of `onlearn run`.
+    """
+    from onlearn.camera_demo import crops
+    from onlearn.camera_demo.app import Options, running
+    from onlearn.camera_demo.feed import Source
+
+    given, checked_source = given_settings(config, flags), Source(source)
+    learner, daemon = validated(LearnerSettings, given), validated(DaemonSettings, given)
+    if crop is not None:
+        crops.parse(crop)
+
+    def app_for(daemon: DaemonSettings) -> AbstractContextManager[object]:
+        area = crops.remembered(state or Path(typer.get_app_dir("onlearn")), checked_source.identity, crop)
+        sockets = daemon.learn, daemon.predict, publish, late_labels
+        return running(Options(checked_source, area, fps, host, port, token, *sockets, daemon.insecure))
+
+    if state:
+        supervise(Plan(state, learner, daemon), lambda plan: app_for(plan.daemon))
+        return
+    typed = (name for name in flags if flag(name) in {word.partition("=")[0] for word in sys.argv})
+    for name in set(typed) - {"learn", "predict", "insecure"}:
+        raise SettingsError(
+            f"{flag(name)} is a setting of the daemon: give --state too, or give it to `onlearn run`"
+        )
+    stop = stop_on(signal.SIGINT, signal.SIGTERM)
+    with app_for(daemon):
+        stop.wait()

@@ -1,0 +1,45 @@
+"""Giving a command a flag for each setting."""
+
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import typer
+from pydantic import BaseModel
+
+from onlearn.runtime.settings import read_config
+from onlearn.trainer.settings import flag
+
+Config = Annotated[Path | None, typer.Option(envvar="ONLEARN_CONFIG", help="A TOML file of settings.")]
+Command = TypeVar("Command", bound=Callable[..., None])
+
+
+def with_settings(*models: type[BaseModel], hidden: bool = False) -> Callable[[Command], Command]:
+    """They arrive in `**flags` as text, so that one validator serves flags, variables and files."""
+
+    def decorate(command: Command) -> Command:
+        parameters = list(inspect.signature(command).parameters.values())[:-1]
+        for name, field in (item for model in models for item in model.model_fields.items()):
+            is_switch = field.annotation is bool
+            default = "" if is_switch or field.default in (None, "") else f" [default: {field.default}]"
+            option = typer.Option(
+                flag(name),
+                envvar=f"ONLEARN_{name.upper()}",
+                show_envvar=False,
+                metavar="" if is_switch else "VALUE",
+                help=f"{field.description}{default}",
+                hidden=hidden,
+            )
+            annotation = Annotated[bool | None, option] if is_switch else Annotated[str | None, option]
+            parameters.append(
+                inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+            )
+        command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]  # typer reads this
+        return command
+
+    return decorate
+
+
+def given_settings(config: Path | None, flags: dict[str, Any]) -> dict[str, Any]:
+    return (read_config(config) if config else {}) | {name: v for name, v in flags.items() if v is not None}

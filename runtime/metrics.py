@@ -1,0 +1,110 @@
+"""`/metrics` and `/health`. They ask the two sockets, so they answer even when a process is dead."""
+
+import json
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from socketserver import ThreadingMixIn
+from typing import Any
+from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
+
+from prometheus_client import CollectorRegistry, make_wsgi_app
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric, SummaryMetricFamily
+from prometheus_client.registry import Collector
+
+from onlearn.runtime import endpoints
+from onlearn.runtime.client import both_statuses
+from onlearn.trainer.errors import SettingsError
+
+TIMEOUT_SECONDS = 2
+PER_CLASS = {
+    "seen": "Samples acknowledged",
+    "stored": "Samples in the memory",
+    "probes": "Samples held out",
+    "accuracy": "Accuracy on the probes, from 0 to 1",
+    "forgetting": "Best earlier accuracy minus the current",
+}
+
+
+class _Daemon(Collector):
+    def __init__(self, learn: str, predict: str) -> None:
+        self.statuses = lambda: both_statuses(learn, predict, TIMEOUT_SECONDS, retries=0)
+
+    def collect(self) -> Iterator[Metric]:
+        learner, server = self.statuses()
+        up = GaugeMetricFamily("onlearn_up", "Whether the process answers", labels=["process"])
+        up.add_metric(["learner"], bool(learner))
+        up.add_metric(["server"], bool(server))
+        yield up
+        if learner:
+            yield from _learner_metrics(learner)
+        if server:
+            yield GaugeMetricFamily("onlearn_snapshot_in_service", "0 for none", server["snapshot"] or 0)
+            yield SummaryMetricFamily(
+                "onlearn_prediction_seconds",
+                "From request to reply",
+                server["predictions"],
+                server["seconds"],
+            )
+            yield CounterMetricFamily("onlearn_unknown_predictions", "Those with no label", server["unknown"])
+
+
+def _learner_metrics(status: dict[str, Any]) -> Iterator[Metric]:
+    yield CounterMetricFamily("onlearn_samples_accepted", "Samples acknowledged", status["accepted"])
+    yield GaugeMetricFamily("onlearn_backlog", "Samples that training has not reached", status["backlog"])
+    yield GaugeMetricFamily("onlearn_snapshot_newest", "0 for none", status["snapshot"] or 0)
+    for key, meaning in PER_CLASS.items():
+        family = GaugeMetricFamily(f"onlearn_class_{key}", meaning, labels=["class"])
+        for label, row in status["classes"].items():
+            if row[key] is not None:
+                family.add_metric([label], row[key])
+        yield family
+    for key, count in (status["subscription"] or {}).items():
+        yield CounterMetricFamily(f"onlearn_subscription_{key}", f"Published messages {key}", count)
+
+
+class _Server(ThreadingMixIn, WSGIServer):
+    daemon_threads = True
+
+
+class _QuietHandler(WSGIRequestHandler):
+    timeout = 10
+
+    def log_message(self, *_: Any) -> None:
+        pass
+
+
+@contextmanager
+def serving_metrics(address: str, learn: str, predict: str, insecure: bool) -> Iterator[None]:
+    host, port = endpoints.host_and_port(address)
+    if not insecure and not endpoints.is_loopback(host):
+        raise SettingsError(
+            f"anyone who can reach {address} could read its labels: bind 127.0.0.1, or add --insecure"
+        )
+    daemon, registry = _Daemon(learn, predict), CollectorRegistry()
+    registry.register(daemon)
+    prometheus = make_wsgi_app(registry)
+
+    def route(environ: dict[str, Any], respond: Callable[..., Any]) -> Iterable[bytes]:
+        if environ["PATH_INFO"] == "/metrics":
+            return prometheus(environ, respond)
+        if environ["PATH_INFO"] != "/health":
+            respond("404 Not Found", [("Content-Type", "text/plain")])
+            return [b"There are /metrics and /health.\n"]
+        health = dict(zip(("learner", "server"), map(bool, daemon.statuses()), strict=True))
+        respond(
+            "200 OK" if all(health.values()) else "503 Service Unavailable",
+            [("Content-Type", "application/json")],
+        )
+        return [json.dumps(health).encode()]
+
+    with _Server((host, port), _QuietHandler, bind_and_activate=False) as server:
+        server.socket.close()
+        server.socket, server.server_name, server.server_port = endpoints.listen(address), host, port
+        server.setup_environ()
+        server.set_app(route)
+        threading.Thread(target=server.serve_forever, args=(1,), name="metrics", daemon=True).start()
+        try:
+            yield
+        finally:
+            server.shutdown()
