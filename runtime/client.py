@@ -104,12 +104,10 @@ class Client:
     def delete_samples(self, **chosen: Unpack[Chosen]) -> dict[str, Any]:
         return self._correct_samples({"op": "delete_samples"}, chosen)
 
-    def samples(
-        self, *, images: bool = False, before: int | None = None, **chosen: Unpack[Chosen]
-    ) -> Iterator[dict[str, Any]]:
+    def samples(self, *, images: bool = False, **chosen: Unpack[Chosen]) -> Iterator[dict[str, Any]]:
         """Newest first, fetched as they are iterated."""
         for part in _in_parts(chosen):
-            request = {"op": "samples", "images": images, "limit": PAGE, "before": before, **part}
+            request = {"op": "samples", "images": images, "limit": PAGE, **part}
             while page := self._learner.ask(request)["samples"]:
                 yield from page
                 if len(page) < PAGE:

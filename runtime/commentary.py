@@ -32,8 +32,10 @@ class Commentary:
             self._last_spoke = time.monotonic()
             log.info("%s", _describe(line, new, is_consolidated))
         self._watch_memory()
-        for label, score in classes.items():
-            self._watch(label, score)
+        # A new class takes other classes' probes in its scene, but only until it has its views.
+        if is_consolidated or not self.stages.admitting.has_work:
+            for label, score in classes.items():
+                self._watch(label, score)
         if is_consolidated and not self._has_checked_domains:
             self._has_checked_domains = True
             self._check_domains()

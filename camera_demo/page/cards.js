@@ -22,7 +22,9 @@ async function showThumbnails(card) {
   if (!card.isInView || card.pictured === state) return;
   card.pictured = state;
   try {
-    const newest = await get("samples", { label, limit: SPREAD_OVER });
+    const listed = await get("samples", { label, limit: SPREAD_OVER });
+    const trained = listed.filter((sample) => sample.use !== "probe");
+    const newest = trained.length ? trained : listed;
     const step = Math.max(Math.floor(newest.length / THUMBNAILS), 1);
     const spread = newest.filter((_, index) => index % step === 0).slice(0, THUMBNAILS);
     keepInStep($(".thumbnails", card), spread, (sample) => [sample.id, sample.has_mask, sample.use].join(), thumbnail);

@@ -4,6 +4,7 @@ import { post, request, sleep } from "./api.js";
 import { $, count, keepInStep, make, toast } from "./elements.js";
 
 const FRAME_MILLISECONDS = 200;
+const SCROLL_MILLISECONDS = 250; // a finger that only scrolls past a button must not teach
 const BUSY = 429;
 
 export const shown = { frame: 0 };
@@ -19,8 +20,10 @@ function typedLabel() {
   return label;
 }
 
-async function teachWhileHeld(button, label) {
+async function teachWhileHeld(button, label, delay) {
   const hold = (holding = {});
+  if (delay) await sleep(delay);
+  if (holding !== hold) return;
   let [frame, taught] = [0, 0];
   const say = (text) => Object.assign($("#recording"), { hidden: false, textContent: text });
   button.classList.add("held");
@@ -48,9 +51,9 @@ async function teachWhileHeld(button, label) {
 
 // By pointer, or by Space or Enter. A screen reader can only click, so that starts it, and the next click ends it.
 export function holdToTeach(button, labelOf) {
-  const start = () => {
+  const start = (delay = 0) => {
     const label = holding ? "" : labelOf();
-    if (label) teachWhileHeld(button, label);
+    if (label) teachWhileHeld(button, label, delay);
   };
   const stop = () => (holding = null);
   const onKey = (act) => (event) => {
@@ -63,7 +66,7 @@ export function holdToTeach(button, labelOf) {
     event.preventDefault();
     button.setPointerCapture(event.pointerId);
     button.focus({ preventScroll: true });
-    start();
+    start(event.pointerType === "touch" ? SCROLL_MILLISECONDS : 0);
   };
   button.onkeydown = onKey(start);
   button.onkeyup = onKey(stop);
