@@ -5,6 +5,7 @@ import os
 import re
 import threading
 import time
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -28,7 +29,7 @@ class Source:
         self._text = text
         self.is_file = not text.isdecimal() and "://" not in text and not text.startswith("/dev/")
         if self.is_file and not Path(text).is_file():
-            shown = text.rpartition("@")[2]  # it may be a URL that lacks its scheme
+            shown = "SOURCE" if re.search("[:@?=]", text) else text  # it may be a mistyped URL
             raise OnlearnError(
                 f"{shown} is not a file: give a video, a device number or a URL such as rtsp://HOST"
             )
@@ -40,9 +41,10 @@ class Source:
         if not is_url:
             return f"camera {self._text}" if self._text.isdecimal() else Path(self._text).name
         login, _, address = rest.rpartition("@")
-        if re.search("[/?#]", login):  # then the @ may be inside a password that comes later
-            return f"the {scheme} camera"
-        return f"{scheme}://{re.split('[/?#]', address)[0]}"
+        host = re.match(r"([\w.-]+|\[[\w:]+\])(:\d+)?(?=[/?#]|$)", address)
+        if not host or re.search("[/?#&=]", login):  # then the @ may be inside a password that comes later
+            return "the camera"
+        return f"{scheme.rpartition('@')[2]}://{host[0]}"
 
     @property
     def identity(self) -> str:
@@ -109,9 +111,11 @@ class Feed:
     def run(self, stop: threading.Event) -> None:
         delay = FIRST_DELAY_SECONDS
         while not stop.is_set():
-            capture, before = self.source.open(), self._count
-            problem = self._read(capture, stop) if capture.isOpened() else "cannot be opened"
-            capture.release()
+            before, problem = self._count, "cannot be opened"
+            with suppress(cv2.error), ExitStack() as stack:
+                stack.callback((capture := self.source.open()).release)
+                if capture.isOpened():
+                    problem = self._read(capture, stop)
             if self._count > before:
                 delay = FIRST_DELAY_SECONDS
                 if self.source.is_file or stop.is_set():  # a file plays in a loop

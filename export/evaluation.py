@@ -22,8 +22,8 @@ class Example(NamedTuple):
     image: np.ndarray
     label: str
     domain: str | None
-    class_id: int | None = None
-    """A probe's. A snapshot from before a rename knows its class by this."""
+    class_ids: tuple[int, ...] = ()
+    """For a probe: a snapshot from before a rename or a merge knows its class by one of these."""
 
 
 class Outcome(NamedTuple):
@@ -46,11 +46,14 @@ def evaluate(
     while batch := list(islice(remaining, snapshot.best_batch)):
         outputs = snapshot.run([example.image for example in batch])
         for example, odds, known in zip(batch, outputs.probabilities, outputs.known, strict=True):
-            answer, right = snapshot.labels[odds.argmax()], labels_by_id.get(example.class_id, example.label)
-            outcome = Outcome(answer == right, bool(known), float(odds.max()))
+            answer, right = (
+                snapshot.labels[odds.argmax()],
+                {labels_by_id[key] for key in example.class_ids if key in labels_by_id} or {example.label},
+            )
+            outcome = Outcome(answer in right, bool(known), float(odds.max()))
             if not outcome.is_right:
                 on_mistake(example, answer)
-            if right not in labels:
+            if not right & labels:
                 untaught.add(example.label)
             by_class[example.label].append(outcome)
             if example.domain is not None:
@@ -82,9 +85,11 @@ class StoredProbes:
         with closing(Database(state, read_only=True)) as database, database.transaction():
             store = Store(database)
             probes = [] if database.is_empty else store.probes()
-            labels, domains = (store.labels(), store.domains()) if probes else ({}, {})
+            labels, domains, lineages = (
+                (store.labels(), store.domains(), store.lineages()) if probes else ({}, {}, {})
+            )
             self._probes = [
-                (store.image_file(p.id), labels[p.class_id], domains.get(p.domain_id), p.class_id)
+                (store.image_file(p.id), labels[p.class_id], domains.get(p.domain_id), lineages[p.class_id])
                 for p in probes
             ]
 

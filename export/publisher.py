@@ -81,6 +81,10 @@ class Publisher:
         return self._basis.get("revision", -1)
 
     @property
+    def lacks_a_class(self) -> bool:
+        return not self.published.memory.reservoir.by_class.keys() <= set(self._basis.get("class_ids", ()))
+
+    @property
     def is_behind(self) -> bool:
         """Whether the learner has a model that the newest snapshot does not show."""
         published, basis = self.published, self._basis
@@ -99,6 +103,7 @@ class Publisher:
             "samples": model.samples,
             "network": model.edition.id,
             "revision": model.revision,
+            "class_ids": model.readout.class_ids.tolist(),
             "settings": self._readout_settings,
         }
         network = self._stage(model, basis)
@@ -170,9 +175,8 @@ class Publisher:
     def _metadata(self, model: Model, basis: dict[str, Any], int8: bool) -> dict[str, Any]:
         return {
             "format": FORMAT,
-            **{key: basis[key] for key in ("snapshot", "time", "samples")},
+            **{key: basis[key] for key in ("snapshot", "time", "samples", "class_ids")},
             "labels": model.labels,
-            "class_ids": model.readout.class_ids.tolist(),
             "image_size": self.settings.image_size,
             "precision": "int8" if int8 else "float32",
             "version": version("onlearn"),

@@ -155,7 +155,8 @@ class Worker:
         is_awaited = (
             self.publisher.is_corrected or self.stages.admitting.last_urgent > self.publisher.revision
         )
-        return is_awaited or (self._readout_writes.is_open and (is_idle or self._snapshot_time.is_open))
+        may_write = self._readout_writes.is_open or self.publisher.lacks_a_class
+        return is_awaited or (may_write and (is_idle or self._snapshot_time.is_open))
 
     def _snapshot(self) -> None:
         """A new readout for the network in service."""

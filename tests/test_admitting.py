@@ -30,9 +30,9 @@ def test_a_new_class_and_a_correction_pass_a_backlog_and_all_is_still_trained_in
     stages.admit()
     assert [sample.id for sample in stages.memory.reservoir] == new[:10]
     assert stages.published.model().labels == ["blue"] and not stages.can_train(partial=True)
-    for _ in range(3):
+    while correction not in stages.memory.signatures:
         stages.admit()
-    assert correction in stages.memory.signatures and stages.store.admitted_count() == 31
+    assert stages.store.admitted_count() == 31
 
     make_batch = stages._feed.batch
     stages._feed.batch = lambda stream, *rest: (
@@ -57,6 +57,13 @@ def test_a_class_is_served_before_its_views_and_trained_after_them_even_across_a
     assert not stages.can_train(partial=True)
     finish(stages)
     assert np.mean([len(stages.published.edition.embeddings[key].rows) for key in ids]) > 1.5
+
+
+def test_a_run_of_corrections_gets_its_masks_too(state):
+    stages = Stages(tiny(probes=0, image_size=160), state)
+    accept(stages, film("red", 0, 50), keep=True)
+    finish(stages)
+    assert stages.status()["classes"]["red"]["masks"] > 45
 
 
 def test_a_step_sees_the_class_token_and_a_fresh_half_of_the_patches(state):

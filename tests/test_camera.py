@@ -152,6 +152,7 @@ def test_beyond_loopback_a_token_is_made():
         "rtsp://admin:hunter2@camera.example:554/stream",
         "rtsp://admin:hun@ter2/#?@camera.example/stream",
         "http://camera.example/video?user=a@b.example&pwd=hunter2",
+        "http://camera.example:80&password=hunter2",
         "http://camera.example?pwd=hun@ter2",
         "rtsp://camera.example/user=admin_password=hunter2_channel=1",
     ],
@@ -161,7 +162,8 @@ def test_a_cameras_name_holds_no_password(url):
 
 
 def test_a_bad_source_crop_or_flag_is_refused_at_once(onlearn):
-    assert "hunter2" not in onlearn("camera", "admin:hunter2@camera.example/1", status=1).stderr
+    for mistyped in "admin:hunter2@camera.example/1", "rtsp:/camera.example/password=hunter2":
+        assert "hunter2" not in onlearn("camera", mistyped, status=1).stderr
     assert "give --state too" in onlearn("camera", "0", "--memory=5", status=2).stderr
     for text in "1,2,3", "1,2,0,4", "-1,2,3,4", "a,b,c,d":
         with pytest.raises(OnlearnError, match="--crop cannot be"):

@@ -128,7 +128,9 @@ def test_serve_follows_a_folder_over_ipc(daemon, tmp_path):
     )
     try:
         with Client(predict=endpoint, timeout=60) as client:
-            assert client.server_status() == {"snapshot": None, "labels": [], "provider": None}
+            assert (
+                client.server_status().items() >= {"snapshot": None, "labels": [], "provider": None}.items()
+            )
             for path in (
                 *daemon.state.glob("snapshots/*.weights"),
                 daemon.state / f"snapshots/{number:06}.onnx",

@@ -14,8 +14,10 @@ import zmq
 from cameras import until
 from pictures import TINY_FLAGS, filmed, png, stream, tiny
 
+from onlearn.export.evaluation import StoredProbes, evaluate
+from onlearn.export.snapshot import Snapshot
 from onlearn.runtime import DaemonError
-from onlearn.runtime.launch import LocalDaemon
+from onlearn.runtime.launch import LocalDaemon, free_endpoints
 from onlearn.runtime.memory_export import as_files
 from onlearn.runtime.sources.source import read_source
 from onlearn.trainer import corrections, pixels
@@ -101,6 +103,19 @@ def test_any_mix_of_stages_and_corrections_leaves_ram_as_a_restart_would_find_it
     assert before.readout.means == pytest.approx(after.readout.means, abs=1e-5)
 
 
+def test_probes_moved_to_a_new_class_teach_it_and_moving_nothing_changes_nothing(state):
+    stages, database = Stages(tiny(), state), state.database
+    stages.store.accept(
+        [Arrival(png(UNSEEN[x]), "red", role=r) for x, r in [("red", None), ("blue", "probe")]]
+    )
+    stages.admit()
+    revision = stages.memory.revision
+    assert stages.correct(partial(corrections.relabel, database, Selection(ids=(9,)), "blue")) == 0
+    assert stages.memory.revision == revision
+    stages.correct(partial(corrections.relabel, database, Selection(ids=(2,)), "blue"))
+    assert stages.published.model().labels == ["red", "blue"]
+
+
 def test_doubt_is_progress_from_its_own_mean_toward_the_nearest_other():
     rng, classes = np.random.default_rng(0), np.repeat([1, 2, 3], 30)
     rows = np.eye(8)[classes] + rng.normal(0, 0.1, (90, 8)) * np.arange(1, 9) / 4
@@ -180,6 +195,10 @@ def test_corrections_are_served_when_they_return_erase_pixels_and_survive_a_rest
         for seed in range(3):
             list(client.learn_many(stream(["yellow"], 5, seed)))
             assert client.flush()["snapshot"] > pinned == client.predict(UNSEEN["red"]).snapshot
+        before_merge = evaluate(
+            Snapshot(daemon.state / f"snapshots/{pinned:06}.onnx"), StoredProbes(daemon.state)
+        )
+        assert before_merge["per_class"]["crimson"]["accuracy"] > 0.9
         status = client.status()
         assert status["classes"]["crimson"]["seen"] == 83 and status["accepted"] == 138
 
@@ -250,6 +269,12 @@ def test_the_command_line_corrects_and_asks_before_it_deletes(onlearn, daemon, t
         "Delete spare and its 3 samples?" in run("classes", "delete", "spare", status=1, typed="n\n").stderr
     )
     assert "no samples are named" in run("samples", "delete", "--yes", status=2).stderr
-    assert "put --class" in run("samples", "--class=spare", "delete", "--since=1d", status=2).stderr
+    for early in "--class=spare", "--suspect", "--limit=2":
+        assert "for listing" in run("samples", early, "delete", "--since=1d", "--yes", status=2).stderr
+    elsewhere = {"ONLEARN_LEARN": free_endpoints(1)[0]}  # a typed endpoint wins, wherever it stands
+    assert (
+        "no class"
+        in onlearn("classes", "--learn", daemon.learn, "rename", "x", "y", status=1, env=elsewhere).stderr
+    )
     assert "Deleted 1 sample" in run("samples", "delete", ids[1], typed="y\n").stdout
     assert "its 2 samples" in run("classes", "delete", "spare", "--yes").stdout

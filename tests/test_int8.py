@@ -20,7 +20,7 @@ from onlearn.trainer.graphs.transformer import TransformerGraph, can_write
 IMAGES = np.random.default_rng(0).integers(0, 256, (3, 112, 112, 3), np.uint8)
 
 
-def network(name, train_blocks=2, layout="centre"):
+def network(name, train_blocks, layout):
     torch.manual_seed(0)
     model = architectures.create_model(name, 112, from_scratch=True).requires_grad_(False)
     for parameter in model.parameters():
@@ -63,9 +63,12 @@ def test_the_written_graph_is_torchs_network(train_blocks, layout):
         assert max(int8.distance(in_one, expected), int8.distance(in_two, expected)) < tolerance
 
 
-@pytest.mark.parametrize("name", ["test_vit2", "test_vit3", "test_vit4", "test_resnet"])
+@pytest.mark.parametrize(
+    "name", ["test_vit2", "test_vit3", "test_vit4", "test_resnet", "vit_tiny_r_s16_p8_224"]
+)
 def test_other_backbones_are_left_to_the_tracer(name):
-    assert not can_write(*network(name, 1))
+    trunk, tail = architectures.split(architectures.create_model(name, 64, from_scratch=True), 64, 1)
+    assert not can_write(trunk, Embedder(tail))
 
 
 def test_the_default_backbone_is_served_in_int8_and_an_answer_does_not_depend_on_its_batch(tmp_path):

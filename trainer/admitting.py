@@ -9,7 +9,7 @@ from onlearn.trainer.published import Published
 from onlearn.trainer.samples import Embedded, Sample
 
 MOST_LOOKED_AHEAD = 2000
-VIEWED_AT_ONCE = {"cpu": 4, "cuda": 32}
+VIEWED_AT_ONCE = {"cpu": 3, "cuda": 32}
 
 
 class Changes(NamedTuple):
@@ -40,10 +40,12 @@ class Admitting:
         """Do one slice, if there is any to do."""
         waiting, batch = self.store.waiting(MOST_LOOKED_AHEAD), self.settings.stream_batch
         owes_views = bool(self._untraced or self._unviewed)
-        if urgent := self.memory.urgent(waiting)[:batch]:
+        # A person is waiting for these. Corrections let views go first, since only recent frames are traced.
+        first = self.memory.first_samples(waiting)
+        if urgent := (first or [sample for sample in waiting if sample.keep and not owes_views])[:batch]:
             arrivals = urgent if owes_views or len(waiting) > batch else waiting
             changes = self._place(sorted(arrivals, key=lambda sample: sample.id))
-            if urgent[0].class_id == max(self.memory.reservoir.by_class, default=0) and not urgent[0].keep:
+            if first and first[0].class_id == max(self.memory.reservoir.by_class, default=0):
                 self.last_urgent = self.memory.revision
             return changes
         if self._unviewed:

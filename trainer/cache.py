@@ -10,7 +10,7 @@ from onlearn.trainer.backbone import Backbone
 from onlearn.trainer.device import upload
 from onlearn.trainer.samples import Sample
 from onlearn.trainer.store import Store
-from onlearn.trainer.views.object_views import MOST_VIEWS, ObjectViews, Pair
+from onlearn.trainer.views.object_views import VIEWS, ObjectViews, Pair
 
 
 @dataclass
@@ -84,7 +84,7 @@ class FeatureCache:
 
     def shrink(self) -> None:
         """Give up half of what is held, for good."""
-        self.budget = self.size // 2
+        self.budget = min(self.budget, self.size) // 2
         self._trim()
 
     def discard(self, samples: Iterable[Sample]) -> None:
@@ -111,7 +111,7 @@ class FeatureCache:
         if pairs:
             for (sample, _), view in zip(pairs, self._rows(self.views.render(pairs)), strict=True):
                 entry = self._entry(sample)
-                self._put(sample, replace(entry, views=[*entry.views, view][-MOST_VIEWS:]))
+                self._put(sample, replace(entry, views=[*entry.views, view][-VIEWS:]))
 
     def _rows(self, images: Tensor) -> list[Tensor]:
         return as_cached(self.backbone.features(images))

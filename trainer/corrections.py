@@ -38,6 +38,7 @@ def rename(database: Database, label: str, to: str) -> Corrected:
     _move(database, rows, target)
     _add_offers(database, Counter({(target, domain): count for domain, count in offers}))
     database.rows("UPDATE classes SET seen = seen + ? WHERE id = ?", seen, target)
+    database.set_note("merged", [*(database.note("merged") or []), [source, target]])
     return _finish(database, rows, {source})
 
 
@@ -52,10 +53,17 @@ def relabel(database: Database, selection: Selection, to: str) -> Corrected:
     rows = [row for row in _rows(database, selection) if row.class_id != target]
     if not rows:
         return Corrected([], 0)
+    if target is None and selection.label and selection == Selection(label=selection.label):
+        return rename(database, selection.label, to)
     target = target or database.value("INSERT INTO classes VALUES (NULL, ?, 0) RETURNING id", to)
     _move(database, rows, target)
-    _add_offers(database, Counter((target, row.domain_id) for row in rows if row.use == "train"))
     _withdraw_offers(database, rows)
+    _add_offers(database, Counter((target, row.domain_id) for row in rows if row.use == "train"))
+    held = "class = ? AND released IS NULL"
+    if not database.value(f"SELECT count(*) FROM samples WHERE {held} AND use IS NOT 'probe'", target):
+        # A class of probes alone would never be served.
+        sql = f"UPDATE samples SET use = 'train', role = NULL WHERE {held} AND id = ? RETURNING class, domain"
+        _add_offers(database, Counter(group for row in rows for group in database.rows(sql, target, row.id)))
     moves = [(-1, row.class_id) for row in rows] + [(len(rows), target)]
     database.each("UPDATE classes SET seen = seen + ? WHERE id = ?", moves)
     return _finish(database, rows, {target, *(row.class_id for row in rows)})

@@ -59,8 +59,8 @@ class Memory:
         """The revision that the latest correction made."""
         self._leaving = [sample for sample in admitted if sample.released and sample.use == "train"]
 
-    def urgent(self, waiting: Sequence[Sample]) -> list[Sample]:
-        """What a person waits for: the first samples of a class, the newest first, and corrections."""
+    def first_samples(self, waiting: Sequence[Sample]) -> list[Sample]:
+        """Those that are among the first of their class, the newest class first."""
         if self.settings.readout != "solved" or not self.reservoir.balanced:
             return []
         counts: Counter[int] = Counter()
@@ -71,8 +71,7 @@ class Memory:
             if counts[sample.class_id] < FIRST_SAMPLES and sample.role != "probe":
                 counts[sample.class_id] += 1
                 first.append(sample)
-        first.sort(key=lambda sample: -sample.class_id)
-        return list(dict.fromkeys(first + [sample for sample in waiting if sample.keep]))
+        return sorted(first, key=lambda sample: -sample.class_id)
 
     def admit(self, arrivals: Sequence[Sample], signatures: np.ndarray) -> Admission:
         self.signatures.update(zip((s.id for s in arrivals), signatures.astype(VECTOR_TYPE), strict=True))

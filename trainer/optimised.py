@@ -22,7 +22,11 @@ class Optimised:
         finite = nn.utils.get_total_norm(gradients).isfinite()
         for parameter, gradient in zip(self.parameters, gradients, strict=True):
             parameter.grad = torch.where(finite, gradient, 0).contiguous()  # an `if` would wait for the GPU
-        self.optimiser.step()
+        try:
+            self.optimiser.step()
+        except torch.OutOfMemoryError:
+            self.optimiser.state.clear()  # it may be half made
+            raise
         self.optimiser.zero_grad()
         return finite
 

@@ -15,7 +15,7 @@ from onlearn.trainer.cache import FeatureCache
 from onlearn.trainer.cached_feed import CachedFeed
 from onlearn.trainer.consolidation import SLICE, Consolidation
 from onlearn.trainer.corrections import Corrected
-from onlearn.trainer.device import choose_device
+from onlearn.trainer.device import GPU_ROWS, choose_device
 from onlearn.trainer.edition import Edition
 from onlearn.trainer.errors import OnlearnError
 from onlearn.trainer.fresh_feed import FreshFeed
@@ -50,12 +50,12 @@ def _surviving_out_of_memory(
             try:
                 return stage(self, *args, **kwargs)
             except torch.OutOfMemoryError as error:
-                if not self.cache.budget and self.backbone.chunk == 1:
+                if not self.cache.budget and self.backbone.chunk <= GPU_ROWS:
                     raise OnlearnError(
                         "the GPU has no memory for one step: lower --replay-batch, or use --device cpu"
                     ) from error
             self.cache.shrink()
-            self.backbone.chunk = max(self.backbone.chunk // 2, 1)
+            self.backbone.chunk = max(self.backbone.chunk // 2, GPU_ROWS)
             torch.cuda.empty_cache()
             log.warning("the GPU ran out of memory, so the cache is now %d MB", self.cache.budget // 10**6)
 
@@ -193,6 +193,8 @@ class Stages:
         database, memory = self.store.database, self.memory
         with database.transaction():
             ids, samples = change()
+            if not ids and not samples:
+                return 0
             for note in "revision", "corrected":
                 database.set_note(note, memory.revision + 1)
         memory.load()

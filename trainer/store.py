@@ -75,6 +75,13 @@ class Store:
     def labels(self) -> dict[int, str]:
         return dict(self.database.rows("SELECT id, label FROM classes"))
 
+    def lineages(self) -> dict[int, tuple[int, ...]]:
+        """For each class, its id and those of the classes that were merged into it."""
+        lineages: dict[int, tuple[int, ...]] = {class_id: (class_id,) for class_id in self.labels()}
+        for source, target in reversed(self.database.note("merged") or []):
+            lineages |= {key: (*ids, source) for key, ids in lineages.items() if target in ids}
+        return lineages
+
     def domains(self) -> dict[int, str]:
         return dict(self.database.rows("SELECT id, name FROM domains"))
 

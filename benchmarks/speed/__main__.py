@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from importlib.util import find_spec
+from itertools import islice
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -17,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from onlearn.benchmarks.speed import breakdown, large_memory, peers, timings
-from onlearn.benchmarks.speed.films import film, films, photographs, small_images
+from onlearn.benchmarks.speed.films import film, films, more_takes, photographs, small_images
 from onlearn.export.layout import require_snapshots
 from onlearn.export.providers import providers_for
 from onlearn.runtime.images import decode
@@ -25,12 +26,15 @@ from onlearn.runtime.launch import LocalDaemon
 from onlearn.runtime.settings import DaemonSettings, validated
 from onlearn.runtime.supervisor import LEARNER_ENVIRONMENT
 from onlearn.trainer import LearnerSettings, OnlearnError, pixels
+from onlearn.trainer.device import choose_device
+from onlearn.trainer.graphs.sessions import usable_threads
 from onlearn.trainer.settings import flag
 
 Rows = Iterator[tuple[str, str, str]]
 """What was measured, the result, and its ratio to a peer or a baseline."""
 
 TRIALS = 5
+BACKLOG = 300
 TAUGHT_FRAMES = 10
 NO_PEER = "the peer is not installed"
 
@@ -79,12 +83,14 @@ def teaching(bench: Bench) -> Rows:
             time.sleep(1)
             idle.append(timings.teaching_delay(client, film(number, TAUGHT_FRAMES + 1)))
             client.flush()
-        timings.send(client, [sample for number in range(2) for sample in film(number, 250)[20:]])
+        load, backlogs = iter(more_takes(TRIALS * BACKLOG)), []
         for number in range(2 + TRIALS, 2 + 2 * TRIALS):
             time.sleep(2)
-            busy.append(timings.teaching_delay(client, film(number, TAUGHT_FRAMES + 1)))
-        backlog = client.status()["backlog"]
-    for name, delays in ("idle", idle), (f"with a backlog of {backlog} or more", busy):
+            timings.send(client, list(islice(load, max(BACKLOG - client.status()["backlog"], 0))))
+            lesson = film(number, TAUGHT_FRAMES + 1)
+            backlogs.append(client.status()["backlog"])
+            busy.append(timings.teaching_delay(client, lesson))
+    for name, delays in ("idle", idle), (f"with a backlog of {min(backlogs)} or more", busy):
         ratio = f"{median(delays) / backbone:.1f}x the backbone's {backbone:.2f} s"
         yield f"a new class is recognised, {name}", _spread(delays), ratio
     for name, seconds in stages.items():
@@ -100,7 +106,9 @@ def serving(bench: Bench) -> Rows:
         client, (image, _) = daemon.client, film(0, 21)[-1]
         timings.learning_rate(client, films(range(2), 20))
         providers = providers_for(bench.settings.device)
-        bare = onnxruntime.InferenceSession(require_snapshots(daemon.state)[-1], providers=providers)
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = usable_threads()
+        bare = onnxruntime.InferenceSession(require_snapshots(daemon.state)[-1], options, providers)
         inputs = {"image": pixels.resize(decode(image), bench.settings.image_size)[None]}
         calls = {"onlearn": lambda: client.predict(image), "bare": lambda: bare.run(None, inputs)}
         with ExitStack() as stack:
@@ -122,9 +130,9 @@ def serving(bench: Bench) -> Rows:
         )
 
         idle = median(timings.round_trips(client, image, lambda count: count < 100)[0])
-        timings.send(client, films(range(2, 8), 100))
+        timings.send(client, more_takes(2 * BACKLOG))
         busy, failed, snapshots = timings.round_trips(
-            client, image, lambda count: count < 500 and (count % 10 > 0 or client.status()["backlog"] > 0)
+            client, image, lambda count: count < 500 and (count % 10 != 9 or client.status()["backlog"] > 0)
         )
         slow = float(np.quantile(busy, 0.99))
         yield (
@@ -141,7 +149,8 @@ def learning(bench: Bench) -> Rows:
     def peer_rate() -> float:
         if not find_spec("avalanche"):
             return 0
-        return bench.apart(peers.avalanche_rate, bench.settings, earlier, lesson[::6])
+        is_slow = choose_device(bench.settings.device).type == "cpu"  # then five steps outweigh its set-up
+        return bench.apart(peers.avalanche_rate, bench.settings, earlier, lesson[::6] if is_slow else lesson)
 
     after = peer_rate()
     for name, flags, stream in (

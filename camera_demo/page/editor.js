@@ -9,13 +9,14 @@ const ERASED = "The pictures are erased from the device. This cannot be undone."
 
 const dialog = $("#editor");
 let label, limit;
-// A span of time also takes in the samples that are not shown. Ticking one by hand ends it.
+// A span of time also takes in the samples that are not shown, and those that linger on disk after losing
+// their slots. Ticking one by hand ends it.
 let span = null;
 
 const boxes = () => [...dialog.querySelectorAll("#samples input")];
 const ticked = () => boxes().filter((box) => box.checked).map((box) => box.sample.id);
 const reachesUnshown = () => span && !$("#more").hidden && boxes().at(-1).checked;
-const chosen = () => (reachesUnshown() ? { label, ...span } : { ids: ticked() });
+const chosen = () => ({ label, ...(span ?? { ids: ticked() }) });
 const described = () => count(ticked().length, "sample") + (reachesUnshown() ? " or more" : "");
 
 function showSelection() {
@@ -25,14 +26,16 @@ function showSelection() {
 }
 
 function selectSince(since) {
-  span = since == null ? null : { since };
+  span = since == null ? null : { since, until: (boxes()[0]?.sample.time ?? 0) + 1e-6 };
   if (!span) $("#select").value = "";
   for (const box of boxes()) box.checked = span != null && box.sample.time >= since;
   showSelection();
 }
 
 async function load() {
+  const asked = label;
   const samples = await get("samples", { label, limit });
+  if (asked !== label) return; // another class has been opened meanwhile
   const tile = (sample) => make("label", {}, make("input", { type: "checkbox", sample }), thumbnail(sample));
   keepInStep($("#samples"), samples, (sample) => sample.id, tile);
   $("#more").hidden = samples.length < limit;
@@ -62,7 +65,8 @@ $("#samples").onchange = () => {
 
 // On the daemon's clock, which the viewer's need not match.
 $("#select").onchange = async ({ target }) => {
-  selectSince(target.value ? Math.max((await get("live")).time - target.value, 0) : null);
+  const [{ time }] = await Promise.all([get("live"), load()]);
+  selectSince(target.value ? Math.max(time - target.value, 0) : null);
 };
 
 $("#more").onclick = async () => {

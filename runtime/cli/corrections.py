@@ -1,5 +1,6 @@
 """The commands that list and correct what a daemon has learned: classes, samples and snapshots."""
 
+import math
 import re
 import sys
 import time
@@ -38,10 +39,18 @@ classes, samples, snapshots = (
 )
 
 
+def _typed(context: typer.Context) -> set[str]:
+    sources = {name: context.get_parameter_source(name) for name in context.params}
+    return {name for name, source in sources.items() if source and source.name == "COMMANDLINE"}
+
+
 def _client(context: typer.Context, learn: str, predict: str) -> Client:
-    """An endpoint may be given before a subcommand's name or after it."""
-    if context.parent and learn == endpoints.LEARN:
-        learn = context.parent.params.get("learn", learn)
+    """The endpoints may come before a subcommand's name. Any other option there would be ignored."""
+    early = _typed(context.parent) if context.parent else set()
+    if early - {"learn", "predict"}:
+        raise SettingsError(f"options before `{context.info_name}` are for listing: put its own after it")
+    if context.parent and "learn" in early - _typed(context):
+        learn = context.parent.params["learn"]
     return context.with_resource(Client(learn, predict, timeout=TIMEOUT_SECONDS))
 
 
@@ -148,15 +157,13 @@ def list_samples(
     suspect: Annotated[
         bool, typer.Option("--suspect", help="Those most likely to be mislabelled, not the newest.")
     ] = False,
-    limit: Annotated[int, typer.Option(min=1, help="How many to list.")] = 20,
+    limit: Annotated[int, typer.Option(min=1, help="How many to list; of suspects, 200 at most.")] = 20,
     learn: Learn = endpoints.LEARN,
     predict: Predict = endpoints.PREDICT,
     as_json: AsJson = False,
 ) -> None:
     """List, relabel, delete and export stored samples."""
     if context.invoked_subcommand:
-        if (label, since, until) != (None, None, None):
-            raise SettingsError(f"put --class, --since and --until after `{context.invoked_subcommand}`")
         return
     client, chosen = _client(context, learn, predict), _chosen(None, label, since, until)
     listed = client.suspects(limit, **chosen) if suspect else list(islice(client.samples(**chosen), limit))
@@ -208,8 +215,9 @@ def delete_samples(
 ) -> None:
     """Erase samples."""
     client, chosen = _client(context, learn, predict), _narrowed(_chosen(ids, label, since, until))
-    if number := client.count_samples(**chosen):
-        _confirm(f"Delete {_samples(number)}?", yes)
+    if newest := next(client.samples(**chosen), None):
+        chosen["until"] = math.nextafter(newest["time"], math.inf)  # not those that arrive while it asks
+    _confirm(f"Delete {_samples(client.count_samples(**chosen))}?", yes)
     reply = client.delete_samples(**chosen)
     _report(reply, f"Deleted {_samples(reply['samples'])}.", as_json)
 

@@ -10,12 +10,16 @@ CPU = "CPUExecutionProvider"
 MOST_THREADS = 8  # one small image gains nothing from more
 
 
+def usable_threads() -> int:
+    """Left to itself, onnxruntime takes every core of the machine, also those that it may not use."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, MOST_THREADS)
+
+
 def open_session(model: Path | bytes, providers: list[Any], spin: bool) -> onnxruntime.InferenceSession:
     """With `spin` its threads wait busily inside a run, which is a little quicker."""
     options = onnxruntime.SessionOptions()
-    # Left to itself, it takes every core of the machine, also those that this process may not use.
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    options.intra_op_num_threads = min(cores, MOST_THREADS)
+    options.intra_op_num_threads = usable_threads()
     options.add_session_config_entry("session.intra_op.allow_spinning", str(int(spin)))
     options.add_session_config_entry("session.force_spinning_stop", "1")
     options.enable_mem_pattern = False  # it keeps a block of memory for each batch size that it has met

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnx
 import torch
-from timm.layers import Mlp
+from timm.layers import Mlp, PatchEmbed
 from torch import Tensor, nn
 
 from onlearn.trainer.embedder import LAYOUT_WEIGHT, Embedder, quadrants
@@ -21,6 +21,8 @@ from onlearn.trainer.transformer import TokenStem
 def can_write(trunk: Trunk, embedder: Embedder) -> bool:
     """Whether these hold only what is written out here. Other backbones are traced."""
     if not trunk.layers or not isinstance(stem := trunk.layers[0], TokenStem):
+        return False
+    if type(stem.model.patch_embed) is not PatchEmbed:
         return False
     layers: list[Any] = [*trunk.layers, *embedder.tail.layers]
     blocks = [layer.block for layer in layers[1:-1]]

@@ -17,7 +17,7 @@ from onlearn.trainer.views.outlines import Outlines, latest_shot
 from onlearn.trainer.views.registration import are_other_scenes
 from onlearn.trainer.views.swaps import erase, swap
 
-MOST_VIEWS = 2
+VIEWS = 2  # with one, objects in other scenes were recognised two points less often
 RECENT_FRAMES = 20
 DONORS_CONSIDERED = 64
 MOST_IN_POOL = 4000
@@ -45,7 +45,7 @@ class ObjectViews:
         return [
             (sample, donor)
             for sample in outlined
-            for donor in self._partners(sample, pool, Purpose.DONORS)[:1]
+            for donor in self._partners(sample, pool, Purpose.DONORS)[:VIEWS]
         ]
 
     def into_these_scenes(
