@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from onlearn.runtime.cli import camera, corrections, daemon, live, offline
+from onlearn.runtime.cli import camera, classes, daemon, live, offline, samples, scoring, snapshots
 from onlearn.runtime.process import start_logging
 from onlearn.trainer.errors import OnlearnError, SettingsError
 
@@ -20,12 +20,12 @@ app.command()(daemon.serve)
 app.command()(live.replay)
 app.command()(live.predict)
 app.command()(live.status)
-app.add_typer(corrections.classes, name="classes")
-app.add_typer(corrections.samples, name="samples")
-app.add_typer(corrections.snapshots, name="snapshots")
+app.add_typer(classes.app, name="classes")
+app.add_typer(samples.app, name="samples")
+app.add_typer(snapshots.app, name="snapshots")
 app.command()(daemon.rebuild)
-app.command("eval")(offline.evaluate)
-app.command()(offline.report)
+app.command("eval")(scoring.evaluate)
+app.command()(scoring.report)
 app.command()(offline.export)
 app.command()(offline.fetch)
 

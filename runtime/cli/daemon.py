@@ -44,7 +44,7 @@ def rebuild(
     as_json: AsJson = False,
     **flags: Any,
 ) -> None:
-    """Train again from the memory alone, so that what was deleted has no influence left.
+    """Train again from the memory alone. What was deleted then has no influence left.
 
     It takes the learner's settings of `onlearn run`, even those that are fixed there, such as --backbone.
     """

@@ -1,205 +1,28 @@
-"""The commands that need no daemon: eval, report, export and fetch."""
+"""The commands that write model files with no daemon: export and fetch."""
 
-import logging
-from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from onlearn.export.layout import FOLDER, in_service, require_snapshots
+from onlearn.export.layout import FOLDER, in_service
 from onlearn.runtime.cli.options import (
     AsJson,
-    Device,
-    Domains,
-    Limit,
-    SkipDomains,
-    Split,
-    SplitChoice,
     Target,
 )
-from onlearn.runtime.display import percent, print_json, print_table, progress_bars, say
-from onlearn.runtime.images import BadImage
+from onlearn.runtime.display import print_json, say
 from onlearn.runtime.settings import checked_device
-from onlearn.runtime.sources.item import Item
-from onlearn.runtime.sources.source import read_source
 from onlearn.trainer.durable import write_durably
 from onlearn.trainer.errors import OnlearnError, SettingsError
 
 if TYPE_CHECKING:
-    from onlearn.export.evaluation import Example
     from onlearn.export.snapshot import Snapshot
-
-log = logging.getLogger(__name__)
 
 
 def load_in_service(target: Path, device: str = "cpu") -> "Snapshot":
     from onlearn.export.snapshot import Snapshot
 
     return Snapshot(in_service(target), checked_device(device))
-
-
-def evaluate(
-    target: Target,
-    data: Annotated[
-        str | None,
-        typer.Option(metavar="SOURCE", help="Score on this data set, and not on the stored probes."),
-    ] = None,
-    every: Annotated[bool, typer.Option("--all", help="Score every kept snapshot.")] = False,
-    split: SplitChoice = None,
-    limit: Limit = None,
-    domain: Domains = None,
-    skip_domain: SkipDomains = None,
-    device: Device = "auto",
-    as_json: AsJson = False,
-) -> None:
-    """Score a saved snapshot."""
-    from onlearn.export import evaluation
-    from onlearn.export.snapshot import Snapshot
-
-    items = _test_items(data, split, limit, domain, skip_domain)
-    paths = require_snapshots(target) if every else [in_service(target)]
-    probes = None if items else evaluation.StoredProbes(_state_of(paths[-1]))
-    if not items and not probes:
-        raise OnlearnError(f"{target} holds no probes: give --data SOURCE")
-    results: list[dict[str, Any]] = []
-    for path in paths:
-        if every and not path.exists():
-            continue  # a running daemon has thinned it out meanwhile
-        snapshot = Snapshot(path, checked_device(device))
-        skipped: list[str] = []
-        with progress_bars() as bars:
-            examples = probes or _readable(
-                bars.track(items, description=path.name), snapshot.image_size, skipped
-            )
-            made = {key: snapshot.metadata[key] for key in ("time", "samples")}
-            results.append(evaluation.evaluate(snapshot, examples) | made | {"skipped": skipped})
-    if as_json:
-        print_json(results if every else results[0])
-    elif every:
-        _print_comparison(results, "images" if data else "probes")
-    else:
-        _print_score(results[0], "images" if data else "probes")
-
-
-def report(
-    state: Annotated[
-        Path, typer.Argument(metavar="STATE", help="A state folder. Its daemon may be running.")
-    ],
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The page to write.")] = Path(
-        "report.html"
-    ),
-    data: Annotated[
-        str | None,
-        typer.Option(metavar="SOURCE", help="Find confusions on this data set, and not on the probes."),
-    ] = None,
-    split: SplitChoice = None,
-    limit: Limit = None,
-    domain: Domains = None,
-    skip_domain: SkipDomains = None,
-    device: Device = "auto",
-    as_json: AsJson = False,
-) -> None:
-    """Write one HTML file on accuracy, forgetting and confusions."""
-    from onlearn.export import evaluation
-    from onlearn.export import report as reporting
-
-    if output.exists() and output.suffix.lower() not in (".html", ".htm"):
-        raise OnlearnError(f"{output} exists and is not an HTML file: choose another path")
-    items, probes = _test_items(data, split, limit, domain, skip_domain), evaluation.StoredProbes(state)
-    snapshot = load_in_service(state, device)
-    with progress_bars() as bars:
-        examples = (
-            _readable(bars.track(items, description="testing"), snapshot.image_size, []) if items else probes
-        )
-        page = reporting.report(state, snapshot, examples or None, Path(data).name if data else "the probes")
-    _write(output, page.encode(errors="replace"))
-    if as_json:
-        print_json({"path": str(output), "snapshot": snapshot.number})
-    else:
-        say(f"Wrote {output}.")
-
-
-def _test_items(
-    data: str | None,
-    split: Split | None,
-    limit: int | None,
-    domains: list[str] | None,
-    skipped: list[str] | None,
-) -> list[Item]:
-    if data is None and (split or limit or domains or skipped):
-        raise SettingsError("--split, --limit, --domain and --skip-domain narrow a data set: give --data too")
-    return read_source(data, "test", split, limit, domains or (), skipped or ()) if data else []
-
-
-def _print_comparison(results: list[dict[str, Any]], things: str) -> None:
-    rows, before = [], None
-    for result in results:
-        taught = {
-            label: s["accuracy"]
-            for label, s in result["per_class"].items()
-            if label not in result["untaught"]
-        }
-        weakest = min(taught, key=taught.__getitem__, default=None)
-        change = "" if before is None else f"{100 * (result['accuracy'] - before):+.1f}"
-        rows.append(
-            [
-                result["snapshot"],
-                result["samples"],
-                len(taught),
-                percent(result["accuracy"]),
-                change,
-                percent(result["known"]),
-                f"{weakest} {taught[weakest]:.0%}" if weakest and taught[weakest] < 1 else "-",
-            ]
-        )
-        before = result["accuracy"]
-    print_table(["snapshot", "samples", "classes", "accuracy", "change", "known", "weakest class"], rows)
-    best = max(reversed(results), key=lambda result: result["accuracy"])
-    say(f"\nOn these {best['count']:,} {things} none beats snapshot {best['snapshot']}.")
-    say("A class that a snapshot had not been taught counts as wrong.")
-
-
-def _state_of(snapshot: Path) -> Path:
-    if snapshot.resolve().parent.name != FOLDER:
-        raise OnlearnError(f"{snapshot} is outside a state folder, so it has no probes: give --data SOURCE")
-    return snapshot.resolve().parent.parent
-
-
-def _readable(items: Iterable[Item], size: int, skipped: list[str]) -> Iterator["Example"]:
-    from onlearn.export.evaluation import Example
-
-    for item in items:
-        try:
-            yield Example(item.pixels(size), item.label, item.domain)
-        except BadImage as error:
-            skipped.append(item.name)
-            log.warning("skipped %s: %s", item.name, error)
-
-
-def _print_score(result: dict[str, Any], things: str) -> None:
-    say(
-        "Snapshot {snapshot} is right on {accuracy:.1%} of {count:,} {things}.".format(
-            **result, things=things
-        )
-    )
-    say(
-        "It calls {known:.1%} of them known. Its calibration error is {calibration_error:.3f}.".format(
-            **result
-        )
-    )
-    for heading in ("class", "domain"):
-        if scores := result[f"per_{heading}"]:
-            say()
-            print_table(
-                [heading, "accuracy", "known", "count"],
-                [
-                    [name, percent(s["accuracy"]), percent(s["known"]), s["count"]]
-                    for name, s in scores.items()
-                ],
-            )
-    if result["untaught"]:
-        say(f"\nNever taught, and so counted as wrong: {', '.join(result['untaught'])}.")
 
 
 def export(
@@ -226,7 +49,7 @@ def export(
         raise OnlearnError(f"{path} is among the daemon's own snapshots: choose another folder")
     files = repository(snapshot) if triton else {"": standalone(snapshot)}
     for name, data in files.items():
-        _write(path / name, data)
+        write_file(path / name, data)
     if as_json:
         print_json({"path": str(path), "snapshot": snapshot.number, "labels": snapshot.labels})
     else:
@@ -245,7 +68,7 @@ def fetch(
 
     data = pretrained.download(backbone).read_bytes()
     path = output / pretrained.file_name(backbone)
-    _write(path, data)
+    write_file(path, data)
     if as_json:
         print_json({"path": str(path), "backbone": backbone})
     else:
@@ -253,7 +76,7 @@ def fetch(
         say(f"  --backbone {backbone} --weights {output}")
 
 
-def _write(path: Path, data: bytes) -> None:
+def write_file(path: Path, data: bytes) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         write_durably(path, data)

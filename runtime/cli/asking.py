@@ -1,0 +1,51 @@
+"""What the commands that correct a daemon share: reaching it, asking the user, and saying how it went."""
+
+import sys
+from typing import Annotated, Any
+
+import typer
+
+from onlearn.runtime.client import Client
+from onlearn.runtime.display import count, print_json, say
+from onlearn.trainer.errors import OnlearnError, SettingsError
+
+TIMEOUT_SECONDS = 3
+
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
+
+
+def _typed(context: Any) -> set[str]:
+    sources = {name: context.get_parameter_source(name) for name in context.params}
+    return {name for name, source in sources.items() if source and source.name == "COMMANDLINE"}
+
+
+def client_for(context: typer.Context, learn: str, predict: str) -> Client:
+    """The endpoints may come before a subcommand's name. Any other option there would be ignored."""
+    early = _typed(context.parent) if context.parent else set()
+    if early - {"learn", "predict"}:
+        raise SettingsError(f"options before `{context.info_name}` are for listing: put its own after it")
+    if context.parent and "learn" in early - _typed(context):
+        learn = context.parent.params["learn"]
+    return context.with_resource(Client(learn, predict, timeout=TIMEOUT_SECONDS))
+
+
+def confirm(question: str, yes: bool) -> None:
+    if not yes:
+        print(f"{question} This cannot be undone. [y/N] ", end="", file=sys.stderr, flush=True)
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            raise OnlearnError("nothing was changed: answer y, or give --yes")
+
+
+def report(reply: dict[str, Any], done: str, as_json: bool) -> None:
+    if as_json:
+        print_json(reply)
+    elif pinned := reply.get("pinned"):
+        say(f"{done} Snapshot {pinned} stays in service until `onlearn snapshots unpin`.")
+    elif reply["snapshot"]:
+        say(f"{done} Snapshot {reply['snapshot']} is in service.")
+    else:
+        say(f"{done} No snapshot is in service.")
+
+
+def samples_count(number: int) -> str:
+    return count(number, "sample", "samples")

@@ -1,0 +1,162 @@
+"""The `samples` command."""
+
+import math
+import re
+import time
+from datetime import datetime
+from itertools import islice
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from onlearn.runtime import endpoints
+from onlearn.runtime.cli.asking import Yes, client_for, confirm, report, samples_count
+from onlearn.runtime.cli.options import AsJson, Learn, Predict
+from onlearn.runtime.client import Chosen
+from onlearn.runtime.display import clock, percent, print_json, print_table, say
+from onlearn.trainer.errors import OnlearnError, SettingsError
+
+UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+
+Ids = Annotated[
+    list[int] | None, typer.Argument(metavar="[ID]...", min=1, max=2**63 - 1, help="Only these samples.")
+]
+OfClass = Annotated[str | None, typer.Option("--class", metavar="CLASS", help="Only this class's.")]
+Since = Annotated[
+    str | None,
+    typer.Option(metavar="TIME", help="Only from this time on: 2026-03-01T14:30, or an age such as 10m."),
+]
+Until = Annotated[str | None, typer.Option(metavar="TIME", help="Only before this time.")]
+
+
+app = typer.Typer(invoke_without_command=True, rich_markup_mode=None)
+
+
+def _time(text: str | None) -> float | None:
+    if text is None:
+        return None
+    if ago := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhd])", text):
+        return time.time() - float(ago[1]) * UNIT_SECONDS[ago[2]]
+    if re.fullmatch(r"\d{9,}(\.\d+)?", text):
+        return float(text)
+    try:
+        return datetime.fromisoformat(text).timestamp()
+    except (ValueError, OverflowError):
+        raise SettingsError(
+            f"{text!r} is not a time: write 2026-03-01T14:30, Unix seconds, or an age such as 10m"
+        ) from None
+
+
+def _chosen(ids: list[int] | None, label: str | None, since: str | None, until: str | None) -> Chosen:
+    return Chosen(ids=ids or None, label=label, since=_time(since), until=_time(until))
+
+
+def _narrowed(chosen: Chosen) -> Chosen:
+    if all(value is None for value in chosen.values()):
+        raise SettingsError("no samples are named: give ids, --class, --since or --until")
+    return chosen
+
+
+@app.callback()
+def list_samples(
+    context: typer.Context,
+    label: OfClass = None,
+    since: Since = None,
+    until: Until = None,
+    suspect: Annotated[
+        bool, typer.Option("--suspect", help="Those most likely to be mislabelled, not the newest.")
+    ] = False,
+    limit: Annotated[int, typer.Option(min=1, help="How many to list; of suspects, 200 at most.")] = 20,
+    learn: Learn = endpoints.LEARN,
+    predict: Predict = endpoints.PREDICT,
+    as_json: AsJson = False,
+) -> None:
+    """List, relabel, delete and export stored samples."""
+    if context.invoked_subcommand:
+        return
+    client, chosen = client_for(context, learn, predict), _chosen(None, label, since, until)
+    listed = client.suspects(limit, **chosen) if suspect else list(islice(client.samples(**chosen), limit))
+    if as_json:
+        print_json(listed)
+        return
+    print_table(
+        ["id", "class", "domain", "use", "time", *(["looks like", "doubt"] if suspect else [])],
+        [
+            [s["id"], s["label"], s["domain"] or "-", s["use"] or "waiting", clock(s["time"])]
+            + ([s["likelier"], percent(s["doubt"])] if suspect else [])
+            for s in listed
+        ],
+    )
+    if not suspect and (more := client.count_samples(**chosen) - len(listed)) > 0:
+        say(f"and {more:,} more: raise --limit to see them")
+
+
+@app.command("relabel")
+def relabel_samples(
+    context: typer.Context,
+    to: Annotated[str, typer.Option(metavar="CLASS", help="Their new class.")],
+    ids: Ids = None,
+    label: OfClass = None,
+    since: Since = None,
+    until: Until = None,
+    learn: Learn = endpoints.LEARN,
+    predict: Predict = endpoints.PREDICT,
+    as_json: AsJson = False,
+) -> None:
+    """Move samples to another class."""
+    reply = client_for(context, learn, predict).relabel_samples(
+        to, **_narrowed(_chosen(ids, label, since, until))
+    )
+    report(reply, f"Moved {samples_count(reply['samples'])} to {to}.", as_json)
+
+
+@app.command("delete")
+def delete_samples(
+    context: typer.Context,
+    ids: Ids = None,
+    label: OfClass = None,
+    since: Since = None,
+    until: Until = None,
+    yes: Yes = False,
+    learn: Learn = endpoints.LEARN,
+    predict: Predict = endpoints.PREDICT,
+    as_json: AsJson = False,
+) -> None:
+    """Erase samples."""
+    client, chosen = client_for(context, learn, predict), _narrowed(_chosen(ids, label, since, until))
+    if newest := next(client.samples(**chosen), None):
+        chosen["until"] = math.nextafter(newest["time"], math.inf)  # not those that arrive while it asks
+    confirm(f"Delete {samples_count(client.count_samples(**chosen))}?", yes)
+    reply = client.delete_samples(**chosen)
+    report(reply, f"Deleted {samples_count(reply['samples'])}.", as_json)
+
+
+@app.command("export")
+def export_samples(
+    context: typer.Context,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="A new or empty folder.")],
+    ids: Ids = None,
+    label: OfClass = None,
+    since: Since = None,
+    until: Until = None,
+    learn: Learn = endpoints.LEARN,
+    predict: Predict = endpoints.PREDICT,
+    as_json: AsJson = False,
+) -> None:
+    """Write the memory under train/ and the probes under test/, as folders of images."""
+    files = client_for(context, learn, predict).sample_files(**_chosen(ids, label, since, until))
+    images = -1  # the last file is the index
+    try:
+        if output.exists() and any(output.iterdir()):
+            raise OnlearnError(f"{output} is not empty: give a new folder")
+        for name, data in files:
+            (output / name).parent.mkdir(parents=True, exist_ok=True)
+            (output / name).write_bytes(data)
+            images += 1
+    except OSError as error:
+        raise OnlearnError(f"cannot write in {output} ({error.strerror}): choose another folder") from error
+    if as_json:
+        print_json({"path": str(output), "samples": images})
+    else:
+        say(f"Wrote {samples_count(images)} to {output}.")

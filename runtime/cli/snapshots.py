@@ -1,0 +1,65 @@
+"""The `snapshots` command."""
+
+from typing import Annotated
+
+import typer
+
+from onlearn.runtime import endpoints
+from onlearn.runtime.cli.asking import client_for, report
+from onlearn.runtime.cli.options import AsJson, Learn, Predict
+from onlearn.runtime.display import clock, percent, print_json, print_table
+
+app = typer.Typer(invoke_without_command=True, rich_markup_mode=None)
+
+
+@app.callback()
+def list_snapshots(
+    context: typer.Context,
+    learn: Learn = endpoints.LEARN,
+    predict: Predict = endpoints.PREDICT,
+    as_json: AsJson = False,
+) -> None:
+    """List the kept snapshots, and pin the server to one."""
+    if context.invoked_subcommand:
+        return
+    kept = client_for(context, learn, predict).snapshots()
+    if as_json:
+        print_json(kept)
+        return
+    print_table(
+        ["snapshot", "time", "samples", "classes", "accuracy", "forgetting"],
+        [
+            [
+                f"{s['snapshot']}{' (pinned)' * (s['snapshot'] == kept['pinned'])}",
+                clock(s["time"]),
+                s["samples"],
+                s["classes"],
+                percent(s["accuracy"]),
+                percent(s["forgetting"]),
+            ]
+            for s in kept["snapshots"]
+        ],
+    )
+
+
+@app.command()
+def pin(
+    context: typer.Context,
+    number: Annotated[int, typer.Argument(min=1, max=2**63 - 1)],
+    learn: Learn = endpoints.LEARN,
+    predict: Predict = endpoints.PREDICT,
+    as_json: AsJson = False,
+) -> None:
+    """Serve this snapshot, and keep it, while learning goes on."""
+    report(client_for(context, learn, predict).pin(number), "Pinned.", as_json)
+
+
+@app.command()
+def unpin(
+    context: typer.Context,
+    learn: Learn = endpoints.LEARN,
+    predict: Predict = endpoints.PREDICT,
+    as_json: AsJson = False,
+) -> None:
+    """Serve the newest snapshot again."""
+    report(client_for(context, learn, predict).unpin(), "Unpinned.", as_json)
