@@ -17,7 +17,7 @@ from onlearn.trainer.views.outlines import Outlines, latest_shot
 from onlearn.trainer.views.registration import are_other_scenes
 from onlearn.trainer.views.swaps import erase, swap
 
-VIEWS = 2  # with one, objects in other scenes were recognised two points less often
+VIEWS = 2  # one is a fifth less work, and costs over a point of accuracy in other scenes
 RECENT_FRAMES = 20
 DONORS_CONSIDERED = 64
 MOST_IN_POOL = 4000
