@@ -152,6 +152,8 @@ class Worker:
             return False
         if self._unexportable and self._unexportable[0] == self.stages.memory.revision:
             return False
+        if self.stages.admitting.is_mid_lesson:
+            return False
         is_awaited = (
             self.publisher.is_corrected or self.stages.admitting.last_urgent > self.publisher.revision
         )

@@ -23,6 +23,8 @@ class Admitting:
         self.memory, self.store, self.settings = published.memory, published.store, published.settings
         self.last_urgent = 0
         """The memory's revision when the newest class last got one of its first samples."""
+        self.is_mid_lesson = False
+        """Whether more of those are waiting, so that a snapshot now would only hold them up."""
         self._untraced: dict[int, int] = {}  # for each class, the first sample that awaits its outline
         self._unviewed: list[Sample] = []
         self._await_outlines([s for s in self.memory.reservoir if s.id > trained])  # a stop may have cut in
@@ -39,7 +41,7 @@ class Admitting:
     def advance(self) -> Changes | None:
         """Do one slice, if there is any to do."""
         waiting, batch = self.store.waiting(MOST_LOOKED_AHEAD), self.settings.stream_batch
-        owes_views = bool(self._untraced or self._unviewed)
+        owes_views, self.is_mid_lesson = bool(self._untraced or self._unviewed), False
         # A person is waiting for these. Corrections let views go first, since only recent frames are traced.
         first = self.memory.first_samples(waiting)
         if urgent := (first or [sample for sample in waiting if sample.keep and not owes_views])[:batch]:
@@ -47,6 +49,8 @@ class Admitting:
             changes = self._place(sorted(arrivals, key=lambda sample: sample.id))
             if first and first[0].class_id == max(self.memory.reservoir.by_class, default=0):
                 self.last_urgent = self.memory.revision
+                upcoming = self.memory.first_samples(self.store.waiting(MOST_LOOKED_AHEAD))
+                self.is_mid_lesson = bool(upcoming) and upcoming[0].class_id == first[0].class_id
             return changes
         if self._unviewed:
             return self._make_views()
@@ -56,6 +60,7 @@ class Admitting:
 
     def follow_correction(self, held: Mapping[int, Sample]) -> None:
         self._unviewed = [held[sample.id] for sample in self._unviewed if sample.id in held]
+        self.is_mid_lesson = False
 
     def _place(self, arrivals: list[Sample]) -> Changes:
         # All that needs the device comes first, so that running out of its memory changes nothing.
