@@ -160,6 +160,16 @@ def special_streams(results: Results) -> Table:
     ]
 
 
+def lighter_settings(results: Results) -> Table:
+    return [
+        ["flags", "scenes: same / swapped / new", "pacs, cartoon held out"],
+        *(
+            [flags or "none", results.scenes(flags), percents(results.figure("pacs-cartoon", flags))]
+            for flags in (DEFAULT, "--image-size=112", "--backbone=resnet18")
+        ),
+    ]
+
+
 TABLES: dict[str, Callable[[Results], Table]] = {
     "main": main_table,
     "ablation": ablation,
@@ -167,6 +177,7 @@ TABLES: dict[str, Callable[[Results], Table]] = {
     "confidence": confidence,
     "few": few_examples,
     "special": special_streams,
+    "light": lighter_settings,
 }
 
 
