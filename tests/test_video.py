@@ -22,7 +22,14 @@ def test_a_still_camera_keeps_twenty_frames_and_has_no_accuracy():
     still = picture("red", rng)
     with Learner(tiny()) as learner:
         counts = taught(learner, shot(still, 200, rng))
-        assert counts == {"seen": 200, "stored": 20, "probes": 0, "accuracy": None, "forgetting": None}
+        assert counts == {
+            "seen": 200,
+            "stored": 20,
+            "probes": 0,
+            "masks": 0,
+            "accuracy": None,
+            "forgetting": None,
+        }
         assert taught(learner, shot(still, 1, rng), keep=True)["stored"] == 21
         assert taught(learner, [picture("red", rng)], role="train")["stored"] == 22
 
