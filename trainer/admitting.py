@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from onlearn.trainer.cache import FeatureCache, as_cached
+from onlearn.trainer.cache import as_cached
 from onlearn.trainer.device import upload
 from onlearn.trainer.published import Published
 from onlearn.trainer.samples import Embedded, Sample
@@ -18,8 +18,8 @@ class Changes(NamedTuple):
 
 
 class Admitting:
-    def __init__(self, published: Published, cache: FeatureCache, trained: int) -> None:
-        self.published, self.cache, self.backbone = published, cache, cache.backbone
+    def __init__(self, published: Published, trained: int) -> None:
+        self.published, self.cache, self.backbone = published, published.cache, published.cache.backbone
         self.memory, self.store, self.settings = published.memory, published.store, published.settings
         self.last_urgent = 0
         """The memory's revision when the newest class last got one of its first samples."""

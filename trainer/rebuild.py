@@ -69,7 +69,5 @@ def start_over(state: State, settings: LearnerSettings, track: Track = iter) -> 
         if sha256:
             files.commit("backbone", sha256, trained=0)
         database.set_note("learner", settings.model_dump())
-        revision = (database.note("revision") or 0) + 1
-        database.set_note("revision", revision)
-        database.set_note("corrected", revision)
+        store.mark_corrected()
     files.sweep()

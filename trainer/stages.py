@@ -87,7 +87,7 @@ class Stages:
         """Every sample up to this id has been trained on, or set aside."""
         self._stepped = 0  # the last sample that took a step: near copies and probes take none
         self._restore()
-        self.admitting = Admitting(self.published, self.cache, self.trained)
+        self.admitting = Admitting(self.published, self.trained)
         self.checkpointed, self._checkpointed_step = self.trained, self._stepped
         self._frozen_at = self.published.edition.id
         self.consolidated = self._frozen_at if self._stepped > self._frozen_at else self.trained
@@ -195,8 +195,7 @@ class Stages:
             ids, samples = change()
             if not ids and not samples:
                 return 0
-            for note in "revision", "corrected":
-                database.set_note(note, memory.revision + 1)
+            self.store.mark_corrected()
         memory.load()
         held = {sample.id: sample for sample in (*memory.reservoir, *memory.probes)}
         self.cache.discard_ids(set(ids))

@@ -72,6 +72,12 @@ class Store:
         with self.database.transaction():
             return self.last_id() - self.database.value("SELECT count(*) FROM samples WHERE use IS NULL")
 
+    def mark_corrected(self) -> None:
+        """A new revision, which must reach a snapshot whatever the readout and the budgets."""
+        revision = (self.database.note("revision") or 0) + 1
+        for note in "revision", "corrected":
+            self.database.set_note(note, revision)
+
     def labels(self) -> dict[int, str]:
         return dict(self.database.rows("SELECT id, label FROM classes"))
 

@@ -10,7 +10,6 @@ from statistics import median
 import numpy as np
 import onnx
 import torch
-from onnx import numpy_helper
 
 from onlearn.benchmarks.speed.films import films
 from onlearn.benchmarks.speed.timings import timed
@@ -19,7 +18,7 @@ from onlearn.runtime.images import decode
 from onlearn.trainer import LearnerSettings, pixels
 from onlearn.trainer.graphs.linear import Rows, linear, rounded
 from onlearn.trainer.graphs.sessions import CPU, open_session
-from onlearn.trainer.graphs.writer import Writer
+from onlearn.trainer.graphs.writer import Writer, self_contained
 from onlearn.trainer.samples import Arrival
 from onlearn.trainer.stages import Stages
 from onlearn.trainer.state import State
@@ -36,8 +35,7 @@ def matrix_limits() -> dict[str, float]:
         rows = graph.input("rows", onnx.TensorProto.FLOAT, [SIDE, SIDE])
         product = linear(graph, rounded(graph, rows, "norm") if name == "int8" else Rows(rows), matrix)
         model = graph.model(product, "product", [SIDE, SIDE])
-        model.graph.initializer.extend(numpy_helper.from_array(w, key) for key, w in graph.weights.items())
-        session = open_session(model.SerializeToString(), [CPU], spin=True)
+        session = open_session(self_contained(model, graph.weights), [CPU], spin=True)
         best = min(timed(partial(session.run, None, {"rows": matrix.numpy()})) for _ in range(30))
         limits[name] = 2 * SIDE**3 / best / 1e9
     return limits

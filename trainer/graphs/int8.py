@@ -6,10 +6,10 @@ from collections.abc import Callable
 import numpy as np
 import onnx
 import torch
-from onnx import numpy_helper
 from torch import Tensor
 
 from onlearn.trainer.graphs.sessions import CPU, open_session
+from onlearn.trainer.graphs.writer import self_contained
 
 log = logging.getLogger(__name__)
 
@@ -33,8 +33,7 @@ class Int8Pass:
         exact: Callable[[Tensor], Tensor],
         embed: Callable[[Tensor], Tensor] = lambda embeddings: embeddings,
     ) -> None:
-        model.graph.initializer.extend(numpy_helper.from_array(w, name) for name, w in weights.items())
-        self._session = open_session(model.SerializeToString(), [CPU], spin=False)
+        self._session = open_session(self_contained(model, weights), [CPU], spin=False)
         self._input = model.graph.input[0].name
         self._exact, self._embed = exact, embed
         self._is_checked, self.has_failed = False, False

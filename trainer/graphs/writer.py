@@ -50,3 +50,9 @@ class Writer:
         self._graph.output.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape))
         opsets = [helper.make_opsetid("", OPSET)]
         return helper.make_model_gen_version(self._graph, opset_imports=opsets, producer_name="onlearn")
+
+
+def self_contained(model: onnx.ModelProto, weights: dict[str, np.ndarray]) -> bytes:
+    """Adds the weights to `model`."""
+    model.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in weights.items())
+    return model.SerializeToString()
