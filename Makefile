@@ -8,7 +8,7 @@ demo: .venv/installed
 	$(BIN)/onlearn demo $(ARGS)
 
 test: lint
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: .venv/installed $(PACKAGES:%=.typing/onlearn/%)
 	$(BIN)/ruff check .

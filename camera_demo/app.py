@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 import uvicorn
 import zmq
@@ -17,6 +18,7 @@ from onlearn.camera_demo.late_labels import take_labels
 from onlearn.camera_demo.routes import web_app
 from onlearn.camera_demo.watcher import Watcher
 from onlearn.runtime import Client, OnlearnError, endpoints
+from onlearn.runtime.listener import Access, Sockets
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +37,9 @@ class Options:
     predict: str
     publish: str
     late_labels: str
-    insecure: bool
+    access: Access
+    key: Path | None
+    """For the daemon."""
 
 
 @contextmanager
@@ -43,18 +47,18 @@ def running(options: Options) -> Iterator[None]:
     token = page_token(options.host, options.token)
 
     def connect() -> Client:
-        return Client(options.learn, options.predict, timeout=DAEMON_TIMEOUT_SECONDS, retries=0)
+        return Client(
+            options.learn, options.predict, timeout=DAEMON_TIMEOUT_SECONDS, retries=0, key=options.key
+        )
 
     with ExitStack() as stack:
-        context = stack.enter_context(zmq.Context())
+        sockets = stack.enter_context(Sockets(options.access))
         with _naming("--port"):
             listener = stack.enter_context(endpoints.listen(f"{options.host}:{options.port}"))
         with _naming("--publish"):
-            publisher = stack.enter_context(
-                endpoints.bind(context, options.publish, options.insecure, zmq.PUB)
-            )
+            publisher = sockets.bind(options.publish, "predict", zmq.PUB)
         with _naming("--late-labels"):
-            labels = stack.enter_context(endpoints.bind(context, options.late_labels, options.insecure))
+            labels = sockets.listen(options.late_labels, "teach")
         feed, stop = Feed(options.source, options.crop), threading.Event()
         watcher, teacher = (
             Watcher(feed, stack.enter_context(connect()), publisher, options.fps),

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from onlearn.trainer.durable import digest, write_durably
+from onlearn.trainer.durable import digest, make_private_folder, write_durably
 from onlearn.trainer.errors import OnlearnError, SettingsError
 
 log = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ def remembered(folder: Path, camera: str, given: str | None) -> Crop | None:
             raise OnlearnError(f"{path} has format {saved['format']}, newer than {FORMAT}: upgrade onlearn")
         if given is not None:
             saved["crops"][key] = parse(given)
-            folder.mkdir(parents=True, exist_ok=True)
+            make_private_folder(folder)
             write_durably(path, json.dumps(saved).encode())
         elif saved["crops"].get(key):
             log.info("using the remembered --crop %s", ",".join(map(str, saved["crops"][key])))

@@ -2,18 +2,17 @@
 
 import threading
 
-import zmq
-
 from onlearn.camera_demo.watcher import Watcher
 from onlearn.runtime import Client, DaemonError
-from onlearn.runtime.protocol import Request, RequestError
+from onlearn.runtime.listener import Listener
+from onlearn.runtime.protocol import RequestError
 
 
-def take_labels(socket: zmq.Socket, watcher: Watcher, client: Client, stop: threading.Event) -> None:
+def take_labels(listener: Listener, watcher: Watcher, client: Client, stop: threading.Event) -> None:
     while not stop.is_set():
-        if not socket.poll(250):
+        if not listener.socket.poll(250):
             continue
-        request = Request.receive(socket)
+        request = listener.receive()
         try:
             request.parse(["label"])
             picture = watcher.recent(request.integer("frame"), request.time("time"))

@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
+from onlearn.export.integrity import sealed
 from onlearn.export.layout import METADATA_KEY, weight_file_name
 from onlearn.export.readout_graph import readout_graph
 from onlearn.trainer.readout import Readout
@@ -52,4 +53,4 @@ def with_readout(network: onnx.ModelProto, readout: Readout, metadata: dict[str,
     graph.ClearField("output")
     graph.output.extend([head.output[0], head.input[0], head.output[1]])  # probabilities, embedding, known
     helper.set_model_props(model, {METADATA_KEY: json.dumps(metadata, ensure_ascii=False)})
-    return model.SerializeToString()
+    return sealed(model.SerializeToString())

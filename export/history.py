@@ -1,6 +1,7 @@
 """The forgetting log. The database holds it, and `forgetting.jsonl` is a copy for other programs."""
 
 import json
+import logging
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,8 @@ from typing import Any
 from onlearn.export.retention import evenly, to_drop
 from onlearn.trainer.database import Database
 from onlearn.trainer.durable import append_durably, write_durably
+
+log = logging.getLogger(__name__)
 
 FILE_NAME = "forgetting.jsonl"
 MOST_SUMMARIES = 200
@@ -18,7 +21,8 @@ LINES_AFTER_THINNING = 1500  # well below, since thinning rewrites the file
 class History:
     def __init__(self, folder: Path, database: Database) -> None:
         self.path, self.database = folder / FILE_NAME, database
-        self._mend_file()
+        if self.mend_file():
+            log.warning("%s was torn or incomplete, and has been mended from the database", self.path)
 
     def latest(self) -> dict[str, Any] | None:
         text = self.database.value("SELECT json FROM history ORDER BY snapshot DESC LIMIT 1")
@@ -41,22 +45,23 @@ class History:
     def commit(self, line: dict[str, Any]) -> None:
         self.database.rows("INSERT INTO history VALUES (?, ?)", line["snapshot"], _encode(line))
 
-    def expose(self, line: dict[str, Any], kept_snapshots: Collection[int]) -> int:
-        """Add a committed line to the file. Return the bytes written for it, the database's included."""
-        data = f"{_encode(line)}\n".encode()
-        append_durably(self.path, data)
+    def expose(self, line: dict[str, Any], kept_snapshots: Collection[int]) -> None:
+        """Add a committed line to the file."""
+        append_durably(self.path, f"{_encode(line)}\n".encode())
         numbers = [number for (number,) in self.database.rows("SELECT snapshot FROM history ORDER BY 1")]
         if len(numbers) - len(kept_snapshots) > MOST_LINES:
             dropped = to_drop(numbers, LINES_AFTER_THINNING + len(kept_snapshots), kept_snapshots)
             self.database.each("DELETE FROM history WHERE snapshot = ?", [(number,) for number in dropped])
-            self._mend_file()
-        return 2 * len(data)
+            self.mend_file()
 
-    def _mend_file(self) -> None:
+    def mend_file(self) -> bool:
+        """Return whether it had lines that were torn or lost."""
         rows = self.database.rows("SELECT json FROM history ORDER BY snapshot")
         data = "".join(f"{text}\n" for (text,) in rows).encode()
-        if not self.path.exists() or self.path.read_bytes() != data:
+        found = self.path.read_bytes() if self.path.exists() else None
+        if found != data:
             write_durably(self.path, data)
+        return (found or b"") != data
 
 
 def _encode(line: dict[str, Any]) -> str:

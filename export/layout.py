@@ -44,14 +44,6 @@ def pointed_at(target: Path) -> int | None:
         return None
 
 
-def in_service(target: Path) -> Path:
-    """The pinned snapshot, or else the newest."""
-    found, number = require_snapshots(target), pointed_at(target)
-    if number == 0:
-        raise OnlearnError(f"every class of {target} has been deleted: name an older snapshot's file")
-    return found[-1] if number is None else folder_of(target) / snapshot_name(number)
-
-
 def require_snapshots(target: Path) -> list[Path]:
     found = snapshots_in(target)
     if not found:

@@ -12,11 +12,13 @@ import torch
 
 from onlearn.export.graph import pack, with_readout
 from onlearn.export.history import History
+from onlearn.export.integrity import check_whole
 from onlearn.export.layout import FORMAT
 from onlearn.export.parity import ParityError, Reference
 from onlearn.export.shelf import Shelf
 from onlearn.export.tracing import Trace
 from onlearn.trainer.edition import Edition
+from onlearn.trainer.errors import Damaged
 from onlearn.trainer.graphs.transformer import TransformerGraph
 from onlearn.trainer.published import Model, Published
 
@@ -42,7 +44,7 @@ class Publisher:
         self.backbone, self.database = published.cache.backbone, published.store.database
         self.shelf = Shelf(folder, self.database, keep)
         self.history = History(folder, self.database)
-        self._database_bytes = 0
+        self._is_damaged = False
         self._trace: Trace | None = None
         if not self.backbone.is_written_out:
             self._trace = Trace(self.backbone.served(published.edition.embedder), self.settings.image_size)
@@ -56,6 +58,7 @@ class Publisher:
         if is_unscored and (model := published.model()):
             self._log(model)
         self.point()
+        self.inspect()
 
     def point(self) -> None:
         """Have the pinned snapshot served, or the newest, or none if every class is gone."""
@@ -72,8 +75,20 @@ class Publisher:
         return self.published.memory.corrected > max(self.revision, 0)
 
     @property
-    def bytes_written(self) -> int:
-        return self.shelf.bytes_written + self.published.files.bytes_written + self._database_bytes
+    def is_urgent(self) -> bool:
+        return self.is_corrected or self._is_damaged
+
+    def inspect(self) -> None:
+        """If the newest snapshot has been damaged, another is due. It writes the same weights again."""
+        if self._is_damaged or not self._basis or not self.published.has_model:
+            return
+        try:
+            check_whole(self.shelf.path(self._basis["snapshot"]))
+        except Damaged as error:
+            log.warning(
+                "%s, so snapshot %d is made again", str(error).rpartition(":")[0], self._basis["snapshot"]
+            )
+            self._is_damaged, self._network = True, None
 
     @property
     def revision(self) -> int:
@@ -90,7 +105,7 @@ class Publisher:
         published, basis = self.published, self._basis
         if not published.has_model:
             return False
-        if basis.get("network") != published.edition.id or not self.shelf.path(basis["snapshot"]).exists():
+        if basis.get("network") != published.edition.id or self._is_damaged:
             return True
         is_stale = self.revision != published.memory.revision or basis["settings"] != self._readout_settings
         return self.is_corrected or (is_stale and self.settings.readout == "solved")
@@ -106,17 +121,16 @@ class Publisher:
             "class_ids": model.readout.class_ids.tolist(),
             "settings": self._readout_settings,
         }
+        self.inspect()
+        self.shelf.forget_missing()
         network = self._stage(model, basis)
 
         def commit() -> None:
             self.shelf.commit(basis["snapshot"], network.weight_files)
             self.database.set_note("snapshot", basis)
 
-        if model.edition is not self.published.edition:
-            # Its embeddings go to the WAL and then to the database.
-            self._database_bytes += 2 * sum(entry.rows.nbytes for entry in model.edition.embeddings.values())
         self.published.adopt(model, commit)
-        self._basis = basis
+        self._basis, self._is_damaged = basis, False
         self.shelf.expose(basis["snapshot"])
         self.point()
         return self._log(model)  # last, since with many classes scoring takes longer than all the rest
@@ -168,7 +182,7 @@ class Publisher:
             self.history.commit(line)
 
         self.published.record(model, commit)
-        self._database_bytes += self.history.expose(line, self.shelf.numbers())
+        self.history.expose(line, self.shelf.numbers())
         self.latest = line
         return line
 

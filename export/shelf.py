@@ -15,21 +15,23 @@ from onlearn.export.layout import (
 from onlearn.export.retention import to_drop
 from onlearn.export.snapshot import Snapshot
 from onlearn.trainer.database import Database
-from onlearn.trainer.durable import rename_durably, sweep, write_durably
+from onlearn.trainer.durable import make_private_folder, rename_durably, sweep, write_durably
 from onlearn.trainer.selection import NotFound
 
 
 class Shelf:
     def __init__(self, folder: Path, database: Database, keep: int | Literal["all"]) -> None:
         self.folder, self.database, self.keep = folder / FOLDER, database, keep
-        self.bytes_written = 0
-        self.folder.mkdir(exist_ok=True)
+        make_private_folder(self.folder)
         for number in self.numbers():  # finish what a crash cut short
             if self._staged(number).exists():
                 rename_durably(self._staged(number), self.path(number))
-            elif not self.path(number).exists():
-                database.rows("DELETE FROM snapshots WHERE number = ?", number)
+        self.forget_missing()
         self.sweep()
+
+    def forget_missing(self) -> None:
+        missing = [(number,) for number in self.numbers() if not self.path(number).exists()]
+        self.database.each("DELETE FROM snapshots WHERE number = ?", missing)
 
     def numbers(self) -> list[int]:
         return [number for (number,) in self.database.rows("SELECT number FROM snapshots ORDER BY 1")]
@@ -86,5 +88,5 @@ class Shelf:
         return self.folder / f"{snapshot_name(number)}.staged"
 
     def _write(self, path: Path, data: bytes) -> None:
+        make_private_folder(self.folder)  # someone may have deleted it to make room
         write_durably(path, data)
-        self.bytes_written += len(data)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from onlearn.export.integrity import check_whole
 from onlearn.export.layout import FORMAT, METADATA_KEY
 from onlearn.export.providers import CUDA, providers_for
 from onlearn.trainer import pixels
@@ -27,6 +28,7 @@ class Outputs(NamedTuple):
 class Snapshot:
     def __init__(self, path: Path, device: str = "cpu", spin: bool = False) -> None:
         providers = providers_for(device)
+        check_whole(path)
         try:
             self._session = open_session(path, providers, spin)
         except Exception as error:  # onnxruntime's errors share no other base class

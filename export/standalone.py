@@ -2,10 +2,11 @@
 
 import onnx
 
+from onlearn.export.integrity import sealed
 from onlearn.export.snapshot import Snapshot
 
 
 def standalone(snapshot: Snapshot) -> bytes:
-    return onnx.load(
-        snapshot.path, format="protobuf"
-    ).SerializeToString()  # loading takes in the external data
+    model = onnx.load(snapshot.path, format="protobuf")  # loading takes in the external data
+    model.ClearField("doc_string")
+    return sealed(model.SerializeToString())

@@ -8,16 +8,17 @@ from typing import Any
 
 import msgpack
 import numpy as np
-import zmq
 
 from onlearn.runtime import endpoints
+from onlearn.runtime.connection import Connection
+from onlearn.runtime.keys import Key
 from onlearn.trainer import OnlearnError
 
 BUSY_PAUSE_SECONDS = 0.1
 
 
 class DaemonError(OnlearnError):
-    """`code` is one of the protocol's, or `timeout` if no answer came."""
+    """`code` is one of the protocol's, `timeout` if no answer came, or `refused` for a key."""
 
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
@@ -53,9 +54,10 @@ class _Flight:
 class Channel:
     """A DEALER, since a REQ socket would hang if the daemon restarted in mid-request."""
 
-    def __init__(self, endpoint: str, timeout: float, retries: int) -> None:
+    def __init__(self, endpoint: str, timeout: float, retries: int, key: Key | None) -> None:
         self.endpoint, self.timeout, self.retries = endpoints.check_endpoint(endpoint), timeout, retries
-        self._socket: zmq.Socket | None = None
+        self._key = key
+        self._connection: Connection | None = None
         self._flights: dict[str, _Flight] = {}  # of every pipeline, so that one may ask while another runs
 
     def ask(self, request: dict[str, Any], wait: bool = True) -> dict[str, Any]:
@@ -131,7 +133,10 @@ class Channel:
 
     def _send_again(self, flight: _Flight) -> None:
         if flight.unanswered > self.retries:
+            is_turned_away = self._open().is_turned_away
             self.close()  # or what is queued would reach a daemon that starts later
+            if is_turned_away:
+                raise self._refusal()
             raise DaemonError(
                 "timeout", f"no answer from {self.endpoint}: start `onlearn run`, or check the endpoint"
             )
@@ -141,29 +146,34 @@ class Channel:
 
     def _collect(self, seconds: float) -> None:
         """Hand every waiting reply to its request. Replies to forgotten requests are dropped."""
-        socket = self._open()
-        while socket.poll(max(int(seconds * 1000) + (seconds > 0), 0)):
+        connection = self._open()
+        while message := connection.receive(seconds):
             seconds = 0
-            reply = msgpack.unpackb(socket.recv())
+            reply = msgpack.unpackb(message)
             if flight := self._flights.get(reply.pop("id", None)):
                 error = None if reply.pop("ok") else reply["error"]
                 flight.outcome = DaemonError(error["code"], error["message"]) if error else reply
+        if connection.is_refused:
+            self.close()
+            raise self._refusal()
+
+    def _refusal(self) -> DaemonError:
+        if self._key is None:
+            return DaemonError("refused", f"{self.endpoint} refuses a client with no key: give its --key")
+        return DaemonError(
+            "refused",
+            f"{self.endpoint} refuses this key: give one that `onlearn keys list` shows "
+            "for that daemon, with the right to use that socket",
+        )
 
     def send(self, message: bytes) -> None:
-        self._open().send(message)
+        self._open().socket.send(message)
 
-    def _open(self) -> zmq.Socket:
-        if self._socket is None:
-            dealer: zmq.Socket = zmq.Context.instance().socket(zmq.DEALER)
-            dealer.linger = 0
-            dealer.sndhwm = 0  # the window is the bound, and at the mark `send` would block for ever
-            dealer.tcp_keepalive = 1
-            dealer.ipv6 = "[" in self.endpoint
-            dealer.connect(self.endpoint)
-            self._socket = dealer
-        return self._socket
+    def _open(self) -> Connection:
+        self._connection = self._connection or Connection(self.endpoint, self._key)
+        return self._connection
 
     def close(self) -> None:
-        if self._socket is not None:
-            self._socket.close()
-            self._socket = None
+        if self._connection:
+            self._connection.close()
+            self._connection = None

@@ -11,6 +11,7 @@ import numpy as np
 
 from onlearn.runtime import endpoints
 from onlearn.runtime.channel import Channel, DaemonError, packed
+from onlearn.runtime.keys import Key
 from onlearn.runtime.memory_export import as_files
 from onlearn.trainer import Prediction
 from onlearn.trainer.samples import Role
@@ -29,6 +30,7 @@ class Chosen(TypedDict, total=False):
     label: Name | None
     since: float | None
     until: float | None
+    quarantined: bool | None
 
 
 class Client:
@@ -36,6 +38,7 @@ class Client:
 
     A request with no answer after `timeout` seconds is sent again, `retries` times. It still counts once.
     An image is a file's bytes, a path, or a uint8 array in the given channel `order`.
+    `key` is a file from `onlearn keys add`, for a daemon that has `--keys`.
     """
 
     def __init__(
@@ -45,9 +48,11 @@ class Client:
         *,
         timeout: float = 10.0,
         retries: int = 2,
+        key: str | os.PathLike[str] | None = None,
     ) -> None:
-        self._learner = Channel(learn, timeout, retries)
-        self._server = Channel(predict, timeout, retries)
+        held = None if key is None else Key.read(Path(key))
+        self._learner = Channel(learn, timeout, retries, held)
+        self._server = Channel(predict, timeout, retries, held)
 
     def learn(
         self,
@@ -116,6 +121,7 @@ class Client:
 
     def sample_files(self, **chosen: Unpack[Chosen]) -> Iterator[tuple[str, bytes]]:
         """The samples as relative paths and contents: `train|test/[domain/]class/id.jpg`, and an index."""
+        chosen["quarantined"] = bool(chosen.get("quarantined"))  # a replay must not meet them unasked
         by_domain = any(sample["domain"] for sample in self.samples(**chosen))
         return as_files(self.samples(images=True, **chosen), by_domain)
 
@@ -185,17 +191,16 @@ class Client:
         self.close()
 
 
-def both_statuses(learn: str, predict: str, timeout: float, retries: int = 2) -> list[dict[str, Any] | None]:
-    """The learner's and the server's. None for one that does not answer."""
+def both_statuses(client: Client) -> list[dict[str, Any] | None]:
+    """The learner's and the server's. None for one that does not answer, or that this key may not ask."""
     statuses: list[dict[str, Any] | None] = []
-    with Client(learn, predict, timeout=timeout, retries=retries) as client:
-        for ask in client.status, client.server_status:
-            try:
-                statuses.append(ask())
-            except DaemonError as error:
-                if error.code != "timeout":
-                    raise
-                statuses.append(None)
+    for ask, excuses in (client.status, ("timeout", "refused")), (client.server_status, ("timeout",)):
+        try:
+            statuses.append(ask())
+        except DaemonError as error:
+            if error.code not in excuses:
+                raise
+            statuses.append(None)
     return statuses
 
 

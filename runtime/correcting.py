@@ -28,7 +28,7 @@ def job_for(worker: Worker, request: Request, operation: str) -> Job:
             raise bad_request("pin needs the number of a snapshot")
         return partial(_pin, worker, number)
     change = _change(request, operation, worker.stages.store.database)
-    digest = request.digest("op", "label", "to", "ids", "since", "until")
+    digest = request.digest("op", "label", "to", "ids", "since", "until", "quarantined")
     return partial(_correct, worker, change, operation, digest.hex() if digest else None)
 
 
@@ -38,8 +38,8 @@ def _change(request: Request, operation: str, database: Database) -> Callable[[]
     if operation == "delete_class":
         return partial(corrections.delete_class, database, request.name("label"))
     selection = queries.selection(request)
-    if selection == Selection():
-        raise bad_request(f"{operation} needs at least one of ids, label, since and until")
+    if selection in (Selection(), Selection(quarantined=False)):
+        raise bad_request(f"{operation} needs at least one of ids, label, since, until and quarantined")
     if operation == "relabel_samples":
         return partial(corrections.relabel, database, selection, request.name("to"))
     return partial(corrections.delete_samples, database, selection)

@@ -7,11 +7,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from onlearn.export.integrity import is_whole
 from onlearn.runtime import serving_note
 from onlearn.runtime.protocol import Request, RequestError
 from onlearn.runtime.worker import Worker
+from onlearn.trainer.errors import DiskFull
 
 MOST_WAITING = 1000
+MOST_WAITING_PER_CLIENT = 16
 SERVER_PATIENCE_SECONDS = 60
 
 
@@ -54,15 +57,20 @@ class Deferred:
             (w.request.route, w.request.frames) == (request.route, request.frames) for w in self._waiting
         ):
             return False
-        if len(self._waiting) >= MOST_WAITING:
+        own = sum(waiting.request.client == request.client for waiting in self._waiting)
+        if len(self._waiting) >= MOST_WAITING or own >= MOST_WAITING_PER_CLIENT:
             raise RequestError("busy", "too many requests are waiting: send this one again later")
         return True
 
     def _answered(self, waiting: _Waiting) -> bool:
         settled = self.worker.settled
         if not waiting.reply.done():
-            if waiting.flush_through is None or waiting.flush_through > settled.through:
+            if waiting.flush_through is None:
                 return False
+            if waiting.flush_through > settled.through:
+                if is_hopeless := self.worker.is_paused and not self.worker.disk.has_room_to_work:
+                    self.refuse(waiting.request, DiskFull("the disk is too full to learn: make room on it"))
+                return is_hopeless
             reason = {"reason": settled.refusal} if settled.refusal else {}
             waiting.reply.set_result({"snapshot": settled.snapshot, "published": not reason, **reason})
         waiting.done_at = waiting.done_at or time.monotonic()
@@ -83,4 +91,7 @@ class Deferred:
 
     def _is_served(self, snapshot: int) -> bool:
         serving, pointer = serving_note.read(self.folder), self.worker.publisher.pointer
-        return serving >= snapshot if pointer is None else serving == pointer
+        if pointer is None:
+            return serving >= snapshot
+        # In place of a pinned snapshot that is damaged, the server has an earlier one.
+        return serving == pointer or bool(pointer and not is_whole(self.worker.publisher.shelf.path(pointer)))

@@ -15,7 +15,7 @@ PREDICT = "tcp://127.0.0.1:7451"
 
 # Past this ZeroMQ drops the connection with no reply, so it is well above the size that gets `too_large`.
 DROPPED_FRAME_BYTES = 128 * 2**20
-QUEUED_PER_CLIENT = 64
+QUEUED_PER_CLIENT = 4  # the rest waits with the sender, however large
 
 
 def check_endpoint(endpoint: str) -> str:
@@ -25,15 +25,15 @@ def check_endpoint(endpoint: str) -> str:
     return endpoint
 
 
-def bind(context: zmq.Context, endpoint: str, insecure: bool, kind: int = zmq.ROUTER) -> zmq.Socket:
-    transport, _, address = check_endpoint(endpoint).partition("://")
+def is_local(endpoint: str) -> bool:
+    transport, _, address = endpoint.partition("://")
+    return transport == "ipc" or is_loopback(address.rpartition(":")[0])
+
+
+def bind(bound: zmq.Socket, endpoint: str) -> None:
+    transport, _, address = endpoint.partition("://")
     if transport == "ipc":
         _refuse_occupied(Path(address))
-    elif not insecure and not is_loopback(address.rpartition(":")[0]):
-        raise SettingsError(
-            f"anyone who can reach {endpoint} could use it: bind 127.0.0.1, or add --insecure"
-        )
-    bound = context.socket(kind)
     bound.linger = 500  # milliseconds for the last replies to leave
     bound.maxmsgsize = DROPPED_FRAME_BYTES
     bound.rcvhwm = QUEUED_PER_CLIENT
@@ -42,10 +42,8 @@ def bind(context: zmq.Context, endpoint: str, insecure: bool, kind: int = zmq.RO
     try:
         bound.bind(endpoint.replace("tcp://localhost:", "tcp://127.0.0.1:"))
     except zmq.ZMQError as error:
-        bound.close(0)
         cause = zmq.strerror(error.errno or 0)
         raise OnlearnError(f"cannot listen on {endpoint} ({cause}): choose another endpoint") from error
-    return bound
 
 
 def subscribe(context: zmq.Context, publishers: list[str]) -> zmq.Socket:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from onlearn.export.integrity import check_whole
 from onlearn.export.layout import folder_of, pointed_at, snapshots_in
 from onlearn.export.providers import CUDA, providers_for
 from onlearn.export.snapshot import Snapshot
@@ -31,37 +32,42 @@ class Follower:
         providers_for(device)  # a device that is not there is an error now, not at the first snapshot
         if target.is_file():
             self._load(target)
-        self.look()
+        with contextlib.suppress(
+            FileNotFoundError
+        ):  # the learner has just thinned one out; `follow` looks again
+            self.look()
 
-    def follow(self, stop: threading.Event) -> None:
+    def follow(self, stop: threading.Event, pulse: Callable[[str], None]) -> None:
         """Look when the folder changes; again soon, in case a file was half copied; and then rarely."""
         seen, due = None, 0.0
         while not stop.wait(WATCH_SECONDS):
+            pulse("loading")
             with contextlib.suppress(OnlearnError, OSError):  # if the folder is away, the session still works
                 modified = folder_of(self.target).stat().st_mtime_ns
                 if modified != seen or time.monotonic() > due:
                     self.look()
-                    seen, due = (
-                        modified,
-                        time.monotonic() + (SOON_SECONDS if modified != seen else RARELY_SECONDS),
-                    )
+                    due = time.monotonic() + (SOON_SECONDS if modified != seen else RARELY_SECONDS)
+                    seen = modified
 
     def look(self) -> None:
-        failed, wanted = set(), pointed_at(self.target)
+        failed: dict[Path, OnlearnError] = {}
+        wanted = pointed_at(self.target)
         if wanted == 0 and self.current:
             self._loaded = self.current = None
             self.on_swap(None)
         paths = [path for path in snapshots_in(self.target) if wanted is None or int(path.stem) <= wanted]
         for path in reversed(paths):
             try:
+                check_whole(path)  # the loaded one too, since its weights are mapped
                 if self._loaded != (path, path.stat().st_mtime_ns):
                     self._load(path)
                 break
             except OnlearnError as error:
-                failed.add(path)
-                if path not in self._failed:
-                    log.warning("%s", error)
-        self._failed = failed
+                failed[path] = error
+        if news := [error for path, error in failed.items() if path not in self._failed]:
+            serving = f"snapshot {self.current.number}" if self.current else "nothing"
+            log.warning("%s; serving %s", str(news[0]).rpartition(":")[0], serving)
+        self._failed = set(failed)
 
     def leave_gpu(self, snapshot: Snapshot, error: OnlearnError) -> Snapshot:
         """After a run has failed, as when the GPU's memory is full. The next snapshot tries it again."""

@@ -10,6 +10,7 @@ from PIL import Image, ImageOps
 from onlearn.trainer.errors import OnlearnError
 
 MAX_PIXELS = 50_000_000
+MAX_SIDE = 65_535
 MAX_FILE_BYTES = 32 * 2**20
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM")
 SUFFIXES = frozenset(
@@ -47,6 +48,8 @@ def read_bytes(path: Path) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise BadImage(f"the file cannot be read ({error.strerror})") from error
+    except ValueError as error:
+        raise BadImage(f"the path cannot name a file ({error})") from error
 
 
 def decode(data: bytes, size: int | None = None) -> np.ndarray:
@@ -72,6 +75,8 @@ def decode(data: bytes, size: int | None = None) -> np.ndarray:
 def check_size(width: int, height: int) -> None:
     if width * height > MAX_PIXELS:
         raise ImageTooLarge(f"the image is {width} x {height}, which is over {MAX_PIXELS:,} pixels")
+    if max(width, height) > MAX_SIDE:
+        raise ImageTooLarge(f"the image is {width} x {height}, which is over {MAX_SIDE:,} pixels a side")
 
 
 def _scale_transparency_key(image: Image.Image) -> None:

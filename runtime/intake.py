@@ -4,19 +4,22 @@ import logging
 import sqlite3
 import threading
 import time
-from collections import Counter, deque
-from contextlib import ExitStack
+from collections import deque
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import zmq
 
-from onlearn.runtime import correcting, endpoints, queries
+from onlearn.runtime import correcting, queries
+from onlearn.runtime.backlog import FEW_SAMPLES, Backlog
 from onlearn.runtime.deferred import Deferred
-from onlearn.runtime.protocol import Request, RequestError, bad_request, refusing_bad_values
+from onlearn.runtime.listener import Listener
+from onlearn.runtime.protocol import Request, RequestError, refusing_bad_values
 from onlearn.runtime.worker import Worker
 from onlearn.trainer import OnlearnError, pixels
+from onlearn.trainer.errors import DiskFull, LimitReached, is_disk_full
 from onlearn.trainer.samples import Arrival, clean_domain, clean_role
 
 log = logging.getLogger(__name__)
@@ -32,44 +35,50 @@ OPERATIONS = (
     *correcting.OPERATIONS,
 )
 GROUP_SECONDS = 0.02  # a commit costs an fsync, so the samples that are waiting share one
-FEW_SAMPLES = 20
+REST_PER_WASTED_SECOND = 4
+LONGEST_REST_SECONDS = 0.05
 MOST_HELD = 32
 COMPLAINT_SECONDS = 5
 
 
 class Intake:
-    def __init__(self, socket: zmq.Socket, worker: Worker, folder: Path) -> None:
-        self.socket, self.worker = socket, worker
+    def __init__(self, listeners: list[Listener], worker: Worker, folder: Path) -> None:
+        self.listeners, self.worker = {listener.socket: listener for listener in listeners}, worker
         self.stages, self.store = worker.stages, worker.stages.store
         self._deferred = Deferred(worker, folder, self._refuse)
         self._group: list[tuple[Request, Arrival]] = []
-        self._accepted = self.store.last_id()
+        common = worker.settings.common_backlog
+        self._backlog = Backlog(common, worker.settings.backlog - common, self.store.last_id())
         self._held: deque[Request] = deque()
         self._subscription = {"received": 0, "dropped": 0, "refused": 0}
-        self._last_complaint = -float("inf")
+        self._complaints: dict[float, float] = {}
+        self._wasted_seconds = 0.0
 
-    def run(self, stop: threading.Event) -> None:
-        with ExitStack() as stack:
-            poller = zmq.Poller()
-            poller.register(self.socket, zmq.POLLIN)
-            if publishers := self.worker.settings.publishers:
-                poller.register(
-                    stack.enter_context(endpoints.subscribe(self.socket.context, publishers)), zmq.POLLIN
-                )
-            while not stop.is_set():
-                ready = poller.poll(10 if self._deferred else 200)
-                for _ in range(len(self._held)):
-                    self._handle(self._held.popleft())
-                deadline = time.monotonic() + GROUP_SECONDS
-                while ready:
-                    for socket, _ in ready:
-                        self._handle(Request.receive(socket))
-                    ready = poller.poll(0) if time.monotonic() < deadline else []
-                self._commit()
-                self._deferred.answer()
+    def run(self, stop: threading.Event, pulse: Callable[[str], None]) -> None:
+        poller = zmq.Poller()
+        for socket in self.listeners:
+            poller.register(socket, zmq.POLLIN)
+        while not stop.is_set():
+            pulse("intake")
+            ready = poller.poll(10 if self._deferred or self._held else 200)
+            for _ in range(len(self._held)):
+                self._handle(self._held.popleft())
+            deadline = time.monotonic() + GROUP_SECONDS
+            while ready:
+                for socket, _ in ready:
+                    request = self.listeners[socket].receive()
+                    self._subscription["received"] += request.is_published
+                    self._handle(request)
+                ready = poller.poll(0) if time.monotonic() < deadline else []
+            self._commit()
+            self._deferred.answer()
+            # Refusing a flood must not take the time that would learn it. ZeroMQ holds the sender back.
+            if self._wasted_seconds > GROUP_SECONDS / 4:
+                time.sleep(min(REST_PER_WASTED_SECOND * self._wasted_seconds, LONGEST_REST_SECONDS))
+                self._wasted_seconds = 0
 
     def _handle(self, request: Request) -> None:
-        self._subscription["received"] += request.is_published
+        start = time.thread_time()
         try:
             operation = request.parse(OPERATIONS[:1] if request.is_published else OPERATIONS)
             if operation == "learn":
@@ -79,6 +88,7 @@ class Intake:
                 self._dispatch(request, operation)
         except Exception as error:
             self._refuse(request, error)
+            self._wasted_seconds += time.thread_time() - start
 
     def _dispatch(self, request: Request, operation: str) -> None:
         match operation:
@@ -105,6 +115,9 @@ class Intake:
             "device": str(self.stages.backbone.device),
             "finds_objects": self.stages.settings.has_object_views,
             "subscription": self._subscription if self.worker.settings.publishers else None,
+            "bytes_written": self.worker.wear.total,
+            "over_budget": not self.worker.wear.budgets["samples"].is_open,
+            "disk_full": not self.worker.disk.has_room_for_samples,
         }
 
     def _learn(self, request: Request) -> None:
@@ -115,20 +128,31 @@ class Intake:
         if digest and (earlier := self.store.earlier_id(digest)):
             request.reply(sample=earlier)
             return
-        self._require_room(label, keep)
+        is_new_pair = self.store.check_limits(label, domain)
+        self._require_room(request.client, label, keep)
         size = self.stages.settings.image_size
         image = pixels.compress(request.image(size), size)
+        request.frames[-1] = request.fields["image"] = b""  # a group of large images would add up
         self._group.append((request, Arrival(image, label, domain, role, keep, digest)))
+        self._backlog.add(request.client)
+        if is_new_pair:
+            self._commit()
 
-    def _require_room(self, label: str, keep: bool) -> None:
-        settings = self.worker.settings
-        backlog = self._accepted + len(self._group) - self.stages.trained
-        if backlog < settings.common_backlog:
+    def _require_room(self, client: bytes, label: str, keep: bool) -> None:
+        if not self.worker.disk.has_room_for_samples:
+            raise DiskFull("the disk is almost full: make room on it, or delete classes or samples")
+        self._backlog.follow(self.stages.trained)
+        is_within_budget = self.worker.wear.budgets["samples"].is_open
+        if is_within_budget and self._backlog.length < self._backlog.common:
             return
-        seen = self.store.seen(label) + Counter(arrival.label for _, arrival in self._group)[label]
-        if backlog >= settings.backlog or (seen >= FEW_SAMPLES and not keep):
+        seen = self.store.seen(label) + sum(arrival.label == label for _, arrival in self._group)
+        is_precious = keep or seen < FEW_SAMPLES
+        if not (is_within_budget or is_precious):
+            self._complain("--sample-budget-gb is spent, so the stream is slowed to spare the flash", 3600)
+            raise RequestError("busy", "--sample-budget-gb is spent: send this one again later, or raise it")
+        if not self._backlog.has_place(client, is_precious):
             raise RequestError(
-                "busy", f"{backlog} samples are waiting to be learned: send this one again later"
+                "busy", f"{self._backlog.length} samples are waiting to be learned: send this one again later"
             )
 
     def _commit(self) -> None:
@@ -141,16 +165,20 @@ class Intake:
             for request, _ in group:
                 self._refuse(request, error)
             return
-        self._accepted = max(self._accepted, *ids)
+        finally:
+            self._backlog.take_back(self.store.last_id())
         self.worker.notice_arrival()
         for (request, _), sample in zip(group, ids, strict=True):
             request.reply(sample=sample)
 
     def _refuse(self, request: Request, error: Exception) -> None:
-        if isinstance(error, sqlite3.Error) and error.sqlite_errorcode == sqlite3.SQLITE_FULL:
-            error = RequestError("disk_full", "the disk is full: make room")
+        if is_disk_full(error):
+            cause = str(error) if isinstance(error, DiskFull) else "the disk is full: make room on it"
+            error = RequestError("disk_full", cause)
         elif isinstance(error, OnlearnError):
-            error = bad_request(str(error))
+            error = RequestError(
+                "too_large" if isinstance(error, LimitReached) else "bad_request", str(error)
+            )
         is_busy = isinstance(error, RequestError) and error.code == "busy"
         if request.is_published:
             self._subscription["dropped" if is_busy else "refused"] += 1
@@ -158,7 +186,10 @@ class Intake:
             self._held.append(request)  # such a sender would not try again, but it waits for its reply
             return
         request.fail(error)
-        is_worth_saying = isinstance(error, RequestError) and not is_busy
-        if is_worth_saying and time.monotonic() - self._last_complaint > COMPLAINT_SECONDS:
-            self._last_complaint = time.monotonic()
-            log.warning("refused a request: %s", error)
+        if isinstance(error, RequestError) and not is_busy:
+            self._complain(f"refused a request: {error}", COMPLAINT_SECONDS)
+
+    def _complain(self, text: str, every_seconds: float) -> None:
+        if time.monotonic() - self._complaints.get(every_seconds, -float("inf")) > every_seconds:
+            self._complaints[every_seconds] = time.monotonic()
+            log.warning("%s", text)

@@ -4,8 +4,11 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
+
+import psutil
 
 from onlearn.runtime.channel import DaemonError
 from onlearn.runtime.client import Client
@@ -25,19 +28,30 @@ def free_endpoints(count: int) -> list[str]:
 class LocalDaemon:
     """It listens on free ports, and logs to `log_path`. Entering waits until both sockets answer."""
 
-    def __init__(self, state: Path, log_path: Path, *flags: str) -> None:
-        self.state, self.log_path, self.flags = state, log_path, flags
+    def __init__(self, state: Path, log_path: Path, *flags: str, key: Path | None = None) -> None:
+        self.state, self.log_path, self.flags, self.key = state, log_path, flags, key
         self.learn, self.predict = free_endpoints(2)
-        self.client = Client(self.learn, self.predict, timeout=30)
+        self.client = Client(self.learn, self.predict, timeout=30, key=key)
 
-    def __enter__(self) -> Self:
+    def start(self) -> None:
         command = [sys.executable, "-m", "onlearn.runtime", "run", str(self.state), *self.flags]
         with self.log_path.open("ab") as log:
             self.process = subprocess.Popen(
                 [*command, "--learn", self.learn, "--predict", self.predict], stdout=log, stderr=log
             )
+
+    def children(self) -> dict[str, psutil.Process]:
+        """The `learner` and the `server`, those that are running."""
+        found = {}
+        for child in psutil.Process(self.process.pid).children():
+            with suppress(psutil.Error, IndexError):  # it has ended
+                found[child.cmdline()[-1]] = child
+        return {name: found[name] for name in ("learner", "server") if name in found}
+
+    def __enter__(self) -> Self:
+        self.start()
         try:
-            self._await_answers()
+            self.await_answers()
         except BaseException:
             self.__exit__()
             raise
@@ -48,9 +62,9 @@ class LocalDaemon:
         self.process.terminate()
         self.process.wait()
 
-    def _await_answers(self) -> None:
+    def await_answers(self) -> None:
         deadline = time.monotonic() + START_SECONDS
-        with Client(self.learn, self.predict, timeout=0.3, retries=0) as impatient:
+        with Client(self.learn, self.predict, timeout=0.3, retries=0, key=self.key) as impatient:
             while self.process.poll() is None and time.monotonic() < deadline:
                 try:
                     impatient.status()

@@ -13,7 +13,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from onlearn.runtime import endpoints
-from onlearn.runtime.client import both_statuses
+from onlearn.runtime.client import Client, both_statuses
+from onlearn.runtime.settings import DaemonSettings
 from onlearn.trainer.errors import SettingsError
 
 TIMEOUT_SECONDS = 2
@@ -27,8 +28,13 @@ PER_CLASS = {
 
 
 class _Daemon(Collector):
-    def __init__(self, learn: str, predict: str) -> None:
-        self.statuses = lambda: both_statuses(learn, predict, TIMEOUT_SECONDS, retries=0)
+    def __init__(self, settings: DaemonSettings) -> None:
+        self.settings = settings
+
+    def statuses(self) -> list[dict[str, Any] | None]:
+        learn, predict, key = self.settings.learn, self.settings.predict, self.settings.access.own_key
+        with Client(learn, predict, timeout=TIMEOUT_SECONDS, retries=0, key=key) as client:
+            return both_statuses(client)
 
     def collect(self) -> Iterator[Metric]:
         learner, server = self.statuses()
@@ -53,6 +59,12 @@ def _learner_metrics(status: dict[str, Any]) -> Iterator[Metric]:
     yield CounterMetricFamily("onlearn_samples_accepted", "Samples acknowledged", status["accepted"])
     yield GaugeMetricFamily("onlearn_backlog", "Samples that training has not reached", status["backlog"])
     yield GaugeMetricFamily("onlearn_snapshot_newest", "0 for none", status["snapshot"] or 0)
+    yield GaugeMetricFamily("onlearn_quarantined", "Samples that were set aside", status["quarantined"])
+    yield CounterMetricFamily(
+        "onlearn_discarded_steps", "Steps that were not finite", status["discarded_steps"]
+    )
+    yield GaugeMetricFamily("onlearn_disk_full", "Whether samples are refused for it", status["disk_full"])
+    yield CounterMetricFamily("onlearn_written_bytes", "In the folder's life", status["bytes_written"])
     for key, meaning in PER_CLASS.items():
         family = GaugeMetricFamily(f"onlearn_class_{key}", meaning, labels=["class"])
         for label, row in status["classes"].items():
@@ -75,13 +87,13 @@ class _QuietHandler(WSGIRequestHandler):
 
 
 @contextmanager
-def serving_metrics(address: str, learn: str, predict: str, insecure: bool) -> Iterator[None]:
-    host, port = endpoints.host_and_port(address)
-    if not insecure and not endpoints.is_loopback(host):
+def serving_metrics(settings: DaemonSettings) -> Iterator[None]:
+    host, port = endpoints.host_and_port(address := settings.metrics)
+    if not settings.insecure and not endpoints.is_loopback(host):
         raise SettingsError(
             f"anyone who can reach {address} could read its labels: bind 127.0.0.1, or add --insecure"
         )
-    daemon, registry = _Daemon(learn, predict), CollectorRegistry()
+    daemon, registry = _Daemon(settings), CollectorRegistry()
     registry.register(daemon)
     prometheus = make_wsgi_app(registry)
 

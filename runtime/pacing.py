@@ -33,10 +33,16 @@ class Budget:
 
     @property
     def is_open(self) -> bool:
-        return self._refilled() > 0
+        return self.level > 0
+
+    @property
+    def owed(self) -> float:
+        """How far it is from full."""
+        return self._burst - self.level
 
     def spend(self, amount: float) -> None:
-        self._level, self._as_of = self._refilled() - amount, self._clock()
+        self._level, self._as_of = self.level - amount, self._clock()
 
-    def _refilled(self) -> float:
+    @property
+    def level(self) -> float:
         return min(self._level + (self._clock() - self._as_of) * self._per_second, self._burst)

@@ -3,6 +3,7 @@
 import logging
 import signal
 import threading
+from contextlib import suppress
 
 from rich.console import Console
 from rich.text import Text
@@ -20,13 +21,15 @@ class _TerminalHandler(logging.Handler):
         clock = logging.Formatter().formatTime(record, "%H:%M:%S ")
         level = f"{record.levelname.lower()}: " if record.levelno in STYLES else ""
         line = Text.assemble((clock, "dim"), (level + self.format(record), STYLES.get(record.levelno, "")))
-        log_console.print(line, soft_wrap=True)
+        with suppress(OSError):  # the log may be on the disk that is full
+            log_console.print(line, soft_wrap=True)
 
 
 def start_logging() -> None:
     logger = logging.getLogger("onlearn")
     logger.handlers, logger.propagate = [_TerminalHandler()], False
     logger.setLevel(logging.INFO)
+    logging.getLogger("PIL").setLevel(logging.CRITICAL)  # it logs what it also raises
 
 
 def stop_on(*signals: signal.Signals) -> threading.Event:

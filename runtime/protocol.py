@@ -3,14 +3,13 @@
 import hashlib
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 import msgpack
 import numpy as np
-import zmq
 
 from onlearn.runtime import images, imagezmq_messages
 from onlearn.trainer import pixels
@@ -21,6 +20,8 @@ log = logging.getLogger(__name__)
 VERSION = 1
 MAX_MESSAGE_BYTES = images.MAX_FILE_BYTES + 2**16
 MAX_CONTAINER_ITEMS = 64  # msgpack allocates for the length that a container claims
+MAX_CONTAINERS = 1000
+MAX_NESTING = 32
 MAX_ID_LENGTH = 256
 CHANNELS = {"rgb": 3, "bgr": 3, "gray": 1}
 
@@ -45,21 +46,18 @@ def refusing_bad_values() -> Iterator[None]:
 
 @dataclass
 class Request:
-    socket: zmq.Socket
+    send: Callable[[list[bytes]], None]
     route: list[bytes]
     frames: list[bytes]
     id: str | None = None
     fields: dict[Any, Any] = field(default_factory=dict)
+    refusal: RequestError | None = None
+    """Why it must fail, whatever it asks."""
 
-    @classmethod
-    def receive(cls, socket: zmq.Socket) -> "Request":
-        frames = socket.recv_multipart()
-        if socket.type == zmq.SUB:
-            has_topic = len(frames) == 2 and not imagezmq_messages.is_one(frames)
-            return cls(socket, [], frames[has_topic:])
-        # REQ ends its envelope with an empty frame. DEALER need not send one.
-        body = frames.index(b"") + 1 if b"" in frames[:-1] else 1
-        return cls(socket, frames[:body], frames[body:])
+    @property
+    def client(self) -> bytes:
+        """Its connection. All that is published counts as one."""
+        return self.route[0] if self.route else b""
 
     @property
     def is_published(self) -> bool:
@@ -72,17 +70,19 @@ class Request:
 
     def parse(self, operations: Sequence[str]) -> str:
         """Fill in `id` and `fields`, and return the operation. In a stream it defaults to the first."""
-        if self.is_imagezmq:
+        try:
             with refusing_bad_values():
-                fields = imagezmq_messages.fields(self.frames)
-        else:
-            fields = self._unpacked()
+                fields = imagezmq_messages.fields(self.frames) if self.is_imagezmq else self._unpacked()
+        except RequestError as error:
+            raise self.refusal or error from None
         if self.is_imagezmq or self.is_published:
             fields.setdefault("op", operations[0])
         request_id = fields.get("id")
         if request_id is not None and not (isinstance(request_id, str) and len(request_id) <= MAX_ID_LENGTH):
             raise bad_request(f"id must be a string of at most {MAX_ID_LENGTH} characters")
         self.id, self.fields = request_id, fields
+        if self.refusal:
+            raise self.refusal
         if len(self.frames[-1]) > MAX_MESSAGE_BYTES:
             raise RequestError("too_large", f"the message is over {MAX_MESSAGE_BYTES // 2**20} MiB")
         if fields.get("v") not in (None, VERSION):
@@ -94,9 +94,12 @@ class Request:
     def _unpacked(self) -> dict[Any, Any]:
         if len(self.frames) != 1:
             raise bad_request(f"a message is one frame, and this has {len(self.frames)}")
+        nesting = _Nesting()
         try:
             fields = msgpack.unpackb(
                 self.frames[0],
+                list_hook=nesting.count,
+                object_hook=nesting.count,
                 max_array_len=MAX_CONTAINER_ITEMS,
                 max_map_len=MAX_CONTAINER_ITEMS,
                 strict_map_key=False,
@@ -170,7 +173,22 @@ class Request:
             reply["id"] = self.id
         if not self.is_published:
             encode = imagezmq_messages.reply if self.is_imagezmq else msgpack.packb
-            self.socket.send_multipart([*self.route, encode(reply)])
+            self.send([*self.route, encode(reply)])
+
+
+class _Nesting:
+    """Ends the unpacking of a small message that would swell into millions of objects."""
+
+    def __init__(self) -> None:
+        self._depths: dict[int, tuple[int, object]] = {}  # with the container, so that its id stays its own
+
+    def count(self, container: list[Any] | dict[Any, Any]) -> Any:
+        items = container.values() if isinstance(container, dict) else container
+        depth = 1 + max((self._depths[id(item)][0] for item in items if id(item) in self._depths), default=0)
+        self._depths[id(container)] = depth, container
+        if depth > MAX_NESTING or len(self._depths) > MAX_CONTAINERS:
+            raise ValueError(f"over {MAX_CONTAINERS} maps and arrays, or nested over {MAX_NESTING} deep")
+        return container
 
 
 def is_integer(value: object, least: int) -> bool:

@@ -20,7 +20,9 @@ def selection(request: Request) -> Selection:
     if ids is not None and not (isinstance(ids, list) and all(is_integer(key, 0) for key in ids)):
         raise bad_request("ids must be a list of sample ids")
     label = None if request.fields.get("label") is None else request.name("label")
-    return Selection(None if ids is None else tuple(ids), label, request.time("since"), request.time("until"))
+    quarantined = None if request.fields.get("quarantined") is None else request.switch("quarantined")
+    times = request.time("since"), request.time("until")
+    return Selection(None if ids is None else tuple(ids), label, *times, quarantined)
 
 
 def samples(stages: Stages, request: Request) -> dict[str, Any]:

@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import zmq
 
 from onlearn.export.snapshot import Snapshot
-from onlearn.runtime import endpoints
 from onlearn.runtime.follower import Follower
+from onlearn.runtime.listener import Access, Listener, Sockets
 from onlearn.runtime.protocol import Request, RequestError, bad_request, is_integer
 from onlearn.trainer import pixels
 from onlearn.trainer.errors import OnlearnError
@@ -29,34 +28,37 @@ def serve(
     target: Path,
     endpoint: str,
     device: str,
-    insecure: bool,
+    access: Access,
     stop: threading.Event,
     on_ready: Callable[[], None],
     on_swap: Callable[[Snapshot | None], None],
+    pulse: Callable[[str], None] = lambda loop: None,
 ) -> None:
-    with zmq.Context() as context, endpoints.bind(context, endpoint, insecure) as socket:
+    with Sockets(access) as sockets:
+        listener = sockets.listen(endpoint, "predict")
         follower = Follower(target, device, on_swap)
-        thread = threading.Thread(target=follower.follow, args=(stop,), name="follower", daemon=True)
+        thread = threading.Thread(target=follower.follow, args=(stop, pulse), name="follower", daemon=True)
         thread.start()
         on_ready()
         served = {"predictions": 0, "unknown": 0, "seconds": 0.0}
         while not stop.is_set():
-            if socket.poll(200):
-                _answer_waiting(socket, follower, served)
+            pulse("answering")
+            if listener.socket.poll(200):
+                _answer_waiting(listener, follower, served)
         thread.join()
 
 
-def _answer_waiting(socket: zmq.Socket, follower: Follower, served: dict[str, float]) -> None:
+def _answer_waiting(listener: Listener, follower: Follower, served: dict[str, float]) -> None:
     """Requests that are already there share a run. A lone one waits for nothing."""
     snapshot, questions, start = follower.current, [], time.perf_counter()
     for _ in range(snapshot.best_batch if snapshot else 1):
-        request = Request.receive(socket)
+        request = listener.receive()
         try:
             if question := _read(request, snapshot, served):
                 questions.append(question)
         except Exception as error:
             request.fail(error)
-        if not socket.poll(0):
+        if not listener.socket.poll(0):
             break
     if snapshot is None or not questions:
         return

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt, ValidationError
 
 from onlearn.runtime import endpoints
+from onlearn.runtime.listener import Access
 from onlearn.trainer.errors import SettingsError
 from onlearn.trainer.settings import LearnerSettings, flag
 
@@ -24,6 +25,11 @@ def _check_address(address: str) -> str:
     return address
 
 
+def _absolute(path: str) -> str:
+    """The folder remembers it, and may be started from elsewhere."""
+    return str(Path(path).expanduser().absolute()) if path else path
+
+
 class DaemonSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
 
@@ -35,8 +41,10 @@ class DaemonSettings(BaseModel):
     """PUB endpoints to take samples from, joined with commas. What cannot be kept up with is dropped."""
     metrics: Annotated[str, Field(coerce_numbers_to_str=True), AfterValidator(_check_address)] = ""
     """PORT or HOST:PORT on which to serve /metrics for Prometheus, and /health."""
+    keys: Annotated[str, AfterValidator(_absolute)] = ""
+    """A folder from `onlearn keys`. The sockets encrypt, admit only its clients, and may leave loopback."""
     insecure: bool = False
-    """Allow endpoints that other machines can reach. Whoever reaches them can teach and ask."""
+    """Allow endpoints that other machines can reach, with no keys. Whoever reaches them can teach and ask."""
     backlog: PositiveInt = 1000
     """The most samples that may be acknowledged and not yet trained on."""
     snapshot_interval: Seconds = 0.25
@@ -47,6 +55,14 @@ class DaemonSettings(BaseModel):
     """How many snapshots to keep, thinned out with age, or all."""
     write_budget_gb: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 6.0
     """Gigabytes a day for automatic snapshots and checkpoints."""
+    sample_budget_gb: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 3.0
+    """Gigabytes a day for storing samples. Once two days' worth is spent, the stream is slowed to it."""
+    stall_timeout: Annotated[float, Field(ge=2, allow_inf_nan=False)] = 300.0
+    """The seconds without progress after which the learner or the server is restarted."""
+
+    @property
+    def access(self) -> Access:
+        return Access(Path(self.keys) if self.keys else None, self.insecure)
 
     @property
     def publishers(self) -> list[str]:

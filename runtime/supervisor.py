@@ -1,26 +1,33 @@
-"""`onlearn run`: starts the learner and the server, and restarts either."""
+"""`onlearn run`: starts the learner and the server, and restarts either if it ends or stalls."""
 
+import json
 import logging
-import multiprocessing
 import os
 import signal
+import subprocess
+import sys
+import threading
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack, nullcontext
-from multiprocessing.connection import Connection, wait
-from multiprocessing.process import BaseProcess
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
+from queue import Empty, SimpleQueue
+from typing import Any
 
-from onlearn.runtime.children import Main, Message, Plan, Ready, learner_main, run_child, server_main
+from onlearn.runtime.children import Plan
 from onlearn.runtime.metrics import serving_metrics
 from onlearn.runtime.process import stop_on
-from onlearn.trainer.errors import OnlearnError
+from onlearn.trainer.errors import Damaged, OnlearnError, SettingsError
 
 log = logging.getLogger(__name__)
 
+TICK_SECONDS = 0.25
 FIRST_DELAY_SECONDS = 0.25
 LONGEST_DELAY_SECONDS = 30
 HEALTHY_AFTER_SECONDS = 60
+START_SECONDS = 120
 STOP_SECONDS = 30
+MOST_KILLED_STARTS = 5
+KILLED = -9
 
 # These are read when a process starts. What the user has set stays.
 LEARNER_ENVIRONMENT = {
@@ -33,97 +40,123 @@ LEARNER_ENVIRONMENT = {
 }
 
 
+Inbox = SimpleQueue[tuple["Child", dict[str, Any]]]
+
+
 class Child:
-    def __init__(self, name: str, main: Main, environment: dict[str, str]) -> None:
-        self.name, self.main, self.environment = name, main, environment
-        self.process: BaseProcess | None = None
-        self.pipe: Connection | None = None
+    def __init__(self, name: str, environment: dict[str, str], inbox: Inbox) -> None:
+        self.name, self.environment, self.inbox = name, environment, inbox
+        self.process: subprocess.Popen[bytes] | None = None
         self.start_at = float("inf")
         self.was_ready = False
-        self._started = 0.0
+        """Until then a failure is the user's to cure, and ends the daemon."""
+        self.silences: dict[str, float] = {}
+        """For each of its loops, the seconds since it last reported."""
+        self._starts, self._started = 0, 0.0
         self._delay = FIRST_DELAY_SECONDS
 
     def start(self, plan: Plan) -> None:
-        context = multiprocessing.get_context("spawn")  # neither ZeroMQ nor CUDA survives a fork
-        self.pipe, childs_end = context.Pipe(duplex=False)
-        self.process = context.Process(target=run_child, args=(self.main, plan, childs_end), name=self.name)
-        added = {name: value for name, value in self.environment.items() if name not in os.environ}
-        os.environ.update(added)
         # Ctrl-C reaches the whole group, but the supervisor sets the order. A child inherits the ignoring.
         on_interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)
-        self.process.start()
+        self.process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "onlearn.runtime.children", self.name],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=self.environment | dict(os.environ),
+        )
         signal.signal(signal.SIGINT, on_interrupt)
-        for name in added:
-            del os.environ[name]
-        childs_end.close()
-        self._started, self.start_at = time.monotonic(), float("inf")
+        threading.Thread(target=self._converse, args=(self.process, plan), daemon=True).start()
+        self._starts, self._started, self.start_at = self._starts + 1, time.monotonic(), float("inf")
+        # The first start may download a backbone, for as long as that takes.
+        self.silences = {"start": -START_SECONDS} if self.was_ready else {}
 
-    def receive(self) -> Message | None:
-        """None if the child has ended, in which case its restart is set."""
-        assert self.pipe and self.process
-        try:
-            return self.pipe.recv()
-        except EOFError:
-            self.pipe.close()
-            self.pipe = None
-        self.stop()
-        code = self.process.exitcode or 0
+    def _converse(self, process: subprocess.Popen[bytes], plan: Plan) -> None:
+        assert process.stdin and process.stdout
+        with suppress(BrokenPipeError), process:  # its input stays open, which tells it that we live
+            process.stdin.write(json.dumps(plan.as_json()).encode() + b"\n")
+            process.stdin.flush()
+            for line in process.stdout:
+                if line.endswith(b"\n"):
+                    self.inbox.put((self, json.loads(line)))
+        self.inbox.put((self, {"ended": process.wait()}))
+
+    def kill_if_stalled(self, seconds_passed: float, patience: float) -> None:
+        self.silences = {loop: silence + seconds_passed for loop, silence in self.silences.items()}
+        if self.process and (
+            stalled := [loop for loop, silence in self.silences.items() if silence > patience]
+        ):
+            log.error("the %s has stalled for %g s, in its %s", self.name, patience, stalled[0])
+            self.silences = {}
+            self.process.kill()
+
+    def plan_restart(self, code: int) -> None:
         how = f"was killed by signal {-code}" if code < 0 else f"ended with status {code}"
-        if not self.was_ready:
-            raise OnlearnError(f"the {self.name} {how} while starting: see the lines above")
+        if not self.was_ready and (code != KILLED or self._starts >= MOST_KILLED_STARTS):
+            cure = "check that the machine has enough memory" if code == KILLED else "see the lines above"
+            raise OnlearnError(f"the {self.name} {how} while starting: {cure}")
         if time.monotonic() - self._started > HEALTHY_AFTER_SECONDS:
             self._delay = FIRST_DELAY_SECONDS
         log.warning("the %s %s; restarting it in %g s", self.name, how, self._delay)
-        self.start_at = time.monotonic() + self._delay
+        self.start_at, self.silences = time.monotonic() + self._delay, {}
         self._delay = min(2 * self._delay, LONGEST_DELAY_SECONDS)
-        return None
 
     def stop(self) -> None:
         if self.process is None:
             return
-        # One that is still starting holds nothing that the next start cannot sweep.
-        (self.process.terminate if self.was_ready else self.process.kill)()
-        self.process.join(STOP_SECONDS)
+        if self.was_ready:  # one that is still starting holds nothing that the next start cannot sweep
+            self.process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                self.process.wait(STOP_SECONDS)
         self.process.kill()
-        self.process.join()
+        self.process.wait()
 
 
 def supervise(plan: Plan, companion: Callable[[Plan], AbstractContextManager[object]] = nullcontext) -> None:
     """The `companion` runs in this process, from when the folder's settings are known until the end."""
-    stop = stop_on(signal.SIGINT, signal.SIGTERM)
-    learner, server = Child("learner", learner_main, LEARNER_ENVIRONMENT), Child("server", server_main, {})
-    children = learner, server
+    stop, inbox = stop_on(signal.SIGINT, signal.SIGTERM), Inbox()
+    children = learner, server = Child("learner", LEARNER_ENVIRONMENT, inbox), Child("server", {}, inbox)
     log.info("opening %s", plan.folder)
     learner.start(plan)
     with ExitStack() as stack:
         for child in reversed(children):  # intake ends first, and predictions last
             stack.callback(child.stop)
+        last_tick = time.monotonic()
         while not stop.is_set():
-            readable = wait([child.pipe for child in children if child.pipe], timeout=0.25)
+            # Time for which this process was frozen too, as by Ctrl-Z, is no stall of theirs.
+            passed, last_tick = min(time.monotonic() - last_tick, 2 * TICK_SECONDS), time.monotonic()
             for child in children:
+                child.kill_if_stalled(passed, plan.daemon.stall_timeout)
                 if time.monotonic() >= child.start_at:
                     child.start(plan)
-                message = child.receive() if child.pipe in readable and not stop.is_set() else None
-                if isinstance(message, Plan) and server.process is None:  # the learner holds the folder
-                    server.start(plan := message)
-                    if (settings := plan.daemon).metrics:
-                        stack.enter_context(
-                            serving_metrics(
-                                settings.metrics, settings.learn, settings.predict, settings.insecure
-                            )
-                        )
-                    stack.enter_context(companion(plan))
-                elif isinstance(message, OnlearnError):
-                    if not child.was_ready:
-                        raise message
-                    log.error("%s", message)
-                elif isinstance(message, Ready):
-                    child.was_ready = True
-                    _announce(child, plan)
+            try:
+                child, report = inbox.get(timeout=TICK_SECONDS)
+            except Empty:
+                continue
+            if "plan" in report and server.process is None:  # the learner holds the folder
+                server.start(plan := Plan.from_json(report["plan"]))
+                if plan.daemon.metrics:
+                    stack.enter_context(serving_metrics(plan.daemon))
+                stack.enter_context(companion(plan))
+            elif not stop.is_set():
+                if report.get("kind") == Damaged.__name__ and server.process:
+                    learner.was_ready = True  # predictions must not end for that
+                _heed(child, report, plan)
     log.info("stopped; `onlearn run %s` resumes", plan.folder)
 
 
-def _announce(child: Child, plan: Plan) -> None:
+def _heed(child: Child, report: dict[str, Any], plan: Plan) -> None:
     assert child.process
-    endpoint = plan.daemon.learn if child.name == "learner" else plan.daemon.predict
-    log.info("%s ready on %s (pid %s)", child.name, endpoint, child.process.pid)
+    match report:
+        case {"alive": loop}:
+            child.silences[loop] = 0
+        case {"ready": True}:
+            child.was_ready = True
+            child.silences.pop("start", None)
+            endpoint = plan.daemon.learn if child.name == "learner" else plan.daemon.predict
+            log.info("%s ready on %s (pid %s)", child.name, endpoint, child.process.pid)
+        case {"error": message, "kind": kind}:
+            if not child.was_ready:
+                raise (SettingsError if kind == SettingsError.__name__ else OnlearnError)(message)
+            log.error("%s", message)
+        case {"ended": code}:
+            child.plan_restart(code)

@@ -14,6 +14,8 @@ from onlearn.runtime.commentary import Commentary
 from onlearn.runtime.pacing import Budget, Turns
 from onlearn.runtime.protocol import RequestError
 from onlearn.runtime.settings import DaemonSettings
+from onlearn.runtime.wear import Wear
+from onlearn.trainer.disk import Disk
 from onlearn.trainer.edition import Edition
 from onlearn.trainer.errors import OnlearnError
 from onlearn.trainer.published import Model
@@ -26,9 +28,7 @@ PAUSE_SECONDS = 2.0
 IDLE_SECONDS = 0.1
 LONG_IDLE_SECONDS = 0.5
 SNAPSHOT_BURST_SECONDS = 0.5
-READOUT_SHARE_OF_WRITES = 0.25
-BURST_SHARE_OF_A_DAY = 0.25
-DAY = 86_400
+TEND_SECONDS = 1
 
 
 class Settled(NamedTuple):
@@ -42,8 +42,12 @@ class Settled(NamedTuple):
 class Worker:
     """The intake thread sets `flush_through` and calls `notice_arrival` and `submit`; it reads `settled`."""
 
-    def __init__(self, stages: Stages, publisher: Publisher, settings: DaemonSettings) -> None:
-        self.stages, self.publisher, self.settings = stages, publisher, settings
+    def __init__(self, stages: Stages, publisher: Publisher, disk: Disk, settings: DaemonSettings) -> None:
+        self.stages, self.publisher, self.disk, self.settings = stages, publisher, disk, settings
+        self.wear = Wear(stages.store.database, settings)
+        disk.tend()
+        self.is_paused = False
+        """For want of room on the disk."""
         self.flush_through: int | None = None
         self.settled = Settled(-1, None, None)
         self.wake = threading.Event()
@@ -54,13 +58,7 @@ class Worker:
         self._refusal: str | None = None
         self._unexportable: tuple[int, str] | None = None  # the memory's state when parity failed, and why
         self._last_arrival = self._last_consolidation = time.monotonic()
-        self._last_snapshot = -float("inf")
-        # Readouts have a part of the budget to themselves, so that one checkpoint cannot hold up teaching.
-        daily = settings.write_budget_gb * 1e9
-        self._readout_writes, self._network_writes = (
-            Budget(share * daily / DAY, share * daily * BURST_SHARE_OF_A_DAY)
-            for share in (READOUT_SHARE_OF_WRITES, 1 - READOUT_SHARE_OF_WRITES)
-        )
+        self._last_snapshot = self._last_tended = -float("inf")
         self._snapshot_time = Budget(SHARES["snapshot"], SNAPSHOT_BURST_SECONDS)
 
     def notice_arrival(self) -> None:
@@ -78,13 +76,13 @@ class Worker:
         """Erase what was deleted, and make a snapshot whatever the budgets say."""
         self._owes_erasure = not self.stages.store.database.empty_log()
         if self.publisher.is_behind:
-            self._snapshot()
+            self._snapshot(is_requested=True)
         self.publisher.point()
         self.settled = Settled(-1, None, None)  # a flush must name the corrected snapshot
         return {"snapshot": self._newest()}
 
-    def run(self, stop: threading.Event) -> None:
-        actions = {
+    def run(self, stop: threading.Event, pulse: Callable[[str], None]) -> None:
+        actions: dict[str, Callable[[], object]] = {
             "snapshot": self._snapshot,
             "admit": self.stages.admit,
             "train": lambda: self.stages.train(partial=True),
@@ -92,7 +90,12 @@ class Worker:
         }
         while not stop.is_set():
             self.wake.clear()
+            pulse("learning")
             self._do_jobs()
+            self._tend()
+            if self.is_paused:
+                self.wake.wait(LONG_IDLE_SECONDS)
+                continue
             self._settle_flush()
             ready = self._ready()
             if not ready:
@@ -102,17 +105,39 @@ class Worker:
             stage, start = self._turns.choose(ready), time.monotonic()
             actions[stage]()
             self._turns.charge(stage, time.monotonic() - start, ready)
-        self.stages.checkpoint()
+        if self.disk.has_room_to_work:
+            with self.wear.charging("requested"):
+                self.stages.checkpoint()
+            self.wear.save()
+
+    def _tend(self) -> None:
+        if time.monotonic() - self._last_tended > TEND_SECONDS:
+            self._last_tended = time.monotonic()
+            self.disk.tend()
+            self.publisher.inspect()
+        was_paused, self.is_paused = self.is_paused, not self.disk.has_room_to_work
+        if self.is_paused and not was_paused:
+            log.error("the disk is full, so learning pauses: make room, or delete classes or samples")
+        elif was_paused and not self.is_paused:
+            log.info("there is room on the disk again, so learning resumes")
+        if not self.is_paused:
+            self.wear.tend()
 
     def _do_jobs(self) -> None:
         for _ in range(self._jobs.qsize()):
             job, future = self._jobs.get()
+            is_short = not self.disk.has_room_for_samples
             try:
-                future.set_result(job())
+                with self.disk.using_reserve(), self.wear.charging("requested"):
+                    reply = job()
+                    if is_short:
+                        self.stages.store.database.shrink()
+                future.set_result(reply)
             except (OnlearnError, RequestError) as refusal:  # any other may have left the memory out of step
                 future.set_exception(refusal)
         if self._owes_erasure:
-            self._owes_erasure = not self.stages.store.database.empty_log()
+            with self.disk.using_reserve():
+                self._owes_erasure = not self.stages.store.database.empty_log()
 
     def _newest(self) -> int | None:
         latest = self.publisher.latest
@@ -121,14 +146,14 @@ class Worker:
     def _ready(self) -> list[str]:
         """The stages that have work, in order of precedence."""
         stages, now, flush = self.stages, time.monotonic(), self.flush_through
-        is_paused = now - self._last_arrival > PAUSE_SECONDS
+        is_quiet = now - self._last_arrival > PAUSE_SECONDS
         is_flushing = flush is not None and stages.consolidated < flush
         flush_awaits_consolidation = is_flushing and stages.trained >= (flush or 0)
         can_admit = stages.admitting.has_work
         is_full = stages.store.last_id() - stages.trained >= self.settings.common_backlog
-        cannot_fill_batch = (is_paused or is_full) and not can_admit
+        cannot_fill_batch = (is_quiet or is_full) and not can_admit
         can_train = stages.can_train(partial=cannot_fill_batch or self._ends_flush(flush))
-        is_due = (is_paused and not can_admit and not can_train) or (
+        is_due = (is_quiet and not can_admit and not can_train) or (
             now - self._last_consolidation > self.settings.consolidate_interval
         )
         ready = {
@@ -139,7 +164,7 @@ class Worker:
             "train": can_train,
             "consolidate": stages.is_consolidating
             or flush_awaits_consolidation
-            or (stages.needs_consolidation and is_due and self._network_writes.is_open),
+            or (stages.needs_consolidation and is_due and self.wear.budgets["networks"].is_open),
         }
         order = ["snapshot", "admit", "consolidate", "train"] if flush_awaits_consolidation else list(ready)
         return [stage for stage in order if ready[stage]]
@@ -154,36 +179,35 @@ class Worker:
             return False
         if self.stages.admitting.is_mid_lesson:
             return False
-        is_awaited = (
-            self.publisher.is_corrected or self.stages.admitting.last_urgent > self.publisher.revision
-        )
-        may_write = self._readout_writes.is_open or self.publisher.lacks_a_class
+        is_awaited = self.publisher.is_urgent or self.stages.admitting.last_urgent > self.publisher.revision
+        may_write = self.wear.budgets["readouts"].is_open or self.publisher.lacks_a_class
         return is_awaited or (may_write and (is_idle or self._snapshot_time.is_open))
 
-    def _snapshot(self) -> None:
-        """A new readout for the network in service."""
-        start, written = time.monotonic(), self.publisher.bytes_written
-        is_first = self.publisher.latest is None  # it brings the trunk's weights, which are no recurring cost
-        model = self.stages.published.model()
-        assert model is not None
-        self._unexportable = None
-        if reason := self._export(model, is_consolidated=False):
-            self._unexportable = self.stages.memory.revision, reason
+    def _snapshot(self, is_requested: bool = False) -> None:
+        """A new readout for the network in service. One made out of turn leaves no debt for the next."""
+        start, is_first = time.monotonic(), self.publisher.latest is None  # it brings the trunk's weights
+        is_in_turn = self.wear.budgets["readouts"].is_open and not (is_requested or is_first)
+
+        def export() -> str | None:
+            model = self.stages.published.model()
+            return self._export(model, is_consolidated=False) if model else None
+
+        with self.wear.charging("readouts" if is_in_turn else "requested"):
+            reason = self.stages.recovering(export)
+        self._unexportable = (self.stages.memory.revision, reason) if reason else None
+        if reason:
             log.error("the new readout was not published: %s", reason)
-        if self._snapshot_time.is_open:  # one made out of turn leaves no debt to hold up the next
+        if self._snapshot_time.is_open:
             self._snapshot_time.spend(time.monotonic() - start)
-        self._readout_writes.spend(0 if is_first else self.publisher.bytes_written - written)
 
     def _consolidate(self) -> None:
-        is_automatic, written = self.flush_through is None, self.publisher.bytes_written
-        if edition := self.stages.consolidate():
-            self._refusal = self._publish(edition)
-            if self._refusal:
-                self.stages.published.refusals += 1
-                log.warning("the newly trained network was not published: %s", self._refusal)
+        with self.wear.charging("networks" if self.flush_through is None else "requested"):
+            if edition := self.stages.consolidate():
+                self._refusal = self.stages.recovering(lambda: self._publish(edition))
+                if self._refusal:
+                    self.stages.published.refusals += 1
+                    log.warning("the newly trained network was not published: %s", self._refusal)
         self._last_consolidation = time.monotonic()
-        if is_automatic:
-            self._network_writes.spend(self.publisher.bytes_written - written)
 
     def _publish(self, edition: Edition) -> str | None:
         """Return the reason if the edition is refused."""
@@ -206,7 +230,7 @@ class Worker:
         if flush is None or not self.settled.through < flush <= self.stages.consolidated:
             return
         if self.publisher.is_behind:
-            self._snapshot()
+            self._snapshot(is_requested=True)
         refusal = self._refusal if self._newest() else "nothing has been taught"
         if self._unexportable and self.publisher.is_behind:
             refusal = self._unexportable[1]

@@ -11,6 +11,7 @@ from onlearn.runtime.launch import LocalDaemon
 from onlearn.trainer.state import State
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run side by side, and spinning threads would fight
 
 
 @pytest.fixture(scope="session")

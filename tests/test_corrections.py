@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from contextlib import closing, suppress
 from functools import partial
+from unittest.mock import ANY
 
 import msgpack
 import numpy as np
@@ -204,7 +205,7 @@ def test_corrections_are_served_when_they_return_erase_pixels_and_survive_a_rest
 
     with start() as daemon:
         client = daemon.client
-        assert client.status() == status and answers()[::2] == ["crimson", "blue"]
+        assert client.status() == status | {"bytes_written": ANY} and answers()[::2] == ["crimson", "blue"]
         assert client.unpin()["snapshot"] == status["snapshot"] and answers()[::2] == ["crimson"] * 2
 
         with zmq.Context() as context, context.socket(zmq.REQ) as socket:

@@ -9,9 +9,11 @@ import threading
 import time
 from contextlib import contextmanager
 from pathlib import Path
+from unittest.mock import ANY
 
 import pytest
 from cameras import until
+from faults import is_running
 from pictures import TINY_FLAGS, stream
 
 from onlearn.runtime import Client, DaemonError
@@ -29,13 +31,6 @@ def pids(daemon, name):
     return [
         int(pid) for pid in re.findall(rf"{name} ready on \S+ \(pid (\d+)\)", daemon.log_path.read_text())
     ]
-
-
-def is_running(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
-    except OSError:
-        return False
 
 
 def history(daemon):
@@ -78,7 +73,7 @@ def test_it_stops_cleanly_and_resumes_with_its_classes_memory_history_and_settin
         for label in "red", "green", "blue":
             list(daemon.client.learn_many(stream([label], 30)))
             daemon.client.flush()
-        before = daemon.client.status(), daemon.client.predict(RED), history(daemon)
+        before = daemon.client.status() | {"bytes_written": ANY}, daemon.client.predict(RED), history(daemon)
     assert daemon.process.returncode == 0
     assert "CIER is idle" in daemon.log_path.read_text()
     assert [line["snapshot"] for line in before[2]] == list(range(1, before[0]["snapshot"] + 1))

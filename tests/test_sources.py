@@ -162,6 +162,33 @@ def test_a_torchvision_set_by_name(tmp_path, monkeypatch):
     assert [item.label for item in read_source("mnist", "test")] == ["4"]
 
 
+@pytest.mark.parametrize(
+    ("name", "files", "names", "coarse"),
+    [
+        (
+            "cifar10",
+            [f"cifar-10-batches-bin/data_batch_{n}.bin" for n in range(1, 6)],
+            "batches.meta.txt",
+            [],
+        ),
+        ("cifar100", ["cifar-100-binary/train.bin"], "fine_label_names.txt", [19]),
+    ],
+)
+def test_cifar_is_read_from_its_binary_edition(name, files, names, coarse, tmp_path, monkeypatch):
+    planes = np.random.default_rng(0).integers(0, 256, (3, 32, 32), np.uint8)
+    for path in (tmp_path / file for file in files):
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(b"".join(bytes([*coarse, label]) + planes.tobytes() for label in (1, 0)))
+    path.with_name(names).write_text("apple\naquarium_fish\n\n")
+    monkeypatch.setenv("ONLEARN_DATASETS", str(tmp_path))
+    items = read_source(name, "train")
+    assert [item.label for item in items] == ["aquarium_fish", "apple"] * len(files)
+    assert items[1].pixels()[3, 5].tolist() == planes[:, 3, 5].tolist()
+    path.write_bytes(bytes(100))
+    with pytest.raises(OnlearnError, match="damaged"):
+        read_source(name, "train")
+
+
 ITEMS = [
     Item(f"{d}/{c}/{n}", str(c), d, None, None)
     for d in ("night", "day")

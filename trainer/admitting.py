@@ -3,8 +3,12 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+import numpy as np
+
 from onlearn.trainer.cache import as_cached
+from onlearn.trainer.custody import Custody
 from onlearn.trainer.device import upload
+from onlearn.trainer.errors import UnusableSample
 from onlearn.trainer.published import Published
 from onlearn.trainer.samples import Embedded, Sample
 
@@ -18,7 +22,8 @@ class Changes(NamedTuple):
 
 
 class Admitting:
-    def __init__(self, published: Published, trained: int) -> None:
+    def __init__(self, published: Published, custody: Custody, trained: int) -> None:
+        self.custody = custody
         self.published, self.cache, self.backbone = published, published.cache, published.cache.backbone
         self.memory, self.store, self.settings = published.memory, published.store, published.settings
         self.last_urgent = 0
@@ -63,6 +68,11 @@ class Admitting:
         self.is_mid_lesson = False
 
     def _place(self, arrivals: list[Sample]) -> Changes:
+        arrivals = self.custody.narrowed("place", arrivals)
+        with self.custody.holding("place", [sample.id for sample in arrivals]):
+            return self._place_all(arrivals)
+
+    def _place_all(self, arrivals: list[Sample]) -> Changes:
         # All that needs the device comes first, so that running out of its memory changes nothing.
         edition, is_solved = self.published.edition, self.settings.readout == "solved"
         images = self.store.images(arrivals, self.settings.image_size)
@@ -70,6 +80,10 @@ class Admitting:
         signatures = self.backbone.signatures(images, features)
         # A trained readout needs only probes embedded, and `Published` sees to any that lack it.
         vectors = dict(zip(arrivals, edition.vectors(features), strict=True)) if is_solved else {}
+        for sample, signature in zip(arrivals, signatures, strict=True):
+            # One NaN in the readout's running sums would stay there.
+            if not (np.isfinite(signature).all() and np.isfinite(vectors.get(sample, 0)).all()):
+                raise UnusableSample(sample.id, "has an embedding that is not finite")
         if is_solved or self.settings.views != "paper":
             self.cache.take_in(arrivals, as_cached(features))
 
@@ -96,16 +110,20 @@ class Admitting:
         """Class after class, from the newest, until one proves to have a scene that repeats."""
         while self._untraced and not self._unviewed:
             class_id = max(self._untraced)
-            self._unviewed = self.cache.views.find_outlines(class_id, self.cache.originals)
+            # Frames are traced together, so none can be blamed. They do without outlines.
+            if not self.custody.is_suspect("trace", first := self._untraced[class_id]):
+                with self.custody.holding("trace", [first]):
+                    self._unviewed = self.cache.views.find_outlines(class_id, self.cache.originals)
             del self._untraced[class_id]
         return Changes([], [])
 
     def _make_views(self) -> Changes:
-        count = VIEWED_AT_ONCE[self.backbone.device.type]
-        traced = [sample for sample in self._unviewed[:count] if sample.released is None]
-        changed = self._in_readout_or_score(self.cache.make_views(traced))
-        embeddings = self.published.edition.embed(changed)
-        del self._unviewed[:count]
+        due = self.custody.narrowed("view", self._unviewed[: VIEWED_AT_ONCE[self.backbone.device.type]])
+        traced = [sample for sample in due if sample.released is None]
+        with self.custody.holding("view", [sample.id for sample in traced]):
+            changed = self._in_readout_or_score(self.cache.make_views(traced))
+            embeddings = self.published.edition.embed(changed)
+        del self._unviewed[: len(due)]
         self.memory.revision += bool(changed)
         with self.store.database.transaction():
             self.cache.views.outlines.save(traced)

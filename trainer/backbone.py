@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from onlearn.trainer import architectures, pretrained
 from onlearn.trainer.device import at_fixed_size, autocast, gains_from_bfloat16, upload
 from onlearn.trainer.embedder import Embedder
+from onlearn.trainer.errors import Damaged, OnlearnError
 from onlearn.trainer.graphs.int8 import Int8Pass
 from onlearn.trainer.graphs.transformer import TransformerGraph, can_write
 from onlearn.trainer.likeness import thumbnail_signatures
@@ -115,11 +116,22 @@ def load_backbone(settings: LearnerSettings, device: torch.device, files: Tensor
     if saved:
         model.load_state_dict(saved.tensors)
         return Backbone(model, settings, device)
-    if not from_scratch:
-        pretrained.load_into(model, settings.backbone, settings.weights)
+    damaged = files.newest_hash("backbone")
+    try:
+        if not from_scratch:
+            pretrained.load_into(model, settings.backbone, settings.weights)
+    except OnlearnError as error:
+        if damaged:
+            raise Damaged(f"the folder's copy of the backbone is damaged, and onlearn {error}") from error
+        raise
     tensors = model.state_dict()
     backbone = Backbone(model, settings, device)  # first, since it may refuse the settings
     sha256 = files.write("backbone", tensors)
+    if damaged not in (None, sha256):
+        raise Damaged(
+            "the folder's copy of the backbone is damaged, and its source has changed since: "
+            "restore a backup, or run `onlearn rebuild`"
+        )
     with files.database.transaction():  # a start that fails before here leaves a folder open to any settings
         files.commit("backbone", sha256, trained=0)
         files.database.set_note("learner", settings.model_dump())

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from itertools import chain, islice, zip_longest
 
 from onlearn.trainer.cache import FeatureCache
+from onlearn.trainer.custody import Custody
 from onlearn.trainer.edition import Edition
 from onlearn.trainer.memory import Memory
 from onlearn.trainer.samples import Sample
@@ -13,8 +14,8 @@ UNCACHED_IN_A_SLICE = 4  # each costs the trunk, for its views too
 
 
 class Consolidation:
-    def __init__(self, edition: Edition) -> None:
-        self.edition, self.cache = edition, edition.cache
+    def __init__(self, edition: Edition, custody: Custody) -> None:
+        self.edition, self.cache, self.custody = edition, edition.cache, custody
         samples = [
             *edition.memory.probes,
             *([] if edition.head else balanced_part(edition.memory, self.cache)),
@@ -37,7 +38,10 @@ class Consolidation:
         uncached = [index for index, sample in enumerate(due) if sample not in self.cache]
         if len(uncached) > UNCACHED_IN_A_SLICE and self.cache.backbone.device.type == "cpu":
             due = due[uncached[-UNCACHED_IN_A_SLICE] :]
-        self.edition.embed([sample for sample in due if sample.released is None])
+        due = self.custody.narrowed("embed", due[::-1])[::-1]
+        held = [sample for sample in due if sample.released is None]
+        with self.custody.holding("embed", [sample.id for sample in held]):
+            self.edition.embed(held)
         del self._pending[len(self._pending) - len(due) :]
         return not self._pending
 

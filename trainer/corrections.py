@@ -1,4 +1,4 @@
-"""Renaming, relabelling and deleting, as changes to the store. The caller holds a transaction.
+"""Renaming, relabelling, deleting and quarantining, as changes to the store. The caller holds a transaction.
 
 They also reach the samples that have lost their slots and are still on disk for a checkpoint's sake.
 """
@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from onlearn.trainer.database import Database
 from onlearn.trainer.selection import Selection, class_id_of
+from onlearn.trainer.store import check_room_for_class
 
 
 class Corrected(NamedTuple):
@@ -55,7 +56,9 @@ def relabel(database: Database, selection: Selection, to: str) -> Corrected:
         return Corrected([], 0)
     if target is None and selection.label and selection == Selection(label=selection.label):
         return rename(database, selection.label, to)
-    target = target or database.value("INSERT INTO classes VALUES (NULL, ?, 0) RETURNING id", to)
+    if target is None:
+        check_room_for_class(database)
+        target = database.value("INSERT INTO classes VALUES (NULL, ?, 0) RETURNING id", to)
     _move(database, rows, target)
     _withdraw_offers(database, rows)
     _add_offers(database, Counter((target, row.domain_id) for row in rows if row.use == "train"))
@@ -74,6 +77,16 @@ def delete_samples(database: Database, selection: Selection) -> Corrected:
     database.each("DELETE FROM samples WHERE id = ?", [(row.id,) for row in rows])
     _withdraw_offers(database, rows)
     return _finish(database, rows, {row.class_id for row in rows})
+
+
+def quarantine(database: Database, sample_id: int) -> Corrected:
+    """Its image stays, for the user to look at. Nothing else uses it again."""
+    rows = _rows(database, Selection(ids=(sample_id,)))
+    _withdraw_offers(database, rows)
+    database.rows("UPDATE samples SET use = 'quarantined', released = NULL WHERE id = ?", sample_id)
+    for table in "signatures", "embeddings", "outlines":
+        database.rows(f"DELETE FROM {table} WHERE sample = ?", sample_id)
+    return Corrected([row.id for row in rows], len(rows))
 
 
 def _rows(database: Database, selection: Selection) -> list[_Row]:

@@ -1,6 +1,7 @@
 """The state folder's SQLite database: its schema, its format version and its one connection."""
 
 import json
+import os
 import sqlite3
 import threading
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,10 +9,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from onlearn.trainer.errors import OnlearnError
+from onlearn.trainer.errors import OnlearnError, explaining_storage
 
 FORMAT = 1
 FILE_NAME = "onlearn.db"
+PAGES_FREED_AT_ONCE = 500
 WAL_BYTES_KEPT = 8 * 2**20  # one consolidation can grow it far past this
 
 SCHEMA = f"""
@@ -59,14 +61,13 @@ class Database:
         if read_only and not self.path.is_file():
             raise OnlearnError(f"{folder} is not a state folder: make one with `onlearn run`")
         uri = f"{self.path.resolve().as_uri()}?mode={'ro' if read_only else 'rwc'}"
-        try:
+        if read_only and not os.access(folder, os.W_OK) and not Path(f"{self.path}-wal").exists():
+            uri += "&immutable=1"  # or SQLite would want to make the log's index
+        if not read_only and not self.path.exists():
+            self.path.touch(0o600)  # SQLite gives its log the same permissions
+        with explaining_storage(folder):
             self._connection = sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False)
             found = self.value("PRAGMA user_version")
-        except sqlite3.DatabaseError as error:
-            cure = (
-                "check its permissions" if isinstance(error, sqlite3.OperationalError) else "restore a backup"
-            )
-            raise OnlearnError(f"cannot open {self.path} ({error}): {cure}") from error
         if found > FORMAT:
             self.close()
             raise OnlearnError(
@@ -75,6 +76,7 @@ class Database:
         self.is_empty = found == 0
         if not read_only:
             self._connection.executescript(
+                ("PRAGMA auto_vacuum = INCREMENTAL;" if self.is_empty else "") +
                 # In WAL mode anything less than FULL can lose a commit at a power cut.
                 "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;"
                 # Always on, or a class that is deleted would live on in the pages of its evicted samples.
@@ -122,6 +124,14 @@ class Database:
                 return not self.value("PRAGMA wal_checkpoint(TRUNCATE)")
             finally:
                 self.rows(f"PRAGMA busy_timeout = {patience}")
+
+    def shrink(self) -> None:
+        """Give the pages of deleted rows back to the disk, a few at a time: they pass through the WAL."""
+        for _ in range(0, self.value("PRAGMA freelist_count"), PAGES_FREED_AT_ONCE):
+            with self._lock:
+                self._connection.executescript(f"PRAGMA incremental_vacuum({PAGES_FREED_AT_ONCE})")
+            if not self.empty_log():
+                return
 
     def close(self) -> None:
         with self._lock:

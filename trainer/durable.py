@@ -1,9 +1,12 @@
-"""File writes that survive a power cut."""
+"""File writes that survive a power cut, and that only their owner can read."""
 
 import hashlib
+import json
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
+from typing import Any, BinaryIO
 
 PARTIAL_SUFFIX = ".partial"
 
@@ -12,28 +15,34 @@ def digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def write_durably(path: Path, data: bytes) -> None:
+def make_private_folder(folder: Path) -> None:
+    """One that already holds something keeps its permissions: it may be a home, or shared on purpose."""
+    if not folder.is_dir():
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        _sync_folder(folder.parent)
+    elif not any(folder.iterdir()) and not folder.stat().st_mode & 0o1000:  # sticky, as /tmp is
+        with suppress(PermissionError):  # it is someone else's, and the files in it are private anyway
+            folder.chmod(0o700)
+
+
+def write_durably(path: Path, data: bytes, private: bool = True) -> None:
     """After a crash `path` holds all of `data` or what it held before."""
     partial = path.with_name(path.name + PARTIAL_SUFFIX)
     try:
-        _write_and_sync(partial, data, "wb")
+        partial.unlink(missing_ok=True)  # or it would keep its permissions
+        _write_and_sync(_open(partial, os.O_EXCL, private), data)
         rename_durably(partial, path)
     finally:
         partial.unlink(missing_ok=True)
 
 
 def append_durably(path: Path, data: bytes) -> None:
-    _write_and_sync(path, data, "ab")
+    _write_and_sync(_open(path, os.O_APPEND), data)
 
 
 def rename_durably(source: Path, target: Path) -> None:
     source.replace(target)
-    if os.name == "posix":  # Windows cannot open a folder
-        folder = os.open(target.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+    _sync_folder(target.parent)
 
 
 def sweep(folder: Path, ours: str, keep: set[str]) -> None:
@@ -43,8 +52,35 @@ def sweep(folder: Path, ours: str, keep: set[str]) -> None:
             path.unlink()
 
 
-def _write_and_sync(path: Path, data: bytes, mode: str) -> None:
-    with path.open(mode) as file:
+def jot(path: Path, value: Any) -> None:
+    """A note that outlives the process, though not a power cut. In place, it needs no room and no sync."""
+    with suppress(OSError), _open(path, 0) as file:
+        file.write(json.dumps(value).encode() + b"\n")
+
+
+def jotted(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes().partition(b"\n")[0])
+    except (OSError, ValueError):
+        return None
+
+
+def _open(path: Path, flags: int, private: bool = True) -> BinaryIO:
+    flags |= os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0)
+    return os.fdopen(os.open(path, flags, 0o600 if private else 0o666), "wb")
+
+
+def _write_and_sync(file: BinaryIO, data: bytes) -> None:
+    with file:
         file.write(data)
         file.flush()
         os.fsync(file.fileno())
+
+
+def _sync_folder(folder: Path) -> None:
+    if os.name == "posix":  # Windows cannot open a folder
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,5 +1,15 @@
 """The failures that a user can cure."""
 
+import errno
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+# SQLite reports a spent quota as a failed write.
+SQLITE_NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_IOERR_SHMSIZE)
+
 
 class OnlearnError(Exception):
     """Its message is one sentence that names the cause and the cure."""
@@ -7,3 +17,51 @@ class OnlearnError(Exception):
 
 class SettingsError(OnlearnError):
     """A setting is invalid, or cannot change."""
+
+
+class LimitReached(OnlearnError):
+    pass
+
+
+class DiskFull(OnlearnError):
+    pass
+
+
+class Damaged(OnlearnError):
+    """A stored file is not what was written."""
+
+
+class UnusableSample(OnlearnError):
+    def __init__(self, sample_id: int, reason: str) -> None:
+        super().__init__(f"sample {sample_id} {reason}: delete it with `onlearn samples delete {sample_id}`")
+        self.sample_id, self.reason = sample_id, reason
+
+
+def is_disk_full(error: BaseException) -> bool:
+    if isinstance(error, sqlite3.Error):
+        return getattr(error, "sqlite_errorcode", None) in SQLITE_NO_ROOM
+    return isinstance(error, DiskFull) or (isinstance(error, OSError) and error.errno in NO_ROOM)
+
+
+@contextmanager
+def explaining_storage(folder: Path | str) -> Iterator[None]:
+    """Turn what the disk or the database refuses into a sentence."""
+    try:
+        yield
+    except (OSError, sqlite3.Error) as error:
+        if is_disk_full(error):
+            raise DiskFull(f"the disk of {folder} is full or takes no writes: make room on it") from error
+        if isinstance(error, OSError) and error.errno in (errno.EROFS, errno.EACCES, errno.EPERM):
+            path = error.filename or folder
+            raise OnlearnError(f"cannot use {path} ({error.strerror}): check its permissions") from error
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if code in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN):
+            raise OnlearnError(
+                f"cannot use the database in {folder} ({error}): check its permissions"
+            ) from error
+        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+            raise Damaged(
+                f"the database in {folder} is damaged ({error}): restore a backup; "
+                "until then `onlearn serve` still answers from its snapshots"
+            ) from error
+        raise

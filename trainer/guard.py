@@ -10,6 +10,7 @@ from onlearn.trainer.scores import Results
 # Wide, because probes share the teaching scene: the more invariant network can score a little lower.
 MARGIN = 0.2
 LEAST_PROBES_LOST = 3
+LEAST_SPREAD = 0.01
 
 
 def objection(candidate: Results, rivals: Mapping[str, Results]) -> str | None:
@@ -18,6 +19,15 @@ def objection(candidate: Results, rivals: Mapping[str, Results]) -> str | None:
         lost = sum(rival.values()) - sum(candidate.values())
         if lost >= LEAST_PROBES_LOST and _balanced(candidate) < _balanced(rival) - MARGIN:
             return f"it scores {_balanced(candidate):.0%} on the probes, and {name} {_balanced(rival):.0%}"
+    return None
+
+
+def collapse(candidate: np.ndarray, rivals: Mapping[str, np.ndarray]) -> str | None:
+    """From each network's embeddings of the same samples, of several classes. This needs no probe."""
+    for name, rival in rivals.items():
+        spread, usual = (float(rows.var(0, dtype=np.float32).sum()) for rows in (candidate, rival))
+        if spread < LEAST_SPREAD * usual:
+            return f"it makes all images look alike, with {spread / usual:.2%} of the variance of {name}"
     return None
 
 

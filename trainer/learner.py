@@ -45,6 +45,7 @@ class Learner:
         stages = self._stages
         data = pixels.compress(pixels.as_rgb(image), self.settings.image_size)
         arrival = Arrival(data, clean_name(label, "label"), clean_domain(domain), clean_role(role), keep)
+        stages.store.check_limits(arrival.label, arrival.domain)
         [sample] = stages.store.accept([arrival])
         if sample - stages.store.admitted_through() >= self.settings.stream_batch:
             while stages.admit():
@@ -85,7 +86,7 @@ class Learner:
         return Prediction.ranked(model.labels, probabilities, margin >= 0, top)
 
     def status(self) -> dict[str, Any]:
-        """`accepted`, `backlog` and `classes`, as the daemon gives them."""
+        """`accepted`, `backlog`, `quarantined`, `discarded_steps` and `classes`, as the daemon gives them."""
         return self._stages.status()
 
     def close(self) -> None:

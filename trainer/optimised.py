@@ -16,19 +16,20 @@ class Optimised:
         else:
             self.optimiser = torch.optim.SGD(self.parameters, rate, fused=fused)
 
-    def descend(self, gradients: Iterable[Tensor]) -> Tensor:
-        """Take one step. Return whether the gradients were finite: if not, they count as zero."""
+    def descend(self, gradients: Iterable[Tensor], is_sound: Tensor | None = None) -> None:
+        """Take one step, unless the gradients are not finite: then weights and momentum stay as they were."""
         gradients = list(gradients)
-        finite = nn.utils.get_total_norm(gradients).isfinite()
+        is_sound = are_finite(gradients) if is_sound is None else is_sound
         for parameter, gradient in zip(self.parameters, gradients, strict=True):
-            parameter.grad = torch.where(finite, gradient, 0).contiguous()  # an `if` would wait for the GPU
+            parameter.grad = gradient.contiguous()
+        if self.optimiser.defaults["fused"]:  # it skips on the device, where an `if` would wait for it
+            self.optimiser.found_inf = (~is_sound).float()  # type: ignore[attr-defined]
         try:
             self.optimiser.step()
         except torch.OutOfMemoryError:
             self.optimiser.state.clear()  # it may be half made
             raise
         self.optimiser.zero_grad()
-        return finite
 
     def grow(self, parameter: nn.Parameter, least: tuple[int, ...], spread: float) -> None:
         """Enlarge the leading dimensions to at least `least`, with new weights uniform in ±`spread`.
@@ -65,6 +66,10 @@ class Optimised:
         self.optimiser.load_state_dict(
             {"state": {i: s for i, s in states.items() if s}, "param_groups": groups}
         )
+
+
+def are_finite(tensors: Iterable[Tensor]) -> Tensor:
+    return nn.utils.get_total_norm(list(tensors)).isfinite()
 
 
 def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

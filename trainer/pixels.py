@@ -44,7 +44,10 @@ def compress(image: np.ndarray, size: int) -> bytes:
 
 
 def decompress(data: bytes) -> np.ndarray:
-    image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB)
+    try:
+        image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB)
+    except cv2.error:  # it has no bytes, or claims a vast size
+        image = None
     if image is None:
         raise ValueError("a stored image is damaged")
     return image

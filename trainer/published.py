@@ -102,8 +102,10 @@ class Published:
         if not all(np.isfinite(entry.rows).all() for entry in model.edition.embeddings.values()):
             return "its embeddings are not finite"
         # With a trained readout, forgetting is what the user came to see.
-        if model.edition.head or not model.results:
+        if model.edition.head:
             return None
+        if (reason := self._collapse(model.edition)) or not model.results:
+            return reason
         rivals = {}
         if self.settings.is_pretrained:
             untrained = {key: Embedded(self.memory.signatures[key][None]) for key in model.edition.embeddings}
@@ -114,6 +116,20 @@ class Published:
         if current := self.model():
             rivals["the published one"] = current.results
         return guard.objection(model.results, rivals)
+
+    def _collapse(self, edition: Edition) -> str | None:
+        members, width = edition.moments.members, self.cache.backbone.width
+        keys = [key for key in members if key in self.edition.embeddings]
+        if len({members[key].class_id for key in keys}) < 2:
+            return None
+        candidate, published = (
+            np.stack([source.embeddings[key].rows[0, :width] for key in keys])
+            for source in (edition, self.edition)
+        )
+        rivals = {"the published one": published}
+        if self.settings.is_pretrained:
+            rivals["the untrained backbone"] = np.stack([self.memory.signatures[key] for key in keys])
+        return guard.collapse(candidate, rivals)
 
     def adopt(self, model: Model, in_same_commit: Callable[[], None] | None = None) -> None:
         """Put the model in service and, if its network is new, store the network."""

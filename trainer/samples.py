@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, cast
 import numpy as np
 
 Role = Literal["train", "probe"]
-Use = Literal["train", "probe", "copy"]
+Use = Literal["train", "probe", "copy", "quarantined"]
 
 NO_DOMAIN = 0
 MAX_NAME_LENGTH = 200
@@ -55,10 +55,11 @@ def clean_name(value: object, kind: str) -> str:
         value = str(value)
     if not isinstance(value, str):
         raise ValueError(f"{kind} must be a string or an integer")
-    name = unicodedata.normalize("NFC", value).strip()
+    # Cut first: normalising a long run of accents takes quadratic time. No character is made of over four.
+    name = unicodedata.normalize("NFC", value.strip()[: 4 * MAX_NAME_LENGTH]).strip()
     if not name:
         raise ValueError(f"{kind} is empty")
-    if len(name) > MAX_NAME_LENGTH:
+    if len(name) > MAX_NAME_LENGTH or len(value.strip()) > 4 * MAX_NAME_LENGTH:
         raise ValueError(f"{kind} is longer than {MAX_NAME_LENGTH} characters")
     if any(unicodedata.category(character) in ("Cc", "Cs") for character in name):
         raise ValueError(f"{kind} {name!r} holds a control character or is not valid Unicode")

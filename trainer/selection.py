@@ -28,10 +28,12 @@ class Selection:
     label: str | None = None
     since: float | None = None
     until: float | None = None
+    quarantined: bool | None = None
 
     def where(self, database: Database) -> tuple[str, list[Any]]:
         class_id = None if self.label is None else class_id_of(database, self.label)
         conditions = {"class = ?": class_id, "time >= ?": self.since, "time < ?": self.until}
+        conditions["(use IS 'quarantined') = ?"] = self.quarantined
         given: dict[str, Any] = {sql: value for sql, value in conditions.items() if value is not None}
         if self.ids is not None:
             given["samples.id IN (SELECT value FROM json_each(?))"] = str(list(self.ids))
@@ -42,7 +44,7 @@ class Selection:
         return database.value(f"SELECT count(*) FROM samples WHERE released IS NULL AND {where}", *values)
 
     def newest(self, database: Database, limit: int, before: int | None = None) -> list[dict[str, Any]]:
-        """Of those in the memory, among the probes or waiting. A negative `limit` is none."""
+        """Of those in the memory, among the probes, waiting or in quarantine. A negative `limit` is none."""
         where, values = self.where(database)
         rows = database.rows(
             "SELECT samples.id, label, name, use, keep, time, outlines.sample IS NOT NULL FROM samples"

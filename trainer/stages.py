@@ -14,10 +14,11 @@ from onlearn.trainer.backbone import load_backbone
 from onlearn.trainer.cache import FeatureCache
 from onlearn.trainer.cached_feed import CachedFeed
 from onlearn.trainer.consolidation import SLICE, Consolidation
-from onlearn.trainer.corrections import Corrected
+from onlearn.trainer.corrections import Corrected, quarantine
+from onlearn.trainer.custody import Custody
 from onlearn.trainer.device import GPU_ROWS, choose_device
 from onlearn.trainer.edition import Edition
-from onlearn.trainer.errors import OnlearnError
+from onlearn.trainer.errors import OnlearnError, UnusableSample, explaining_storage
 from onlearn.trainer.fresh_feed import FreshFeed
 from onlearn.trainer.memory import Memory
 from onlearn.trainer.published import Published
@@ -39,25 +40,12 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 
-def _surviving_out_of_memory(
+def _recovering(
     stage: Callable[Concatenate["Stages", Arguments], Result],
 ) -> Callable[Concatenate["Stages", Arguments], Result]:
-    """Do the slice again with half the cache and half the images at once, for as long as that can help."""
-
     @functools.wraps(stage)
     def attempt(self: "Stages", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        while True:
-            try:
-                return stage(self, *args, **kwargs)
-            except torch.OutOfMemoryError as error:
-                if not self.cache.budget and self.backbone.chunk <= GPU_ROWS:
-                    raise OnlearnError(
-                        "the GPU has no memory for one step: lower --replay-batch, or use --device cpu"
-                    ) from error
-            self.cache.shrink()
-            self.backbone.chunk = max(self.backbone.chunk // 2, GPU_ROWS)
-            torch.cuda.empty_cache()
-            log.warning("the GPU ran out of memory, so the cache is now %d MB", self.cache.budget // 10**6)
+        return self.recovering(lambda: stage(self, *args, **kwargs))
 
     return attempt
 
@@ -87,13 +75,18 @@ class Stages:
         """Every sample up to this id has been trained on, or set aside."""
         self._stepped = 0  # the last sample that took a step: near copies and probes take none
         self._restore()
-        self.admitting = Admitting(self.published, self.trained)
+        self.custody = Custody(state.folder, state.database)
+        self.admitting = Admitting(self.published, self.custody, self.trained)
         self.checkpointed, self._checkpointed_step = self.trained, self._stepped
         self._frozen_at = self.published.edition.id
         self.consolidated = self._frozen_at if self._stepped > self._frozen_at else self.trained
         """The last sample that a finished consolidation covered."""
         self._consolidation: Consolidation | None = None
         self._consolidating_through = 0
+        self.discarded_steps = 0
+        """Those that were not finite, since the start, as of the last consolidation."""
+        if self.custody.culprit:
+            self._quarantine(self.custody.culprit, "crashed the learner again and again")
 
     def _restore(self) -> None:
         saved = self.files.load("checkpoint")
@@ -106,7 +99,31 @@ class Stages:
             self.training.restart_from(self.published.edition.embedder.tail)
         self._forget_dead_classes()
 
-    @_surviving_out_of_memory
+    def recovering(self, work: Callable[[], Result]) -> Result:
+        """Do it again, without a sample that cannot be used or with less of the GPU's memory."""
+        while True:
+            try:
+                return work()
+            except UnusableSample as error:
+                self._quarantine(error.sample_id, error.reason)
+                continue
+            except torch.OutOfMemoryError as error:
+                if not self.cache.budget and self.backbone.chunk <= GPU_ROWS:
+                    raise OnlearnError(
+                        "the GPU has no memory for one step: lower --replay-batch, or use --device cpu"
+                    ) from error
+            self.cache.shrink()  # only here, where the failed attempt's tensors have been let go
+            self.backbone.chunk = max(self.backbone.chunk // 2, GPU_ROWS)
+            torch.cuda.empty_cache()
+            log.warning("the GPU ran out of memory, so the cache is now %d MB", self.cache.budget // 10**6)
+
+    def _quarantine(self, sample_id: int, reason: str) -> None:
+        self.correct(lambda: quarantine(self.store.database, sample_id))
+        log.error(
+            "sample %d %s, so it is quarantined: see `onlearn samples --quarantined`", sample_id, reason
+        )
+
+    @_recovering
     def admit(self) -> bool:
         """Do a slice of admission. Return whether there was any to do."""
         changes = self.admitting.advance()
@@ -117,7 +134,7 @@ class Stages:
     def can_train(self, partial: bool) -> bool:
         return self._next_batch(partial) is not None
 
-    @_surviving_out_of_memory
+    @_recovering
     def train(self, partial: bool) -> bool:
         """Train on the next stream batch, a full one unless `partial`. Return whether there was one."""
         upcoming = self._next_batch(partial)
@@ -127,8 +144,9 @@ class Stages:
         if self.training and stream:
             memory = self.memory.as_before(stream[0].id)
             rng = generator(self.settings.seed, Purpose.STEP, stream[0].id)
-            for _ in range(self.settings.inner_steps):
-                self.training.step(self._feed.batch(stream, memory, rng))
+            with self.custody.holding("train", [sample.id for sample in stream]):
+                for _ in range(self.settings.inner_steps):
+                    self.training.step(self._feed.batch(stream, memory, rng))
             self._stepped = stream[-1].id
         self._advance(through)
         return True
@@ -137,8 +155,9 @@ class Stages:
         """The samples to train on, and the id that training has then reached."""
         admitted = self.admitting.finished_through()
         stream = self.store.to_train(self.trained, admitted, self.settings.stream_batch)
-        if len(stream) == self.settings.stream_batch:
-            return stream, stream[-1].id
+        narrowed = self.custody.narrowed("train", stream)
+        if len(narrowed) < len(stream) or len(stream) == self.settings.stream_batch:
+            return narrowed, narrowed[-1].id
         return (stream, admitted) if admitted > self.trained and (partial or not stream) else None
 
     def _advance(self, trained: int) -> None:
@@ -158,13 +177,14 @@ class Stages:
             sample for sample in self.memory.reservoir if sample.id not in self.published.edition.embeddings
         ]
 
-    @_surviving_out_of_memory
+    @_recovering
     def consolidate(self) -> Edition | None:
         """Embed a slice of the memory with a copy of the working tail. The last slice returns the result."""
         if self._consolidation is None:
             if self.training and self.published.refusals >= REFUSALS_BEFORE_RESTART:
                 self.training.restart_from(self.published.edition.embedder.tail)
                 self.published.refusals = 0
+            self._count_discarded_steps()
             self.checkpoint()
             # With no steps, as after a rebuild, the memory may still have to be embedded.
             if self.training is None and (missing := self._not_embedded()):
@@ -180,7 +200,7 @@ class Stages:
             edition = Edition(embedder, self.memory, self.cache, self._stepped)
             if self.settings.readout == "trained" and self.training.head.class_ids:
                 edition.head = _head_as_readout(self.training)
-            self._consolidation = Consolidation(edition)
+            self._consolidation = Consolidation(edition, self.custody)
             self._frozen_at, self._consolidating_through = self._stepped, self.trained
         if not self._consolidation.advance():
             return None
@@ -188,10 +208,18 @@ class Stages:
         self.consolidated = self._consolidating_through
         return edition
 
+    def _count_discarded_steps(self) -> None:
+        """Here and not at each step, since it waits for the device."""
+        if self.training and (new := int(self.training.discarded) - self.discarded_steps):
+            self.discarded_steps += new
+            log.warning(
+                "%d training steps were not finite, and were discarded: if it goes on, lower --lr", new
+            )
+
     def correct(self, change: Callable[[], Corrected]) -> int:
         """Commit a change from trainer/corrections.py, and bring all that is in RAM into line with it."""
         database, memory = self.store.database, self.memory
-        with database.transaction():
+        with explaining_storage(database.path.parent), database.transaction():
             ids, samples = change()
             if not ids and not samples:
                 return 0
@@ -231,12 +259,19 @@ class Stages:
         scores = self.published.scores.get("classes", {})
         with self.store.database.transaction():
             accepted, counts = self.store.last_id(), self.store.class_counts()
+            quarantined = self.store.quarantined_count()
         classes = {
             label: count._asdict()
             | {key: scores.get(label, {}).get(key) for key in ("accuracy", "forgetting")}
             for label, count in counts.items()
         }
-        return {"accepted": accepted, "backlog": max(accepted - self.trained, 0), "classes": classes}
+        return {
+            "accepted": accepted,
+            "backlog": max(accepted - self.trained, 0),
+            "quarantined": quarantined,
+            "discarded_steps": self.discarded_steps,
+            "classes": classes,
+        }
 
 
 def _head_as_readout(training: Training) -> Readout:

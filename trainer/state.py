@@ -1,5 +1,6 @@
 """A state folder, opened by its one writer."""
 
+import os
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -7,10 +8,13 @@ from pathlib import Path
 import filelock
 
 from onlearn.trainer.database import FILE_NAME, Database
-from onlearn.trainer.errors import OnlearnError
+from onlearn.trainer.disk import Disk
+from onlearn.trainer.durable import make_private_folder
+from onlearn.trainer.errors import OnlearnError, explaining_storage
 
 LOCK_NAME = "lock"
 LOCK_WAIT_SECONDS = 3  # for a learner that is still stopping
+SUBFOLDERS = ("weights", "snapshots")
 
 
 class State:
@@ -23,7 +27,9 @@ class State:
             self.folder = Path(folder)
             try:
                 self._make_folder()
-                lock = filelock.FileLock(self.folder / LOCK_NAME, LOCK_WAIT_SECONDS, thread_local=False)
+                lock = filelock.FileLock(
+                    self.folder / LOCK_NAME, LOCK_WAIT_SECONDS, mode=0o600, thread_local=False
+                )
                 stack.enter_context(lock)
             except filelock.Timeout:
                 raise OnlearnError(
@@ -33,15 +39,23 @@ class State:
                 raise OnlearnError(
                     f"cannot write in {folder} ({error.strerror}): give a writable folder"
                 ) from error
-            self.database = Database(self.folder)
+            self.disk = Disk(self.folder)
+            with explaining_storage(self.folder):
+                self.disk.release_if_short()  # even opening the database takes room
+                self.database = Database(self.folder)
             stack.callback(self.database.close)
             self.close = stack.pop_all().close
 
     def _make_folder(self) -> None:
-        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        # Start-up deletes strays from these two, so they must not be someone else's.
-        for name in ("weights", "snapshots"):
-            if (self.folder / name).exists() and not (self.folder / FILE_NAME).exists():
+        make_private_folder(self.folder)
+        database, subfolders = self.folder / FILE_NAME, [self.folder / name for name in SUBFOLDERS]
+        for path in self.folder, database, *subfolders:
+            if path.exists() and not os.access(path, os.W_OK):
+                raise OnlearnError(f"cannot write in {path}, which is read-only: give a writable folder")
+        # Start-up deletes what the database does not list from these two.
+        for subfolder in filter(Path.exists, subfolders):
+            if not (database.exists() and database.stat().st_size):
                 raise OnlearnError(
-                    f"{self.folder} holds {name}/ but is not a state folder: give an empty folder"
+                    f"{self.folder} holds {subfolder.name}/ but is not a state folder: give an empty folder, "
+                    f"or restore its {FILE_NAME}"
                 )

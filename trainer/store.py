@@ -8,8 +8,11 @@ import numpy as np
 
 from onlearn.trainer import pixels
 from onlearn.trainer.database import Database
+from onlearn.trainer.errors import LimitReached, UnusableSample
 from onlearn.trainer.samples import NO_DOMAIN, Arrival, Embedded, Sample
 
+MAX_CLASSES = 10_000
+MAX_DOMAINS_PER_CLASS = 1000
 REMEMBERED_REQUESTS = 100_000
 ROWS_PER_COMMIT = 256  # intake shares the connection, and must not wait for a whole memory's embeddings
 VECTOR_TYPE = np.dtype("<f2")
@@ -35,6 +38,29 @@ class Store:
             ids = [self.earlier_id(arrival.request) or self._insert(arrival) for arrival in arrivals]
             self.database.rows("DELETE FROM requests WHERE sample <= ?", self.last_id() - REMEMBERED_REQUESTS)
         return ids
+
+    def check_limits(self, label: str, domain: str | None) -> bool:
+        """Return whether the pair is new, in which case it must be accepted before the next check."""
+        db = self.database
+        class_id = db.value("SELECT id FROM classes WHERE label = ?", label)
+        if class_id is None:
+            check_room_for_class(db)
+            return True
+        if domain is None:
+            return False
+        groups = (
+            "SELECT domain FROM offers WHERE class = ?1"
+            " UNION ALL SELECT domain FROM samples WHERE use IS NULL AND class = ?1"
+        )
+        is_known = f"SELECT 1 FROM ({groups}) WHERE domain = (SELECT id FROM domains WHERE name = ?2) LIMIT 1"
+        if db.value(is_known, class_id, domain):
+            return False
+        tags = f"SELECT count(DISTINCT domain) FROM ({groups}) WHERE domain != {NO_DOMAIN}"
+        if db.value(tags, class_id) >= MAX_DOMAINS_PER_CLASS:
+            raise LimitReached(
+                f"{label!r} has {MAX_DOMAINS_PER_CLASS:,} domains, the most allowed: use one of them, or none"
+            )
+        return True
 
     def earlier_id(self, request: bytes | None) -> int | None:
         return self.database.value("SELECT sample FROM requests WHERE digest = ?", request)
@@ -94,6 +120,9 @@ class Store:
     def seen(self, label: str) -> int:
         return self.database.value("SELECT seen FROM classes WHERE label = ?", label) or 0
 
+    def quarantined_count(self) -> int:
+        return self.database.value("SELECT count(*) FROM samples WHERE use = 'quarantined'")
+
     def class_counts(self) -> dict[str, ClassCounts]:
         rows = self.database.rows(
             "SELECT label, seen, ifnull(stored, 0), ifnull(probes, 0), ifnull(masks, 0)"
@@ -114,7 +143,7 @@ class Store:
         )
 
     def admitted(self) -> list[Sample]:
-        return self._samples("use IS NOT NULL ORDER BY id")
+        return self._samples("use IS NOT NULL AND use != 'quarantined' ORDER BY id")
 
     def probes(self) -> list[Sample]:
         return self._samples("use = 'probe' AND released IS NULL ORDER BY id")
@@ -124,7 +153,10 @@ class Store:
         return [Sample(*row) for row in self.database.rows(sql, *values)]
 
     def image(self, sample: Sample) -> np.ndarray:
-        return pixels.decompress(self.image_file(sample.id))
+        try:
+            return pixels.decompress(self.image_file(sample.id))
+        except ValueError as error:
+            raise UnusableSample(sample.id, "has a damaged image") from error
 
     def image_file(self, sample_id: int) -> bytes:
         return self.database.value("SELECT data FROM images WHERE sample = ?", sample_id)
@@ -190,6 +222,11 @@ class Store:
     def purge(self, through: int) -> None:
         """Delete the samples that had lost their slots by the time that sample `through` was trained."""
         self.database.rows("DELETE FROM samples WHERE released <= ?", through)
+
+
+def check_room_for_class(database: Database) -> None:
+    if database.value("SELECT count(*) FROM classes") >= MAX_CLASSES:
+        raise LimitReached(f"there are {MAX_CLASSES:,} classes, the most allowed: delete or merge some")
 
 
 def _blob(vectors: np.ndarray) -> bytes:

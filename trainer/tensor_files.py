@@ -9,7 +9,7 @@ import safetensors.torch
 from torch import Tensor
 
 from onlearn.trainer.database import Database
-from onlearn.trainer.durable import digest, sweep, write_durably
+from onlearn.trainer.durable import digest, make_private_folder, sweep, write_durably
 
 log = logging.getLogger(__name__)
 
@@ -30,16 +30,14 @@ class TensorFiles:
     def __init__(self, folder: Path, database: Database) -> None:
         self.folder = folder / "weights"
         self.database = database
-        self.bytes_written = 0
-        self.folder.mkdir(exist_ok=True)
         self.sweep()
 
     def write(self, kind: Kind, tensors: dict[str, Tensor]) -> str:
         packed = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
         data = safetensors.torch.save(packed)
         sha256 = digest(data)  # safetensors itself would not notice a flipped bit
+        make_private_folder(self.folder)
         write_durably(self._path(kind, sha256), data)
-        self.bytes_written += len(data)
         return sha256
 
     def commit(self, kind: Kind, sha256: str, trained: int) -> None:
@@ -58,15 +56,19 @@ class TensorFiles:
         self.database.rows(f"UPDATE tensor_files SET trained = ? WHERE id = {newest}", trained)
 
     def load(self, kind: Kind) -> Saved | None:
-        """The newest file that is whole. Damaged ones are forgotten."""
+        """The newest file that is whole. Damaged ones are forgotten, but for the backbone."""
         sql = "SELECT id, sha256, trained FROM tensor_files WHERE kind = ? ORDER BY id DESC"
         for file_id, sha256, trained in self.database.rows(sql, kind):
             path = self._path(kind, sha256)
             if path.is_file() and digest(data := path.read_bytes()) == sha256:
                 return Saved(trained, safetensors.torch.load(data))
             log.warning("%s is damaged or missing, and is passed over", path)
-            self.database.rows("DELETE FROM tensor_files WHERE id = ?", file_id)
+            if kind != "backbone":
+                self.database.rows("DELETE FROM tensor_files WHERE id = ?", file_id)
         return None
+
+    def newest_hash(self, kind: Kind) -> str | None:
+        return self.database.value("SELECT sha256 FROM tensor_files WHERE kind = ? ORDER BY id DESC", kind)
 
     def safe_through(self) -> int:
         """The last sample that training would not need again even if the newest checkpoint were damaged."""
@@ -76,6 +78,7 @@ class TensorFiles:
         return min(trained) if len(trained) == KEPT["checkpoint"] else 0
 
     def sweep(self) -> None:
+        make_private_folder(self.folder)
         rows = self.database.rows("SELECT kind, sha256 FROM tensor_files")
         recorded = {self._path(kind, sha256).name for kind, sha256 in rows}
         sweep(self.folder, r"\w+-[0-9a-f]{16}\.safetensors", recorded)

@@ -12,7 +12,7 @@ from onlearn.trainer.device import at_fixed_size, autocast
 from onlearn.trainer.losses.alignment import alignment
 from onlearn.trainer.losses.classification import Head, cross_entropy
 from onlearn.trainer.losses.critics import DomainCritics
-from onlearn.trainer.optimised import Optimised, prefixed, under
+from onlearn.trainer.optimised import Optimised, are_finite, prefixed, under
 from onlearn.trainer.parts import Tail
 from onlearn.trainer.settings import LearnerSettings
 
@@ -29,6 +29,7 @@ class Training:
         self.steps = 0
         self.optimised = Optimised(tail.parameters(), settings.optimizer, settings.lr)
         self.device = self.optimised.parameters[0].device
+        self.discarded = torch.zeros((), dtype=torch.int64, device=self.device)
         self.head = Head(width, settings, self.device)
         self.critics = DomainCritics(width, settings, self.device) if settings.has_critics else None
 
@@ -37,6 +38,7 @@ class Training:
         is_ifo = "ifo" in self.settings.methods
         # A part of a pretrained network keeps its batch statistics: one class at a time would skew them.
         self.tail.train(self.settings.train_blocks == "all")
+        statistics = [buffer.clone() for buffer in self.tail.buffers()] if self.tail.training else []
         embeddings = self.embed(batch.features)
         self.tail.eval()
 
@@ -53,9 +55,15 @@ class Training:
 
         tail, head = self.optimised, self.head.optimised
         gradients = torch.autograd.grad(loss, tail.parameters + head.parameters, materialize_grads=True)
-        tail.descend(gradients[: len(tail.parameters)])
+        is_sound = are_finite(
+            [loss.detach(), *gradients, *(b for b in self.tail.buffers() if b.is_floating_point())]
+        )
+        tail.descend(gradients[: len(tail.parameters)], is_sound)
         # In Algorithm 1 the classifier descends the classification loss itself, not its share of the total.
-        head.descend(gradient / class_share for gradient in gradients[len(tail.parameters) :])
+        head.descend((gradient / class_share for gradient in gradients[len(tail.parameters) :]), is_sound)
+        for before, buffer in zip(statistics, self.tail.buffers(), strict=False):
+            torch.where(is_sound, buffer, before, out=buffer)
+        self.discarded += ~is_sound
         self.steps += 1
         if self.average is not self.tail:
             self._update_average()

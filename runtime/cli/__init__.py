@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from onlearn.runtime.cli import camera, classes, daemon, live, offline, samples, scoring, snapshots
+from onlearn.runtime.cli import camera, classes, daemon, keys, live, offline, samples, scoring, snapshots
 from onlearn.runtime.process import start_logging
-from onlearn.trainer.errors import OnlearnError, SettingsError
+from onlearn.trainer.errors import OnlearnError, SettingsError, explaining_storage
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -28,6 +28,7 @@ app.command("eval")(scoring.evaluate)
 app.command()(scoring.report)
 app.command()(offline.export)
 app.command()(offline.fetch)
+app.add_typer(keys.app, name="keys")
 
 
 def _print_version(wanted: bool) -> None:
@@ -48,9 +49,8 @@ def _root(
 def main() -> None:
     start_logging()
     try:
-        app(prog_name="onlearn")
+        with explaining_storage("the folder"):
+            app(prog_name="onlearn")
     except OnlearnError as error:
         print(f"onlearn: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, SettingsError) else 1)
-    except PermissionError as error:
-        sys.exit(f"onlearn: cannot use {error.filename} ({error.strerror}): check its permissions")

@@ -1,6 +1,7 @@
 """What the commands that correct a daemon share: reaching it, asking the user, and saying how it went."""
 
 import sys
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -19,14 +20,16 @@ def _typed(context: Any) -> set[str]:
     return {name for name, source in sources.items() if source and source.name == "COMMANDLINE"}
 
 
-def client_for(context: typer.Context, learn: str, predict: str) -> Client:
-    """The endpoints may come before a subcommand's name. Any other option there would be ignored."""
+def client_for(context: typer.Context, learn: str, predict: str, key: Path | None) -> Client:
+    """The endpoints and the key may come before a subcommand. Any other option there would be ignored."""
     early = _typed(context.parent) if context.parent else set()
-    if early - {"learn", "predict"}:
+    if early - {"learn", "predict", "key"}:
         raise SettingsError(f"options before `{context.info_name}` are for listing: put its own after it")
     if context.parent and "learn" in early - _typed(context):
         learn = context.parent.params["learn"]
-    return context.with_resource(Client(learn, predict, timeout=TIMEOUT_SECONDS))
+    if context.parent and "key" in early - _typed(context):
+        key = context.parent.params["key"]
+    return context.with_resource(Client(learn, predict, timeout=TIMEOUT_SECONDS, key=key))
 
 
 def confirm(question: str, yes: bool) -> None:

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from onlearn.runtime.children import Plan
+from onlearn.runtime.cli.options import KeyFile
 from onlearn.runtime.cli.setting_flags import Config, given_settings, with_settings
 from onlearn.runtime.process import stop_on
 from onlearn.runtime.settings import DaemonSettings, validated
@@ -49,6 +50,7 @@ def camera(
     late_labels: Annotated[
         str, typer.Option(metavar="ENDPOINT", help="The socket that takes labels for recent frames.")
     ] = "tcp://127.0.0.1:7453",
+    key: KeyFile = None,
     config: Config = None,
     **flags: Any,
 ) -> None:
@@ -68,13 +70,16 @@ def camera(
     def app_for(daemon: DaemonSettings) -> AbstractContextManager[object]:
         area = crops.remembered(state or Path(typer.get_app_dir("onlearn")), checked_source.identity, crop)
         sockets = daemon.learn, daemon.predict, publish, late_labels
-        return running(Options(checked_source, area, fps, host, port, token, *sockets, daemon.insecure))
+        own_key = daemon.access.own_key if state else key or daemon.access.own_key
+        return running(
+            Options(checked_source, area, fps, host, port, token, *sockets, daemon.access, own_key)
+        )
 
     if state:
         supervise(Plan(state, learner, daemon), lambda plan: app_for(plan.daemon))
         return
     typed = (name for name in flags if flag(name) in {word.partition("=")[0] for word in sys.argv})
-    for name in set(typed) - {"learn", "predict", "insecure"}:
+    for name in set(typed) - {"learn", "predict", "keys", "insecure"}:
         raise SettingsError(
             f"{flag(name)} is a setting of the daemon: give --state too, or give it to `onlearn run`"
         )

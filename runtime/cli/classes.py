@@ -7,7 +7,7 @@ import typer
 from onlearn.runtime import endpoints
 from onlearn.runtime.cli.asking import Yes, client_for, confirm, report, samples_count
 from onlearn.runtime.cli.live import print_classes
-from onlearn.runtime.cli.options import AsJson, Learn, Predict
+from onlearn.runtime.cli.options import AsJson, KeyFile, Learn, Predict
 from onlearn.runtime.display import print_json
 
 Label = Annotated[str, typer.Argument(metavar="CLASS")]
@@ -21,11 +21,14 @@ def list_classes(
     context: typer.Context,
     learn: Learn = endpoints.LEARN,
     predict: Predict = endpoints.PREDICT,
+    key: KeyFile = None,
     as_json: AsJson = False,
 ) -> None:
     """List, rename, merge and delete classes."""
     if not context.invoked_subcommand:
-        (print_json if as_json else print_classes)(client_for(context, learn, predict).status()["classes"])
+        (print_json if as_json else print_classes)(
+            client_for(context, learn, predict, key).status()["classes"]
+        )
 
 
 @app.command("rename")
@@ -35,10 +38,11 @@ def rename_class(
     to: NewLabel,
     learn: Learn = endpoints.LEARN,
     predict: Predict = endpoints.PREDICT,
+    key: KeyFile = None,
     as_json: AsJson = False,
 ) -> None:
     """Rename a class. Onto one that exists, it is a merge."""
-    client = client_for(context, learn, predict)
+    client = client_for(context, learn, predict, key)
     is_merge = to != label and to in client.status()["classes"]
     report(
         client.rename_class(label, to),
@@ -54,10 +58,11 @@ def delete_class(
     yes: Yes = False,
     learn: Learn = endpoints.LEARN,
     predict: Predict = endpoints.PREDICT,
+    key: KeyFile = None,
     as_json: AsJson = False,
 ) -> None:
     """Delete a class, and erase its samples."""
-    client = client_for(context, learn, predict)
+    client = client_for(context, learn, predict, key)
     confirm(f"Delete {label} and its {samples_count(client.count_samples(label=label))}?", yes)
     reply = client.delete_class(label)
     report(reply, f"Deleted {label} and its {samples_count(reply['samples'])}.", as_json)

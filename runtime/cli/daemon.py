@@ -13,6 +13,7 @@ from onlearn.runtime.children import Plan
 from onlearn.runtime.cli.options import AsJson, Device, Predict, Target
 from onlearn.runtime.cli.setting_flags import Config, given_settings, with_settings
 from onlearn.runtime.display import print_json, say
+from onlearn.runtime.listener import Access
 from onlearn.runtime.process import stop_on
 from onlearn.runtime.settings import DaemonSettings, checked_device, validated
 from onlearn.runtime.supervisor import supervise
@@ -65,10 +66,16 @@ def serve(
     target: Target,
     predict: Predict = endpoints.PREDICT,
     device: Device = "auto",
+    keys: Annotated[
+        Path | None,
+        typer.Option(envvar="ONLEARN_KEYS", metavar="DIR", help="Admit only the clients of this key folder."),
+    ] = None,
     insecure: Annotated[
         bool,
         typer.Option(
-            "--insecure", envvar="ONLEARN_INSECURE", help="Allow an endpoint that other machines can reach."
+            "--insecure",
+            envvar="ONLEARN_INSECURE",
+            help="Allow an endpoint that other machines can reach, with no keys.",
         ),
     ] = False,
 ) -> None:
@@ -79,7 +86,7 @@ def serve(
         target,
         predict,
         checked_device(device),
-        insecure,
+        Access(keys, insecure),
         stop_on(signal.SIGINT, signal.SIGTERM),
         on_ready=lambda: log.info(
             "server ready on %s%s", predict, "" if snapshots_in(target) else "; no snapshot yet"

@@ -12,6 +12,7 @@ from onlearn.runtime.channel import DaemonError
 from onlearn.runtime.cli.options import (
     AsJson,
     Domains,
+    KeyFile,
     Learn,
     Limit,
     Predict,
@@ -48,6 +49,7 @@ def replay(
     skip_domain: SkipDomains = None,
     learn: Learn = endpoints.LEARN,
     predict: Predict = endpoints.PREDICT,
+    key: KeyFile = None,
     timeout: Timeout = 15.0,
     as_json: AsJson = False,
 ) -> None:
@@ -55,7 +57,7 @@ def replay(
     items = read_source(source, "train", split, limit, domain or (), skip_domain or ())
     log.info("%s", _contents(items))
     items = arrange(items, order, classes_per_task, seed)
-    with Client(learn, predict, timeout=timeout) as client, progress_bars() as bars:
+    with Client(learn, predict, timeout=timeout, key=key) as client, progress_bars() as bars:
         sending, learning = (bars.add_task(name, total=len(items)) for name in ("sent", "learned"))
 
         def show(sent: int, learned: int) -> None:
@@ -92,6 +94,7 @@ def predict(
     top: Annotated[int, typer.Option(min=1, help="How many labels to give.")] = 3,
     learn: Learn = endpoints.LEARN,
     predict: Predict = endpoints.PREDICT,
+    key: KeyFile = None,
     timeout: Timeout = 3.0,
     as_json: AsJson = False,
 ) -> None:
@@ -102,7 +105,7 @@ def predict(
 
         local = load_in_service(snapshot)
     answers: list[dict[str, Any]] = []
-    with Client(learn, predict, timeout=timeout) as client:
+    with Client(learn, predict, timeout=timeout, key=key) as client:
         for path in paths:
             try:
                 data = images.read_bytes(path)
@@ -136,11 +139,13 @@ def _describe(prediction: Prediction) -> str:
 def status(
     learn: Learn = endpoints.LEARN,
     predict: Predict = endpoints.PREDICT,
+    key: KeyFile = None,
     timeout: Timeout = 1.5,
     as_json: AsJson = False,
 ) -> None:
     """Show classes, backlog, accuracy, forgetting and devices."""
-    learner, server = both_statuses(learn, predict, timeout)
+    with Client(learn, predict, timeout=timeout, key=key) as client:
+        learner, server = both_statuses(client)
     if learner is None and server is None:
         raise OnlearnError(
             f"no answer from {learn} or {predict}: start `onlearn run`, or check the endpoints"
@@ -152,6 +157,8 @@ def status(
         return
     if learner:
         say("learner: on {device}, {accepted:,} accepted, backlog {backlog:,}".format(**learner))
+        say(f"written: {learner['bytes_written'] / 1e9:,.2f} GB in the folder's life")
+        _print_troubles(learner)
         if learner["subscription"]:
             say(
                 "stream:  {received:,} received, {dropped:,} dropped, {refused:,} refused".format(
@@ -159,7 +166,7 @@ def status(
                 )
             )
     else:
-        say(f"learner: no answer from {learn}")
+        say(f"learner: no answer from {learn}" + (", or this key is only for predictions" if key else ""))
     if server is None:
         say(f"server:  no answer from {predict}")
     else:
@@ -173,6 +180,18 @@ def status(
     if learner and learner["classes"]:
         say()
         print_classes(learner["classes"])
+
+
+def _print_troubles(learner: dict[str, Any]) -> None:
+    troubles = {
+        "disk_full": "the disk is full: samples are refused until there is room",
+        "over_budget": "--sample-budget-gb is spent, so the stream is slowed",
+        "quarantined": "{quarantined:,} in quarantine: see `onlearn samples --quarantined`",
+        "discarded_steps": "{discarded_steps:,} training steps were not finite: if it goes on, lower --lr",
+    }
+    for name, text in troubles.items():
+        if learner[name]:
+            say(f"{'warning:':9}{text.format(**learner)}")
 
 
 def print_classes(classes: dict[str, dict[str, Any]]) -> None:

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from onlearn.export.layout import FOLDER, in_service
+from onlearn.export.integrity import in_service
+from onlearn.export.layout import FOLDER
 from onlearn.runtime.cli.options import (
     AsJson,
     Target,
@@ -79,6 +80,6 @@ def fetch(
 def write_file(path: Path, data: bytes) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_durably(path, data)
+        write_durably(path, data, private=False)
     except OSError as error:
         raise OnlearnError(f"cannot write {path} ({error.strerror}): choose another path") from error

@@ -19,6 +19,10 @@ Learn = Annotated[
 Predict = Annotated[
     str, typer.Option(envvar="ONLEARN_PREDICT", metavar="ENDPOINT", help="The daemon's predict socket.")
 ]
+KeyFile = Annotated[
+    Path | None,
+    typer.Option(envvar="ONLEARN_KEY", metavar="FILE", help="A key, for a daemon that has --keys."),
+]
 Timeout = Annotated[
     float,
     typer.Option(min=0.01, metavar="SECONDS", help="How long to wait for an answer, on each of three tries."),

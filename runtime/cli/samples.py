@@ -12,7 +12,7 @@ import typer
 
 from onlearn.runtime import endpoints
 from onlearn.runtime.cli.asking import Yes, client_for, confirm, report, samples_count
-from onlearn.runtime.cli.options import AsJson, Learn, Predict
+from onlearn.runtime.cli.options import AsJson, KeyFile, Learn, Predict
 from onlearn.runtime.client import Chosen
 from onlearn.runtime.display import clock, percent, print_json, print_table, say
 from onlearn.trainer.errors import OnlearnError, SettingsError
@@ -28,6 +28,9 @@ Since = Annotated[
     typer.Option(metavar="TIME", help="Only from this time on: 2026-03-01T14:30, or an age such as 10m."),
 ]
 Until = Annotated[str | None, typer.Option(metavar="TIME", help="Only before this time.")]
+Quarantined = Annotated[
+    bool, typer.Option("--quarantined", help="Only those that the learner has set aside.")
+]
 
 
 app = typer.Typer(invoke_without_command=True, rich_markup_mode=None)
@@ -48,8 +51,12 @@ def _time(text: str | None) -> float | None:
         ) from None
 
 
-def _chosen(ids: list[int] | None, label: str | None, since: str | None, until: str | None) -> Chosen:
-    return Chosen(ids=ids or None, label=label, since=_time(since), until=_time(until))
+def _chosen(
+    ids: list[int] | None, label: str | None, since: str | None, until: str | None, quarantined: bool = False
+) -> Chosen:
+    return Chosen(
+        ids=ids or None, label=label, since=_time(since), until=_time(until), quarantined=quarantined or None
+    )
 
 
 def _narrowed(chosen: Chosen) -> Chosen:
@@ -64,18 +71,20 @@ def list_samples(
     label: OfClass = None,
     since: Since = None,
     until: Until = None,
+    quarantined: Quarantined = False,
     suspect: Annotated[
         bool, typer.Option("--suspect", help="Those most likely to be mislabelled, not the newest.")
     ] = False,
     limit: Annotated[int, typer.Option(min=1, help="How many to list; of suspects, 200 at most.")] = 20,
     learn: Learn = endpoints.LEARN,
     predict: Predict = endpoints.PREDICT,
+    key: KeyFile = None,
     as_json: AsJson = False,
 ) -> None:
     """List, relabel, delete and export stored samples."""
     if context.invoked_subcommand:
         return
-    client, chosen = client_for(context, learn, predict), _chosen(None, label, since, until)
+    client, chosen = client_for(context, learn, predict, key), _chosen(None, label, since, until, quarantined)
     listed = client.suspects(limit, **chosen) if suspect else list(islice(client.samples(**chosen), limit))
     if as_json:
         print_json(listed)
@@ -102,10 +111,11 @@ def relabel_samples(
     until: Until = None,
     learn: Learn = endpoints.LEARN,
     predict: Predict = endpoints.PREDICT,
+    key: KeyFile = None,
     as_json: AsJson = False,
 ) -> None:
     """Move samples to another class."""
-    reply = client_for(context, learn, predict).relabel_samples(
+    reply = client_for(context, learn, predict, key).relabel_samples(
         to, **_narrowed(_chosen(ids, label, since, until))
     )
     report(reply, f"Moved {samples_count(reply['samples'])} to {to}.", as_json)
@@ -118,13 +128,18 @@ def delete_samples(
     label: OfClass = None,
     since: Since = None,
     until: Until = None,
+    quarantined: Quarantined = False,
     yes: Yes = False,
     learn: Learn = endpoints.LEARN,
     predict: Predict = endpoints.PREDICT,
+    key: KeyFile = None,
     as_json: AsJson = False,
 ) -> None:
     """Erase samples."""
-    client, chosen = client_for(context, learn, predict), _narrowed(_chosen(ids, label, since, until))
+    client, chosen = (
+        client_for(context, learn, predict, key),
+        _narrowed(_chosen(ids, label, since, until, quarantined)),
+    )
     if newest := next(client.samples(**chosen), None):
         chosen["until"] = math.nextafter(newest["time"], math.inf)  # not those that arrive while it asks
     confirm(f"Delete {samples_count(client.count_samples(**chosen))}?", yes)
@@ -140,12 +155,16 @@ def export_samples(
     label: OfClass = None,
     since: Since = None,
     until: Until = None,
+    quarantined: Quarantined = False,
     learn: Learn = endpoints.LEARN,
     predict: Predict = endpoints.PREDICT,
+    key: KeyFile = None,
     as_json: AsJson = False,
 ) -> None:
     """Write the memory under train/ and the probes under test/, as folders of images."""
-    files = client_for(context, learn, predict).sample_files(**_chosen(ids, label, since, until))
+    files = client_for(context, learn, predict, key).sample_files(
+        **_chosen(ids, label, since, until, quarantined)
+    )
     images = -1  # the last file is the index
     try:
         if output.exists() and any(output.iterdir()):

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from onlearn.export.layout import FOLDER, in_service, require_snapshots
+from onlearn.export.integrity import in_service, is_whole
+from onlearn.export.layout import FOLDER, require_snapshots
 from onlearn.runtime.cli.offline import load_in_service, write_file
 from onlearn.runtime.cli.options import (
     AsJson,
@@ -59,6 +60,9 @@ def evaluate(
     for path in paths:
         if every and not path.exists():
             continue  # a running daemon has thinned it out meanwhile
+        if every and not is_whole(path) and any(map(is_whole, paths)):
+            log.warning("%s is damaged, and is left out", path)
+            continue
         snapshot = Snapshot(path, checked_device(device))
         skipped: list[str] = []
         with progress_bars() as bars:

@@ -6,7 +6,7 @@ import typer
 
 from onlearn.runtime import endpoints
 from onlearn.runtime.cli.asking import client_for, report
-from onlearn.runtime.cli.options import AsJson, Learn, Predict
+from onlearn.runtime.cli.options import AsJson, KeyFile, Learn, Predict
 from onlearn.runtime.display import clock, percent, print_json, print_table
 
 app = typer.Typer(invoke_without_command=True, rich_markup_mode=None)
@@ -17,12 +17,13 @@ def list_snapshots(
     context: typer.Context,
     learn: Learn = endpoints.LEARN,
     predict: Predict = endpoints.PREDICT,
+    key: KeyFile = None,
     as_json: AsJson = False,
 ) -> None:
     """List the kept snapshots, and pin the server to one."""
     if context.invoked_subcommand:
         return
-    kept = client_for(context, learn, predict).snapshots()
+    kept = client_for(context, learn, predict, key).snapshots()
     if as_json:
         print_json(kept)
         return
@@ -48,10 +49,11 @@ def pin(
     number: Annotated[int, typer.Argument(min=1, max=2**63 - 1)],
     learn: Learn = endpoints.LEARN,
     predict: Predict = endpoints.PREDICT,
+    key: KeyFile = None,
     as_json: AsJson = False,
 ) -> None:
     """Serve this snapshot, and keep it, while learning goes on."""
-    report(client_for(context, learn, predict).pin(number), "Pinned.", as_json)
+    report(client_for(context, learn, predict, key).pin(number), "Pinned.", as_json)
 
 
 @app.command()
@@ -59,7 +61,8 @@ def unpin(
     context: typer.Context,
     learn: Learn = endpoints.LEARN,
     predict: Predict = endpoints.PREDICT,
+    key: KeyFile = None,
     as_json: AsJson = False,
 ) -> None:
     """Serve the newest snapshot again."""
-    report(client_for(context, learn, predict).unpin(), "Unpinned.", as_json)
+    report(client_for(context, learn, predict, key).unpin(), "Unpinned.", as_json)

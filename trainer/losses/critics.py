@@ -17,6 +17,7 @@ from onlearn.trainer.settings import LearnerSettings
 
 HIDDEN_WIDTH = 256
 SHARED_CRITIC = 0
+MOST_DOMAINS_TOLD_APART = 64  # every class gets room for the most that any has; later domains share outputs
 
 
 @dataclass(frozen=True)
@@ -105,7 +106,7 @@ class DomainCritics:
         if not contested.any():
             return None
         rows, critics, domains = rows[contested], critics[contested], domains[contested]
-        known = np.array([len(self.domains_met[critic]) for critic in critics])
+        known = np.array([min(len(self.domains_met[critic]), MOST_DOMAINS_TOLD_APART) for critic in critics])
         least = (int(critics.max()) + 1, 1 if self.is_wasserstein else int(known.max()))
         self.optimised.grow(self.weight, least, spread=HIDDEN_WIDTH**-0.5)
         self.optimised.grow(self.bias, least, spread=0.0)
@@ -125,4 +126,4 @@ class DomainCritics:
         met = self.domains_met.setdefault(critic, [])
         if domain not in met:
             met.append(domain)
-        return met.index(domain)
+        return met.index(domain) % MOST_DOMAINS_TOLD_APART

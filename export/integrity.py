@@ -1,0 +1,94 @@
+"""Whether a snapshot and its weights are as they were written. onnxruntime would run a flipped bit."""
+
+import functools
+import hashlib
+import logging
+import re
+from pathlib import Path
+
+from onlearn.export.layout import WEIGHTS_PATTERN, folder_of, pointed_at, require_snapshots, snapshot_name
+from onlearn.trainer.durable import digest
+from onlearn.trainer.errors import Damaged, OnlearnError
+
+log = logging.getLogger(__name__)
+
+# A protobuf takes its fields in any order, so the hash of all the rest can come last, as the `doc_string`.
+# A tool that edits the model moves that field, and its result counts as unsealed and not as damaged.
+SEAL_START = b"\x32\x47sha256:"
+SEAL_LENGTH = len(SEAL_START) + 64
+LOCATION = re.compile(rb"location\x12\x28(" + WEIGHTS_PATTERN.encode() + rb")")  # no label can hold \x12
+
+
+def sealed(model: bytes) -> bytes:
+    return model + SEAL_START + digest(model).encode()
+
+
+def check_whole(path: Path) -> None:
+    """Files that have not changed since the last look are not read again."""
+    damaged = path
+    try:
+        is_whole, names = _read_graph(path, _version(path))
+        for name in names if is_whole else ():
+            damaged = path.with_name(name)
+            if not (is_whole := _matches_name(damaged, _version(damaged))):
+                break
+    except OSError as error:
+        raise Damaged(
+            f"cannot read {damaged} ({error.strerror}): a snapshot must be whole and beside its weights"
+        ) from error
+    if not is_whole:
+        raise Damaged(f"{damaged} is damaged, since it does not match its hash: use another snapshot")
+
+
+def is_whole(path: Path) -> bool:
+    try:
+        check_whole(path)
+    except Damaged:
+        return False
+    return True
+
+
+def in_service(target: Path) -> Path:
+    """The pinned snapshot, or else the newest; if that is damaged, the last good one before it."""
+    found, number = require_snapshots(target), pointed_at(target)
+    if number == 0:
+        raise OnlearnError(f"every class of {target} has been deleted: name an older snapshot's file")
+    wanted = found[-1] if number is None else folder_of(target) / snapshot_name(number)
+    if target.is_file() or is_whole(wanted):
+        return wanted
+    for path in reversed(found):
+        if int(path.stem) < int(wanted.stem) and is_whole(path):
+            log.warning("%s is damaged, so %s takes its place", wanted, path.name)
+            return path
+    return wanted
+
+
+def _version(path: Path) -> tuple[int, ...]:
+    status = path.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+@functools.lru_cache(maxsize=64)
+def _read_graph(path: Path, version: tuple[int, ...]) -> tuple[bool, list[str]]:
+    data = path.read_bytes()
+    if data[-SEAL_LENGTH:].startswith(SEAL_START):
+        is_whole = sealed(data[:-SEAL_LENGTH]) == data
+    else:  # unsealed, or cut short
+        is_whole = _has_all_its_fields(data)
+    return is_whole, sorted({name.decode() for name in LOCATION.findall(data)})
+
+
+def _has_all_its_fields(data: bytes) -> bool:
+    import onnx  # here, so that a server seldom pays for it
+    from google.protobuf.message import DecodeError
+
+    try:
+        return onnx.load_model_from_string(data).HasField("graph")
+    except DecodeError:
+        return False
+
+
+@functools.lru_cache(maxsize=64)
+def _matches_name(path: Path, version: tuple[int, ...]) -> bool:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest().startswith(path.stem)

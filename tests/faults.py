@@ -1,0 +1,65 @@
+"""Faults for real processes and real files."""
+
+import os
+import subprocess
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from onlearn.runtime import DaemonError
+
+
+@contextmanager
+def injecting(folder, code, into="learner"):
+    """Have `code` run first in each Python process that is started meanwhile with `into` among its words."""
+    (folder / "injected").mkdir()
+    (folder / "injected/sitecustomize.py").write_text(
+        f"import sys\nif any({into!r} in word for word in sys.orig_argv):\n    exec({code!r}, {{}})\n"
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(folder / "injected"), prepend=os.pathsep)
+        yield
+
+
+@contextmanager
+def small_disk(folder, megabytes):
+    folder.mkdir()
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={megabytes}m", "small", folder]).returncode:
+        pytest.skip("mounting a small disk needs root")
+    try:
+        yield folder
+    finally:
+        subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+def fill(path, leaving=0):
+    """Take all the room on its disk but `leaving` bytes."""
+    with path.open("ab") as file:
+        status = os.statvfs(path)
+        os.posix_fallocate(file.fileno(), file.tell(), status.f_bavail * status.f_frsize - leaving)
+
+
+def flip_a_bit(path):
+    with path.open("r+b") as file:
+        file.seek(middle := path.stat().st_size // 2)
+        byte = file.read(1)[0]
+        file.seek(middle)
+        file.write(bytes([byte ^ 4]))
+
+
+def truncate(path):
+    os.truncate(path, path.stat().st_size // 2)
+
+
+def code_of(call):
+    with pytest.raises(DaemonError) as refusal:
+        call()
+    return refusal.value.code
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except OSError:
+        return False
