@@ -1,0 +1,1 @@
+"""Faults on a real daemon. docs/reliability.md has the results."""

@@ -1,0 +1,133 @@
+"""SIGKILLs and power cuts at random moments, under a live stream."""
+
+import socket
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+
+from onlearn.benchmarks.reliability.audit import check_at_rest, check_store, eventually, require
+from onlearn.benchmarks.reliability.lessons import CLASSES, RUN_LENGTH, accuracy, flags, lesson
+from onlearn.benchmarks.reliability.virtual_disk import VirtualDisk
+from onlearn.runtime import Client, DaemonError
+from onlearn.runtime.launch import LocalDaemon
+
+# So that at any moment a checkpoint or a publication is likely to be under way.
+FLAGS = flags(consolidate_interval=0.5, snapshot_interval=0, write_budget_gb=1000)
+VICTIMS = ("learner", "server", "supervisor", "all three")
+RATE = 100
+LONGEST_PEACE_SECONDS = 2
+SHARE_DURING_A_START = 0.15
+ORPHAN_SECONDS = 5
+TOLERANCE = 0.02
+
+
+def kills(folder: Path, number: int = 200, seed: int = 0) -> dict[str, Any]:
+    victims = np.random.default_rng(seed).permutation(np.resize(VICTIMS, number)).tolist()
+    return _campaign(folder, folder / "state", victims, seed, None)
+
+
+def power_cuts(folder: Path, number: int = 20, seed: int = 0) -> dict[str, Any]:
+    with VirtualDisk(folder, 400) as disk:
+        return _campaign(folder, disk.root / "state", ["all three"] * number, seed, disk)
+
+
+def _campaign(
+    folder: Path, state: Path, victims: list[str], seed: int, disk: VirtualDisk | None
+) -> dict[str, Any]:
+    rng, done, tally = np.random.default_rng(seed), threading.Event(), Counter[str](victims)
+    with LocalDaemon(state, folder / "log", *FLAGS) as daemon, ThreadPoolExecutor(1) as pool:
+        ids = [daemon.client.learn(*lesson(0))]
+        daemon.client.flush()
+        streaming = pool.submit(_stream, daemon, done)
+        try:
+            for victim, following in zip(victims, [*victims[1:], None], strict=True):
+                time.sleep(rng.uniform(0, LONGEST_PEACE_SECONDS))
+                _kill(daemon, victim, disk, tally)
+                if following and rng.random() < SHARE_DURING_A_START:
+                    tally["while the last victim was starting"] += 1
+                    continue
+                daemon.await_answers()
+                check_store(state)
+                require(daemon.client.predict(lesson(0)[0]).top, "a valid snapshot is served")
+        finally:
+            done.set()
+        ids += streaming.result()
+        flushed = daemon.client.flush()
+        require(daemon.client.status()["accepted"] == len(set(ids)) == len(ids), "each sample counts once")
+        require(daemon.client.server_status()["snapshot"] == flushed["snapshot"], "the newest is served")
+    check_at_rest(state, {sample: number for number, sample in enumerate(ids)})
+    require("Traceback" not in daemon.log_path.read_text(), "nothing fails but by the kills")
+
+    with LocalDaemon(folder / "undisturbed", folder / "undisturbed.log", *FLAGS) as peer:
+        list(peer.client.learn_many(map(lesson, range(len(ids)))))
+        peer.client.flush()
+    scores = {"accuracy": accuracy(state), "undisturbed": accuracy(peer.state)}
+    require(scores["accuracy"] >= scores["undisturbed"] - TOLERANCE, f"accuracy is within 2 points: {scores}")
+    return {**tally, "samples": len(ids), "snapshots": flushed["snapshot"], **scores}
+
+
+def _stream(daemon: LocalDaemon, done: threading.Event) -> list[Any]:
+    def lessons() -> Iterator[tuple[np.ndarray, str, str]]:
+        for number in count(1):
+            if done.wait(1 / RATE) and number >= CLASSES * RUN_LENGTH:
+                return
+            yield lesson(number)
+
+    with Client(daemon.learn, daemon.predict, timeout=0.5, retries=400) as client:
+        outcomes = list(client.learn_many(lessons()))
+    require(all(isinstance(outcome, int) for outcome in outcomes), "no sample is refused")
+    return outcomes
+
+
+def _kill(daemon: LocalDaemon, victim: str, disk: VirtualDisk | None, tally: Counter[str]) -> None:
+    if victim in ("learner", "server"):
+        was_serving = _predicts(daemon, timeout=0.5)
+        process = eventually(lambda: daemon.children().get(victim), f"the {victim} is restarted")
+        process.kill()
+        eventually(lambda: _is_gone(process), "a killed process ends")
+        if victim == "learner" and was_serving:
+            require(_predicts(daemon, timeout=10), "predictions go on while the learner is dead")
+            tally["predictions with the learner dead"] += 1
+        return
+    children = daemon.children().values()
+    for process in children if victim == "all three" else ():
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    daemon.process.kill()
+    daemon.process.wait()
+    eventually(lambda: all(map(_is_gone, children)), "children end with the supervisor", ORPHAN_SECONDS)
+    eventually(lambda: _are_free(daemon.learn, daemon.predict), "no orphan holds a port", ORPHAN_SECONDS)
+    if disk:
+        tally["cuts that lost an unsynced file"] += disk.cut_power()
+    daemon.start()
+
+
+def _predicts(daemon: LocalDaemon, timeout: float) -> bool:
+    with Client(daemon.learn, daemon.predict, timeout=timeout, retries=0) as client, suppress(DaemonError):
+        return bool(client.predict(lesson(0)[0]).top)
+    return False
+
+
+def _is_gone(process: psutil.Process) -> bool:
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE and process.num_threads() == 1
+    except psutil.NoSuchProcess:
+        return True
+
+
+def _are_free(*endpoints: str) -> bool:
+    try:
+        for endpoint in endpoints:
+            socket.create_server(("127.0.0.1", int(endpoint.rpartition(":")[2]))).close()
+    except OSError:
+        return False
+    return True
