@@ -34,8 +34,8 @@ def test_a_new_class_and_a_correction_pass_a_backlog_and_all_is_still_trained_in
         stages.admit()
     assert stages.store.admitted_count() == 31
 
-    make_batch = stages._feed.batch
-    stages._feed.batch = lambda stream, *rest: (
+    make_batch = stages.feed.batch
+    stages.feed.batch = lambda stream, *rest: (
         trained.extend(s.id for s in stream) or make_batch(stream, *rest)
     )
     while stages.admit() or stages.train(partial=True):
@@ -83,6 +83,6 @@ def test_with_a_full_cache_a_step_pays_the_trunk_only_for_the_turnover(state):
     finish(stages)
     before = {sample for sample in stages.memory.reservoir if sample in stages.cache}
     assert 22 <= len(before) < 8 * 8
-    replay, uncached = stages._feed._replay(stages.memory.as_before(161), rng)
+    replay, uncached = stages.feed._replay(stages.memory.as_before(161), rng)
     assert len(set(replay)) == 22 and set(replay) <= before
     assert uncached and not before & set(uncached)

@@ -128,13 +128,13 @@ def test_no_probe_is_trained_on_used_as_a_background_or_in_a_readout(name):
 def test_automatic_probes_never_reach_a_batch_and_are_spread_over_domains():
     with Learner(tiny(probes=6, memory=50)) as learner:
         stages, in_batches = learner._stages, set()
-        make_batch = stages._feed.batch
+        make_batch = stages.feed.batch
 
         def watch(arrivals, memory, rng):
             in_batches.update(sample.id for sample in chain(arrivals, *memory.values()))
             return make_batch(arrivals, memory, rng)
 
-        stages._feed.batch = watch
+        stages.feed.batch = watch
         ever_probes = set()
         for sample in stream(["red"], 100, domains=["day"]) + stream(["red"], 100, 1, domains=["night"]):
             learner.learn(*sample)

@@ -12,6 +12,7 @@ from onlearn.trainer.parts import Tail, Trunk
 from onlearn.trainer.transformer import TokenBlock, TokenStem, TransformerTail, is_plain_transformer
 
 TIMM_NAMES = {"dinov2-small": "vit_small_patch14_dinov2", "resnet18": "resnet18.a1_in1k"}
+SLIM_WIDTH = 20  # that of the reduced ResNet-18 of much online continual learning
 MLP_WIDTH = 400
 SMALL_STEM_UP_TO_PIXELS = 64
 
@@ -52,6 +53,8 @@ def create_model(name: str, image_size: int, from_scratch: bool) -> nn.Module:
     """The architecture, with random weights."""
     if name == "mlp":
         return _Mlp(image_size)
+    if name in ("resnet18", "resnet34", "resnet18-slim") and (from_scratch or name == "resnet18-slim"):
+        return _papers_resnet(name, image_size)
     timm_name = TIMM_NAMES.get(name, name)
     if not timm.is_model(timm_name):
         raise SettingsError(f"--backbone {name} is unknown: use dinov2-small, resnet18, mlp or a timm model")
@@ -59,8 +62,24 @@ def create_model(name: str, image_size: int, from_scratch: bool) -> nn.Module:
         model: Any = timm.create_model(timm_name, num_classes=0, img_size=image_size)
     except TypeError:  # only models with a fixed input size take one
         model = timm.create_model(timm_name, num_classes=0)
-    if name == "resnet18" and from_scratch and image_size <= SMALL_STEM_UP_TO_PIXELS:
-        model.conv1, model.maxpool = nn.Conv2d(3, 64, 3, padding=1, bias=False), nn.Identity()
+    return model
+
+
+def _papers_resnet(name: str, image_size: int) -> nn.Module:
+    """timm's would start each residual branch at zero, and halve a small image twice at once."""
+    width = SLIM_WIDTH if name.endswith("-slim") else 64
+    model: Any = timm.create_model(
+        name.removesuffix("-slim"),
+        num_classes=0,
+        channels=[width << stage for stage in range(4)],
+        stem_type="deep",  # only this kind takes a width, and it is replaced below
+        stem_width=width // 2,
+        zero_init_last=False,
+    )
+    if image_size <= SMALL_STEM_UP_TO_PIXELS:
+        model.conv1, model.maxpool = nn.Conv2d(3, width, 3, padding=1, bias=False), nn.Identity()
+    else:
+        model.conv1 = nn.Conv2d(3, width, 7, stride=2, padding=3, bias=False)
     return model
 
 

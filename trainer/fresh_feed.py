@@ -1,6 +1,6 @@
 """Batches as the papers make them: uniform replay, and fresh views at every step."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,13 +11,16 @@ from onlearn.trainer.backbone import Backbone
 from onlearn.trainer.batch import Batch
 from onlearn.trainer.device import upload
 from onlearn.trainer.samples import Sample
-from onlearn.trainer.store import Store
 from onlearn.trainer.training import Training
 from onlearn.trainer.views.augment import augment
 from onlearn.trainer.views.clusters import PseudoEnvironments
 from onlearn.trainer.views.environments import cam_masks, expand, recolour
 
 MOST_CLUSTERED_PER_CLASS = 200
+
+
+Load = Callable[[Sequence[Sample], int], np.ndarray]
+"""From samples and a size to their images."""
 
 
 class Frames(NamedTuple):
@@ -27,47 +30,60 @@ class Frames(NamedTuple):
 
 
 class FreshFeed:
-    def __init__(self, store: Store, backbone: Backbone, training: Training) -> None:
-        self.store, self.backbone, self.training = store, backbone, training
+    def __init__(self, load: Load, backbone: Backbone, training: Training) -> None:
+        self.load, self.backbone, self.training = load, backbone, training
         self.settings = training.settings
         self._environments: dict[int, tuple[PseudoEnvironments, Frames]] = {}
         self._batches = 0
 
-    @torch.no_grad()
     def batch(
         self, stream: Sequence[Sample], by_class: Mapping[int, list[Sample]], rng: np.random.Generator
     ) -> Batch:
         memory = sorted((sample for members in by_class.values() for sample in members), key=lambda s: s.id)
         drawn = rng.choice(len(memory), min(self.settings.replay_batch, len(memory)), replace=False)
-        replay = [memory[index] for index in drawn]
+        return self.views_of(stream, [memory[index] for index in drawn], memory, rng)
+
+    @torch.no_grad()
+    def views_of(
+        self,
+        stream: Sequence[Sample],
+        replay: Sequence[Sample],
+        memory: Sequence[Sample],
+        rng: np.random.Generator,
+    ) -> Batch:
         samples = [*stream, *replay]
         images = augment(self._images(samples), self.settings.augmentations, rng)  # first, so masks line up
         stream_views, replay_views = [images[: len(stream)]], [images[len(stream) :]]
 
         if "ifo" in self.settings.methods:
             frames = self._look_at(images, samples)
-            views = [recolour(images, frames.masks, rng) for _ in range(self.settings.colour_views)]
+            views = [self.recoloured(frames, rng) for _ in range(self.settings.colour_views)]
             stream_views += [view[: len(stream)] for view in views]
-            stream_views += self._onto_other_clusters(stream, frames, memory, rng)
+            stream_views += self.stream_expansions(stream, frames, memory, rng)
             replay_views += [view[len(stream) :] for view in views]
-            if replay:
-                replay_views.append(self._onto_batch(np.arange(len(stream), len(samples)), frames, rng))
+            replay_views += (
+                self.expansions(np.arange(len(stream), len(samples)), frames, rng) if replay else []
+            )
 
         rows = [(sample, slot) for slot in range(len(stream_views)) for sample in stream]
         stream_rows = len(rows)
         rows += [(sample, slot) for slot in range(len(replay_views)) for sample in replay]
         return Batch.of(self.backbone.features(torch.cat(stream_views + replay_views)), rows, stream_rows)
 
-    def _onto_batch(self, rows: np.ndarray, frames: Frames, rng: np.random.Generator) -> Tensor:
-        """Expand these rows onto other images of the batch."""
+    def recoloured(self, frames: Frames, rng: np.random.Generator) -> Tensor:
+        return recolour(frames.images, frames.masks, rng)
+
+    def expansions(self, rows: np.ndarray, frames: Frames, rng: np.random.Generator) -> list[Tensor]:
+        """Of these rows, onto other images of the batch."""
         count, device = len(frames.images), frames.images.device
         donors = upload((rows + rng.integers(1, max(count, 2), len(rows))) % count, device)
         images = frames.images[upload(rows, device)]
-        return expand(images, frames.images[donors], frames.masks[donors], self.settings.expand_scale)
+        return [expand(images, frames.images[donors], frames.masks[donors], self.settings.expand_scale)]
 
-    def _onto_other_clusters(
+    def stream_expansions(
         self, stream: Sequence[Sample], frames: Frames, memory: Sequence[Sample], rng: np.random.Generator
     ) -> list[Tensor]:
+        """Onto the other clusters of each one's class."""
         if self._batches % self.settings.cluster_every == 0:
             self._environments.clear()
         self._batches += 1
@@ -80,7 +96,7 @@ class FreshFeed:
                 self._cluster(class_id, memory, rng)
             if class_id not in self._environments:  # nothing of the class is stored yet
                 for view in views:
-                    view[index] = self._onto_batch(rows, frames, rng)
+                    [view[index]] = self.expansions(rows, frames, rng)
                 continue
             environments, stored = self._environments[class_id]
             for view, donors in zip(views, environments.donors(frames.embeddings[index], rng).T, strict=True):
@@ -112,4 +128,4 @@ class FreshFeed:
         return Frames(images, masks, self.training.embed(features))
 
     def _images(self, samples: Sequence[Sample]) -> Tensor:
-        return upload(self.store.images(samples, self.settings.image_size), self.backbone.device).float()
+        return upload(self.load(samples, self.settings.image_size), self.backbone.device).float()

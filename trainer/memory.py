@@ -75,7 +75,8 @@ class Memory:
 
     def admit(self, arrivals: Sequence[Sample], signatures: np.ndarray) -> Admission:
         self.signatures.update(zip((s.id for s in arrivals), signatures.astype(VECTOR_TYPE), strict=True))
-        self._likeness.notice(len(arrivals), chain(self.reservoir, self.probes, arrivals))
+        if self.settings.probes or self.probes.by_class:  # only they need the whitening
+            self._likeness.notice(len(arrivals), chain(self.reservoir, self.probes, arrivals))
         admission = Admission(arrivals)
 
         def release(losers: list[Sample], at: Sample) -> None:

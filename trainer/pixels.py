@@ -29,7 +29,7 @@ def swap_red_and_blue(image: np.ndarray) -> np.ndarray:
 
 def resize(image: np.ndarray, size: int) -> np.ndarray:
     """The whole frame as a square of `size`."""
-    shrunk = _shrink(image, size)
+    shrunk = shrink(image, size)
     if shrunk.shape[:2] == (size, size):
         return shrunk
     return cv2.resize(shrunk, (size, size), interpolation=cv2.INTER_CUBIC)
@@ -37,7 +37,7 @@ def resize(image: np.ndarray, size: int) -> np.ndarray:
 
 def compress(image: np.ndarray, size: int) -> bytes:
     """A small image is stored small: enlarging it first would only cost flash."""
-    bgr = swap_red_and_blue(_shrink(image, size))
+    bgr = swap_red_and_blue(shrink(image, size))
     if bgr.shape[0] * bgr.shape[1] <= LOSSLESS_UP_TO_PIXELS:
         return cv2.imencode(".png", bgr)[1].tobytes()
     return cv2.imencode(".jpg", bgr, JPEG_OPTIONS)[1].tobytes()
@@ -53,7 +53,7 @@ def decompress(data: bytes) -> np.ndarray:
     return image
 
 
-def _shrink(image: np.ndarray, size: int) -> np.ndarray:
+def shrink(image: np.ndarray, size: int) -> np.ndarray:
     height, width = image.shape[:2]
     if max(height, width) <= size:
         return image

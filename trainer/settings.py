@@ -94,7 +94,7 @@ class LearnerSettings(BaseModel):
     """Fixes every random choice."""
 
     backbone: str = "dinov2-small"
-    """dinov2-small, resnet18, mlp or the name of a timm model."""
+    """dinov2-small, resnet18, resnet18-slim, mlp or the name of a timm model."""
     weights: str | None = None
     """A safetensors file, a folder from `onlearn fetch`, or random. Unset: download them."""
     image_size: Annotated[int, Field(ge=8, le=1024)] = 168

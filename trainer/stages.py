@@ -67,9 +67,9 @@ class Stages:
         self.memory = Memory(self.store, settings)
         self.cache = FeatureCache(self.store, self.backbone, ObjectViews(self.memory, self.backbone))
         self.published = Published(self.memory, self.cache, self.files)
-        self._feed: CachedFeed | FreshFeed = CachedFeed(self.cache)
+        self.feed: CachedFeed | FreshFeed = CachedFeed(self.cache)
         if self.training and settings.views == "paper":
-            self._feed = FreshFeed(self.store, self.backbone, self.training)
+            self.feed = FreshFeed(self.store.images, self.backbone, self.training)
 
         self.trained = 0
         """Every sample up to this id has been trained on, or set aside."""
@@ -146,7 +146,7 @@ class Stages:
             rng = generator(self.settings.seed, Purpose.STEP, stream[0].id)
             with self.custody.holding("train", [sample.id for sample in stream]):
                 for _ in range(self.settings.inner_steps):
-                    self.training.step(self._feed.batch(stream, memory, rng))
+                    self.training.step(self.feed.batch(stream, memory, rng))
             self._stepped = stream[-1].id
         self._advance(through)
         return True

@@ -22,6 +22,7 @@ class State:
 
     def __init__(self, folder: Path | str | None) -> None:
         with ExitStack() as stack:
+            is_temporary = folder is None
             if folder is None:
                 folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="onlearn-"))
             self.folder = Path(folder)
@@ -44,6 +45,8 @@ class State:
                 self.disk.release_if_short()  # even opening the database takes room
                 self.database = Database(self.folder)
             stack.callback(self.database.close)
+            if is_temporary:  # nothing will open it after a power cut
+                self.database.rows("PRAGMA synchronous = OFF")
             self.close = stack.pop_all().close
 
     def _make_folder(self) -> None:

@@ -35,18 +35,9 @@ class Training:
 
     def step(self, batch: Batch) -> Tensor:
         """One update of the critics, the tail and the head. Nothing here waits for the device."""
-        is_ifo = "ifo" in self.settings.methods
-        # A part of a pretrained network keeps its batch statistics: one class at a time would skew them.
-        self.tail.train(self.settings.train_blocks == "all")
-        statistics = [buffer.clone() for buffer in self.tail.buffers()] if self.tail.training else []
-        embeddings = self.embed(batch.features)
-        self.tail.eval()
-
-        self.head.prepare(embeddings.detach(), batch)
-        loss = cross_entropy(self.head.logits(embeddings), batch, two_means=is_ifo)
-        if is_ifo:
-            loss = loss + self.settings.align_weight * alignment(embeddings, batch)
-        class_share = 1.0
+        statistics = [buffer.clone() for buffer in self.tail.buffers()]
+        embeddings = self.embed_for_step(batch.features)
+        loss, class_share = self.class_loss(embeddings, batch), 1.0
         if self.critics:
             class_share = self.settings.cier_alpha
             loss = class_share * loss
@@ -56,18 +47,32 @@ class Training:
         tail, head = self.optimised, self.head.optimised
         gradients = torch.autograd.grad(loss, tail.parameters + head.parameters, materialize_grads=True)
         is_sound = are_finite(
-            [loss.detach(), *gradients, *(b for b in self.tail.buffers() if b.is_floating_point())]
+            [loss.detach(), *gradients, *filter(torch.is_floating_point, self.tail.buffers())]
         )
         tail.descend(gradients[: len(tail.parameters)], is_sound)
         # In Algorithm 1 the classifier descends the classification loss itself, not its share of the total.
         head.descend((gradient / class_share for gradient in gradients[len(tail.parameters) :]), is_sound)
-        for before, buffer in zip(statistics, self.tail.buffers(), strict=False):
+        for before, buffer in zip(statistics, self.tail.buffers(), strict=True):
             torch.where(is_sound, buffer, before, out=buffer)
         self.discarded += ~is_sound
         self.steps += 1
         if self.average is not self.tail:
             self._update_average()
         return loss.detach()
+
+    def embed_for_step(self, features: Tensor) -> Tensor:
+        # A part of a pretrained network keeps its batch statistics: one class at a time would skew them.
+        self.tail.train(self.settings.train_blocks == "all")
+        embeddings = self.embed(features)
+        self.tail.eval()
+        return embeddings
+
+    def class_loss(self, embeddings: Tensor, batch: Batch) -> Tensor:
+        """Experience replay's cross-entropy, or IFO's Eq. 6."""
+        is_ifo = "ifo" in self.settings.methods
+        self.head.prepare(embeddings.detach(), batch)
+        loss = cross_entropy(self.head.logits(embeddings), batch, two_means=is_ifo)
+        return loss + self.settings.align_weight * alignment(embeddings, batch) if is_ifo else loss
 
     @torch.no_grad()
     def _update_average(self) -> None:

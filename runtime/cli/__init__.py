@@ -6,7 +6,18 @@ from typing import Annotated
 
 import typer
 
-from onlearn.runtime.cli import camera, classes, daemon, keys, live, offline, samples, scoring, snapshots
+from onlearn.runtime.cli import (
+    bench,
+    camera,
+    classes,
+    daemon,
+    keys,
+    live,
+    offline,
+    samples,
+    scoring,
+    snapshots,
+)
 from onlearn.runtime.process import start_logging
 from onlearn.trainer.errors import OnlearnError, SettingsError, explaining_storage
 
@@ -26,6 +37,7 @@ app.add_typer(snapshots.app, name="snapshots")
 app.command()(daemon.rebuild)
 app.command("eval")(scoring.evaluate)
 app.command()(scoring.report)
+app.command()(bench.bench)
 app.command()(offline.export)
 app.command()(offline.fetch)
 app.add_typer(keys.app, name="keys")

@@ -11,12 +11,14 @@ from onlearn.runtime import replay as replaying
 from onlearn.runtime.channel import DaemonError
 from onlearn.runtime.cli.options import (
     AsJson,
+    ClassesPerTask,
     Domains,
     KeyFile,
     Learn,
     Limit,
     Predict,
     SkipDomains,
+    Source,
     SplitChoice,
     Timeout,
 )
@@ -32,13 +34,9 @@ log = logging.getLogger(__name__)
 
 
 def replay(
-    source: Annotated[
-        str, typer.Argument(metavar="SOURCE", help="A folder, a CSV, a list file or a torchvision data set.")
-    ],
+    source: Source,
     order: Annotated[Order, typer.Option(help="How the samples follow one another.")] = Order.CLASS,
-    classes_per_task: Annotated[
-        int | None, typer.Option(min=1, help="How many classes arrive mixed.")
-    ] = None,
+    classes_per_task: ClassesPerTask = None,
     rate: Annotated[
         float | None, typer.Option(min=0.001, metavar="FPS", help="Send no faster than this.")
     ] = None,

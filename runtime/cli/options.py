@@ -33,6 +33,10 @@ Target = Annotated[
     Path, typer.Argument(metavar="STATE|SNAPSHOT", help="A state folder, or one snapshot file.")
 ]
 
+Source = Annotated[
+    str, typer.Argument(metavar="SOURCE", help="A folder, a CSV, a list file or a torchvision data set.")
+]
+ClassesPerTask = Annotated[int | None, typer.Option(min=1, help="How many classes arrive mixed.")]
 SplitChoice = Annotated[Split | None, typer.Option(help="Which split of the source to take.")]
 Limit = Annotated[int | None, typer.Option(min=1, help="The first N files by name, per class and domain.")]
 Domains = Annotated[list[str] | None, typer.Option(help="Take this domain. Repeated, it sets the order.")]

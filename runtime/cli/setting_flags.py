@@ -1,7 +1,7 @@
 """Giving a command a flag for each setting."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -15,12 +15,16 @@ Config = Annotated[Path | None, typer.Option(envvar="ONLEARN_CONFIG", help="A TO
 Command = TypeVar("Command", bound=Callable[..., None])
 
 
-def with_settings(*models: type[BaseModel], hidden: bool = False) -> Callable[[Command], Command]:
+def with_settings(
+    *models: type[BaseModel], hidden: bool = False, without: Collection[str] = ()
+) -> Callable[[Command], Command]:
     """They arrive in `**flags` as text, so that one validator serves flags, variables and files."""
 
     def decorate(command: Command) -> Command:
         parameters = list(inspect.signature(command).parameters.values())[:-1]
         for name, field in (item for model in models for item in model.model_fields.items()):
+            if name in without:
+                continue
             is_switch = field.annotation is bool
             default = "" if is_switch or field.default in (None, "") else f" [default: {field.default}]"
             option = typer.Option(

@@ -3,16 +3,26 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from enum import StrEnum
+from typing import NamedTuple
 
 import numpy as np
 
 from onlearn.runtime.sources.item import Item
 from onlearn.trainer.errors import SettingsError
 
-# i-Blurry-50-10 (Koh, Kim, Ha and Choi, ICLR 2022)
 BLURRY_TASKS = 5
-DISJOINT_SHARE = 0.5
-STRAYING_SHARE = 0.1
+
+
+class Blur(NamedTuple):
+    """i-Blurry-N-M (Koh, Kim, Ha and Choi, ICLR 2022)."""
+
+    disjoint: int = 50
+    """N: the percentage of the classes that lie wholly in one task."""
+    straying: int = 10
+    """M: the percentage of each other class that is dealt out to all tasks."""
+
+
+USUAL_BLUR = Blur()
 
 
 class Order(StrEnum):
@@ -24,11 +34,17 @@ class Order(StrEnum):
 
 
 def arrange(items: Sequence[Item], order: Order, classes_per_task: int | None, seed: int) -> list[Item]:
-    """Task after task, each shuffled within itself. `file` keeps the source's order, as for video."""
+    return [item for task in in_tasks(items, order, classes_per_task, seed) for item in task]
+
+
+def in_tasks(
+    items: Sequence[Item], order: Order, classes_per_task: int | None, seed: int, blur: Blur = USUAL_BLUR
+) -> list[list[Item]]:
+    """Each task is shuffled within itself. `file` keeps the source's order, as for video."""
     if classes_per_task and order not in (Order.CLASS, Order.BLURRY):
         raise SettingsError(f"--order {order} has no tasks of classes: leave out --classes-per-task")
     if order == Order.FILE:
-        return list(items)
+        return [list(items)]
     rng = np.random.default_rng(seed)
     labels = sorted({item.label for item in items}, key=_numbers_by_value)
     if order == Order.CLASS:
@@ -39,22 +55,26 @@ def arrange(items: Sequence[Item], order: Order, classes_per_task: int | None, s
         task_of = [turn[item.domain] for item in items]
     elif order == Order.BLURRY:
         tasks = -(-len(labels) // classes_per_task) if classes_per_task else BLURRY_TASKS
-        task_of = _blurry(items, labels, tasks, rng)
+        task_of = _blurry(items, labels, tasks, blur, rng)
     else:
         task_of = [0] * len(items)
-    return [items[index] for index in sorted(rng.permutation(len(items)), key=task_of.__getitem__)]
+    members = defaultdict(list)
+    for index in rng.permutation(len(items)):
+        members[task_of[index]].append(items[index])
+    return [members[task] for task in sorted(members)]
 
 
-def _blurry(items: Sequence[Item], labels: list[str], tasks: int, rng: np.random.Generator) -> list[int]:
-    """Half of the classes lie wholly in one task. A tenth of each other class is dealt out to all tasks."""
+def _blurry(
+    items: Sequence[Item], labels: list[str], tasks: int, blur: Blur, rng: np.random.Generator
+) -> list[int]:
     shuffled = [labels[index] for index in rng.permutation(len(labels))]
     home = {label: index % tasks for index, label in enumerate(shuffled)}
     members = defaultdict(list)
     for index, item in enumerate(items):
         members[item.label].append(index)
     strays: list[int] = []
-    for label in shuffled[round(DISJOINT_SHARE * len(labels)) :]:
-        strays += rng.permutation(members[label])[: round(STRAYING_SHARE * len(members[label]))].tolist()
+    for label in shuffled[round(blur.disjoint / 100 * len(labels)) :]:
+        strays += rng.permutation(members[label])[: round(blur.straying / 100 * len(members[label]))].tolist()
     task_of = [home[item.label] for item in items]
     for turn, index in enumerate(rng.permutation(strays)):
         task_of[index] = turn % tasks

@@ -22,7 +22,18 @@ def read_source(
 ) -> list[Item]:
     """The items in the source's own order; with `domains`, domain after domain in theirs."""
     items = _in_split(_read(source, split or default_split), source, default_split, split)
+    return narrowed(items, source, limit, domains, skip_domains)
 
+
+def read_splits(source: str) -> list[Item]:
+    """Of every split."""
+    is_named = not Path(source).exists()
+    return _read(source, "train") + (_read(source, "test") if is_named else [])
+
+
+def narrowed(
+    items: list[Item], source: str, limit: int | None, domains: Sequence[str], skip_domains: Sequence[str]
+) -> list[Item]:
     present = {item.domain for item in items}
     wanted, skipped = ([clean_domain(name) for name in names] for names in (domains, skip_domains))
     for name in (*wanted, *skipped):
@@ -67,10 +78,10 @@ def _in_split(items: list[Item], source: str, default: str, asked: str | None) -
 
 
 def _first_by_name(items: list[Item], limit: int) -> list[Item]:
-    taken: Counter[tuple[str, str | None]] = Counter()
+    taken: Counter[tuple[str | None, ...]] = Counter()
     chosen = []
     for index in sorted(range(len(items)), key=lambda index: items[index].name):
-        group = items[index].label, items[index].domain
+        group = items[index].label, items[index].domain, items[index].split
         taken[group] += 1
         if taken[group] <= limit:
             chosen.append(index)

@@ -27,7 +27,7 @@ def augment(images: Tensor, kinds: Collection[str], rng: np.random.Generator) ->
     if "crop" in kinds or "flip" in kinds:
         crop = window(upload(extent, images.device), upload(centre, images.device))
         images = warp(images.permute(0, 3, 1, 2), crop, "border").permute(0, 2, 3, 1)
-    if "grey" in kinds:
+    if "grey" in kinds and images.shape[3] == 3:
         chosen = upload(rng.random((count, 1, 1, 1)) < GREY_CHANCE, images.device)
         images = torch.where(chosen, images @ upload(LUMA[:, None], images.device), images)
     return images

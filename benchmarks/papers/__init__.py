@@ -1,0 +1,1 @@
+"""The two papers' experiments. docs/papers.md has the results."""

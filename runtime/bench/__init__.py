@@ -1,0 +1,1 @@
+"""`onlearn bench`: methods compared over seeds, in one process."""

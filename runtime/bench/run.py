@@ -1,0 +1,92 @@
+"""One student through one scenario."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from onlearn.export.retention import evenly
+from onlearn.runtime.bench.scenarios import Scenario
+from onlearn.runtime.bench.students import Student
+from onlearn.runtime.images import BadImage
+from onlearn.runtime.sources.item import Item
+from onlearn.trainer import OnlearnError, pixels
+
+CACHE_BYTES = 10**9
+EXAMINED_AT_ONCE = 256
+MOST_ANYTIME_IMAGES = 2000
+
+
+class Pictures:
+    """Decoded once for all runs, as far as they fit."""
+
+    def __init__(self, size: int) -> None:
+        self.size, self._room = size, CACHE_BYTES
+        self._cache: dict[Item, np.ndarray] = {}
+
+    def small(self, item: Item) -> np.ndarray:
+        """As the daemon would store it."""
+        if (image := self._cache.get(item)) is None:
+            try:
+                image = pixels.shrink(item.pixels(self.size), self.size)
+            except BadImage as error:  # skipping it would change the protocol unseen
+                raise OnlearnError(f"cannot use {item.name} ({error}): remove it") from error
+            if image.nbytes <= self._room:
+                self._cache[item], self._room = image, self._room - image.nbytes
+        return image
+
+    def frames(self, items: Sequence[Item]) -> np.ndarray:
+        return np.stack([pixels.resize(self.small(item), self.size) for item in items])
+
+
+def run(
+    student: Student,
+    scenario: Scenario,
+    pictures: Pictures,
+    batch: int,
+    anytime_every: int,
+    on_progress: Callable[[int], None],
+) -> dict[str, Any]:
+    """The `seconds` spent learning, and for each test its `matrix` and its anytime `curve`."""
+    tests: dict[str, dict[str, list[Any]]] = {name: {"matrix": [], "curve": []} for name in scenario.tests}
+    anytime = {
+        name: evenly(list(dict.fromkeys(item for task in sets for item in task)), MOST_ANYTIME_IMAGES)
+        for name, sets in scenario.tests.items()
+    }
+    seen, samples, seconds = set[str](), 0, 0.0
+    for task in scenario.tasks:
+        for first in range(0, len(task), batch):
+            items = task[first : first + batch]
+            images, start = [pictures.small(item) for item in items], time.perf_counter()
+            student.study(images, items)
+            seconds += time.perf_counter() - start
+            seen.update(item.label for item in items)
+            on_progress(samples := samples + len(items))
+            ends_task = first + batch >= len(task)
+            is_due = anytime_every and samples // anytime_every > (samples - len(items)) // anytime_every
+            if not (is_due or ends_task):
+                continue
+            student.catch_up(ends_task)
+            exam = _Exam(student, pictures)
+            for name, test in tests.items():
+                if is_due and (asked := [item for item in anytime[name] if item.label in seen]):
+                    test["curve"].append([samples, exam.accuracy(asked, seen)])
+                if ends_task:
+                    test["matrix"].append([exam.accuracy(asked, seen) for asked in scenario.tests[name]])
+    return {"samples": samples, "seconds": seconds, "tests": tests}
+
+
+class _Exam:
+    """Of one network, which is asked about no image twice."""
+
+    def __init__(self, student: Student, pictures: Pictures) -> None:
+        self.student, self.pictures = student, pictures
+        self._answers: dict[Item, str] = {}
+
+    def accuracy(self, items: Sequence[Item], seen: set[str]) -> float:
+        new = [item for item in items if item.label in seen and item not in self._answers]
+        for first in range(0, len(new), EXAMINED_AT_ONCE):
+            part = new[first : first + EXAMINED_AT_ONCE]
+            self._answers.update(zip(part, self.student.examine(self.pictures.frames(part))[0], strict=True))
+        return sum(self._answers.get(item) == item.label for item in items) / len(items)

@@ -1,0 +1,116 @@
+"""Every method over every seed. Each run is saved when it ends, so an interrupted sweep resumes."""
+
+import json
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from onlearn.runtime.bench import measures
+from onlearn.runtime.bench.run import Pictures, run
+from onlearn.runtime.bench.scenarios import Scenario, Stream, scenarios
+from onlearn.runtime.bench.students import OwnLearner, Student
+from onlearn.runtime.display import progress_bars
+from onlearn.runtime.settings import validated
+from onlearn.runtime.sources.item import Item
+from onlearn.trainer import LearnerSettings, OnlearnError
+from onlearn.trainer.durable import digest, write_durably
+
+log = logging.getLogger(__name__)
+
+FORMAT = 1
+ANYTIME_POINTS = 20
+
+Measure = Callable[[Student, Scenario, Pictures], dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Method:
+    name: str
+    settings: Mapping[str, Any]
+    student: Callable[[LearnerSettings], Student] = OwnLearner
+
+    def settings_for(self, seed: int) -> LearnerSettings:
+        return validated(LearnerSettings, {"probes": 0, **self.settings, "seed": seed})
+
+
+def sweep(
+    items: Sequence[Item],
+    stream: Stream,
+    methods: Sequence[Method],
+    seeds: Sequence[int],
+    folder: Path,
+    anytime_every: int | None = None,
+    afterwards: Measure | None = None,
+) -> list[dict[str, Any]]:
+    """The runs. `afterwards` takes more measures of each final network."""
+    pictures = {size: Pictures(size) for size in {method.settings_for(0).image_size for method in methods}}
+    plans = [(seed, scenario) for seed in seeds for scenario in scenarios(items, stream, seed)]
+    try:
+        (folder / "runs").mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise OnlearnError(f"cannot write in {folder} ({error.strerror}): choose another folder") from error
+    results = []
+    for seed, scenario in plans:  # seed after seed, so that an interrupted sweep compares like with like
+        length, contents = sum(map(len, scenario.tasks)), _fingerprint(scenario)
+        every = max(length // ANYTIME_POINTS, 1) if anytime_every is None else anytime_every
+        for method in methods:
+            settings = method.settings_for(seed)
+            about: dict[str, Any] = {
+                "format": FORMAT,
+                "version": version("onlearn"),
+                "method": method.name,
+                "seed": seed,
+            }
+            about |= {"settings": settings.model_dump(), "contents": contents, "anytime_every": every}
+            path = folder / "runs" / f"{digest(json.dumps(about).encode())[:16]}.json"
+            result, was_saved = _saved(path), "saved earlier: "
+            if result is None:
+                with closing(method.student(settings)) as student, progress_bars() as bars:
+                    bar, shown = (
+                        bars.add_task(f"{method.name}, seed {seed}", total=length),
+                        pictures[settings.image_size],
+                    )
+                    result = about | run(
+                        student,
+                        scenario,
+                        shown,
+                        settings.stream_batch,
+                        every,
+                        lambda samples: bars.update(bar, completed=samples),  # noqa: B023
+                    )
+                    result["afterwards"] = afterwards(student, scenario, shown) if afterwards else {}
+                write_durably(path, json.dumps(result).encode(), private=False)
+                was_saved = ""
+            scores = (
+                f"{name} {measures.final_accuracy(test['matrix']):.1%}"
+                for name, test in result["tests"].items()
+            )
+            log.info("%s%s, seed %d: %s", was_saved, method.name, seed, ", ".join(scores))
+            results.append(result)
+    return results
+
+
+def _saved(path: Path) -> dict[str, Any] | None:
+    try:
+        return json.loads(path.read_bytes())
+    except (FileNotFoundError, ValueError):
+        return None
+
+
+def _fingerprint(scenario: Scenario) -> str:
+    """Of the order of the images, by their files' names and sizes, wherever their folder lies."""
+
+    def mark(item: Item) -> tuple[Any, ...]:
+        size = (
+            item.content.stat().st_size if isinstance(item.content, Path) and item.content.exists() else None
+        )
+        return Path(item.name).name, size, item.label, item.domain
+
+    parts = {"stream": scenario.tasks, **scenario.tests}
+    return digest(
+        repr({name: [list(map(mark, task)) for task in tasks] for name, tasks in parts.items()}).encode()
+    )

@@ -1,0 +1,109 @@
+"""A sweep's runs as figures: for each run, and as means and deviations over the seeds."""
+
+import csv
+import io
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from statistics import mean, stdev
+from typing import Any
+
+from onlearn.runtime.bench import measures
+
+HEADINGS = {"acc": "ACC", "fm": "FM", "la": "LA", "a_auc": "A_AUC", "ms_per_sample": "ms a sample"}
+
+Row = dict[str, Any]
+
+
+def rows_of(runs: Iterable[dict[str, Any]]) -> list[Row]:
+    """One for each run and test."""
+    return [
+        {
+            "test": name,
+            "method": run["method"],
+            "seed": run["seed"],
+            "acc": measures.final_accuracy(test["matrix"]),
+            "fm": measures.forgetting(test["matrix"]),
+            "la": measures.learning_accuracy(test["matrix"]),
+            "a_auc": measures.area_under_curve(test["curve"]),
+            "ms_per_sample": 1000 * run["seconds"] / run["samples"],
+            **run["afterwards"],
+            **test,
+        }
+        for run in runs
+        for name, test in run["tests"].items()
+    ]
+
+
+def grouped(rows: Iterable[Row]) -> dict[str, dict[str, list[Row]]]:
+    """By test, and then by method."""
+    groups: dict[str, dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
+    for row in rows:
+        groups[row["test"]][row["method"]].append(row)
+    return groups
+
+
+def summary(rows: Sequence[Row]) -> list[Row]:
+    """The deviation is the sample's, and None for one seed."""
+    lines = []
+    for test, by_method in grouped(rows).items():
+        for method, members in by_method.items():
+            lines.append(line := {"test": test, "method": method, "seeds": len(members)})
+            for name in _figures(rows):
+                values = [row[name] for row in members if row[name] is not None]
+                line[name] = mean(values) if values else None
+                line[f"{name}_std"] = stdev(values) if len(values) > 1 else None
+    return lines
+
+
+def table(rows: Sequence[Row]) -> list[list[str]]:
+    """The headings, and then the cells. Shares are in percent."""
+
+    def cell(line: Row, name: str) -> str:
+        scale = 1 if name == "ms_per_sample" else 100
+        return (
+            " ± ".join(f"{scale * v:.1f}" for v in (line[name], line[f"{name}_std"]) if v is not None) or "-"
+        )
+
+    names = _figures(rows)
+    return [["method", "test", "seeds", *(HEADINGS.get(name, name) for name in names)]] + [
+        [line["method"], line["test"], str(line["seeds"]), *(cell(line, name) for name in names)]
+        for line in summary(rows)
+    ]
+
+
+def files(rows: Sequence[Row]) -> dict[str, bytes]:
+    headings, *cells = table(rows)
+    markdown = "".join(f"| {' | '.join(line)} |\n" for line in (headings, ["---"] * len(headings), *cells))
+    keys = [{name: row[name] for name in ("test", "method", "seed")} for row in rows]
+    pairs = list(zip(keys, rows, strict=True))
+    return {
+        "table.md": markdown.encode(),
+        "summary.csv": _csv(summary(rows)),
+        "runs.csv": _csv([key | {name: row[name] for name in _figures(rows)} for key, row in pairs]),
+        "matrices.csv": _csv(
+            [
+                key | {"after_task": after, "task": task, "accuracy": accuracy}
+                for key, row in pairs
+                for after, accuracies in enumerate(row["matrix"], 1)
+                for task, accuracy in enumerate(accuracies, 1)
+            ]
+        ),
+        "anytime.csv": _csv(
+            [
+                key | {"samples": at, "accuracy": accuracy}
+                for key, row in pairs
+                for at, accuracy in row["curve"]
+            ]
+        ),
+    }
+
+
+def _figures(rows: Sequence[Row]) -> list[str]:
+    return [name for name in rows[0] if name not in ("test", "method", "seed", "matrix", "curve")]
+
+
+def _csv(lines: Sequence[Row]) -> bytes:
+    writer = csv.DictWriter(text := io.StringIO(), list(lines[0]) if lines else [])
+    writer.writeheader()
+    writer.writerows(lines)
+    return text.getvalue().encode()
