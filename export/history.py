@@ -2,13 +2,15 @@
 
 import json
 import logging
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from onlearn.export.retention import evenly, to_drop
 from onlearn.trainer.database import Database
 from onlearn.trainer.durable import append_durably, write_durably
+from onlearn.trainer.errors import DiskFull, explaining_storage
 
 log = logging.getLogger(__name__)
 
@@ -21,8 +23,9 @@ LINES_AFTER_THINNING = 1500  # well below, since thinning rewrites the file
 class History:
     def __init__(self, folder: Path, database: Database) -> None:
         self.path, self.database = folder / FILE_NAME, database
-        if self.mend_file():
-            log.warning("%s was torn or incomplete, and has been mended from the database", self.path)
+        self._is_stale = False
+        if self._mend_file():
+            log.warning("%s was torn or incomplete, and is written again from the database", self.path)
 
     def latest(self) -> dict[str, Any] | None:
         text = self.database.value("SELECT json FROM history ORDER BY snapshot DESC LIMIT 1")
@@ -47,21 +50,31 @@ class History:
 
     def expose(self, line: dict[str, Any], kept_snapshots: Collection[int]) -> None:
         """Add a committed line to the file."""
-        append_durably(self.path, f"{_encode(line)}\n".encode())
         numbers = [number for (number,) in self.database.rows("SELECT snapshot FROM history ORDER BY 1")]
         if len(numbers) - len(kept_snapshots) > MOST_LINES:
             dropped = to_drop(numbers, LINES_AFTER_THINNING + len(kept_snapshots), kept_snapshots)
             self.database.each("DELETE FROM history WHERE snapshot = ?", [(number,) for number in dropped])
-            self.mend_file()
+            self._is_stale = True
+        if self._is_stale:
+            self._mend_file()
+        else:
+            self._write(append_durably, f"{_encode(line)}\n".encode())
 
-    def mend_file(self) -> bool:
+    def _mend_file(self) -> bool:
         """Return whether it had lines that were torn or lost."""
         rows = self.database.rows("SELECT json FROM history ORDER BY snapshot")
         data = "".join(f"{text}\n" for (text,) in rows).encode()
         found = self.path.read_bytes() if self.path.exists() else None
         if found != data:
-            write_durably(self.path, data)
+            self._write(write_durably, data)
         return (found or b"") != data
+
+    def _write(self, write: Callable[[Path, bytes], None], data: bytes) -> None:
+        """A copy that finds no room can wait for the next line."""
+        self._is_stale = True
+        with suppress(DiskFull), explaining_storage(self.path.parent):
+            write(self.path, data)
+            self._is_stale = False
 
 
 def _encode(line: dict[str, Any]) -> str:

@@ -4,9 +4,17 @@ import functools
 import hashlib
 import logging
 import re
+from operator import gt, lt
 from pathlib import Path
 
-from onlearn.export.layout import WEIGHTS_PATTERN, folder_of, pointed_at, require_snapshots, snapshot_name
+from onlearn.export.layout import (
+    WEIGHTS_PATTERN,
+    folder_of,
+    pointed_at,
+    require_snapshots,
+    snapshot_name,
+    snapshots_in,
+)
 from onlearn.trainer.durable import digest
 from onlearn.trainer.errors import Damaged, OnlearnError
 
@@ -33,11 +41,9 @@ def check_whole(path: Path) -> None:
             if not (is_whole := _matches_name(damaged, _version(damaged))):
                 break
     except OSError as error:
-        raise Damaged(
-            f"cannot read {damaged} ({error.strerror}): a snapshot must be whole and beside its weights"
-        ) from error
+        raise Damaged(f"cannot read {damaged} ({error.strerror})") from error
     if not is_whole:
-        raise Damaged(f"{damaged} is damaged, since it does not match its hash: use another snapshot")
+        raise Damaged(f"{damaged} is damaged")
 
 
 def is_whole(path: Path) -> bool:
@@ -48,19 +54,22 @@ def is_whole(path: Path) -> bool:
     return True
 
 
+def by_preference(target: Path) -> list[Path]:
+    """The pinned snapshot or else the newest, the earlier ones from there back, and then the later ones."""
+    found, pinned = snapshots_in(target), pointed_at(target)
+    if pinned is None:
+        return found[::-1]
+    earlier, later = ([path for path in found if side(int(path.stem), pinned)] for side in (lt, gt))
+    return [folder_of(target) / snapshot_name(pinned), *earlier[::-1], *later] if pinned else []
+
+
 def in_service(target: Path) -> Path:
-    """The pinned snapshot, or else the newest; if that is damaged, the last good one before it."""
-    found, number = require_snapshots(target), pointed_at(target)
-    if number == 0:
+    require_snapshots(target)
+    if not (paths := by_preference(target)):
         raise OnlearnError(f"every class of {target} has been deleted: name an older snapshot's file")
-    wanted = found[-1] if number is None else folder_of(target) / snapshot_name(number)
-    if target.is_file() or is_whole(wanted):
-        return wanted
-    for path in reversed(found):
-        if int(path.stem) < int(wanted.stem) and is_whole(path):
-            log.warning("%s is damaged, so %s takes its place", wanted, path.name)
-            return path
-    return wanted
+    if (path := next(filter(is_whole, paths), paths[0])) != paths[0]:
+        log.warning("%s is damaged, so %s takes its place", paths[0], path.name)
+    return path
 
 
 def _version(path: Path) -> tuple[int, ...]:

@@ -85,9 +85,7 @@ class Publisher:
         try:
             check_whole(self.shelf.path(self._basis["snapshot"]))
         except Damaged as error:
-            log.warning(
-                "%s, so snapshot %d is made again", str(error).rpartition(":")[0], self._basis["snapshot"]
-            )
+            log.warning("%s, so snapshot %d is made again", error, self._basis["snapshot"])
             self._is_damaged, self._network = True, None
 
     @property

@@ -28,8 +28,8 @@ class Outputs(NamedTuple):
 class Snapshot:
     def __init__(self, path: Path, device: str = "cpu", spin: bool = False) -> None:
         providers = providers_for(device)
-        check_whole(path)
         try:
+            check_whole(path)
             self._session = open_session(path, providers, spin)
         except Exception as error:  # onnxruntime's errors share no other base class
             cause = _one_line(error)

@@ -163,7 +163,7 @@ class Channel:
         return DaemonError(
             "refused",
             f"{self.endpoint} refuses this key: give one that `onlearn keys list` shows "
-            "for that daemon, with the right to use that socket",
+            "for that daemon, with the right to use that socket; or none, if the daemon has no --keys",
         )
 
     def send(self, message: bytes) -> None:

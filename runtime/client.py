@@ -3,7 +3,7 @@
 import os
 import time
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self, TypedDict, Unpack
 
@@ -121,7 +121,8 @@ class Client:
 
     def sample_files(self, **chosen: Unpack[Chosen]) -> Iterator[tuple[str, bytes]]:
         """The samples as relative paths and contents: `train|test/[domain/]class/id.jpg`, and an index."""
-        chosen["quarantined"] = bool(chosen.get("quarantined"))  # a replay must not meet them unasked
+        if chosen.get("ids") is None:  # a replay must not meet them unasked
+            chosen["quarantined"] = bool(chosen.get("quarantined"))
         by_domain = any(sample["domain"] for sample in self.samples(**chosen))
         return as_files(self.samples(images=True, **chosen), by_domain)
 
@@ -191,17 +192,14 @@ class Client:
         self.close()
 
 
-def both_statuses(client: Client) -> list[dict[str, Any] | None]:
-    """The learner's and the server's. None for one that does not answer, or that this key may not ask."""
-    statuses: list[dict[str, Any] | None] = []
-    for ask, excuses in (client.status, ("timeout", "refused")), (client.server_status, ("timeout",)):
-        try:
-            statuses.append(ask())
-        except DaemonError as error:
-            if error.code not in excuses:
-                raise
-            statuses.append(None)
-    return statuses
+def status_or_code(ask: Callable[[], dict[str, Any]]) -> dict[str, Any] | str:
+    """A process's status, or `timeout` or `refused`."""
+    try:
+        return ask()
+    except DaemonError as error:
+        if error.code not in ("timeout", "refused"):
+            raise
+        return error.code
 
 
 def _in_parts(chosen: Chosen) -> list[dict[str, Any]]:

@@ -68,7 +68,10 @@ class Deferred:
             if waiting.flush_through is None:
                 return False
             if waiting.flush_through > settled.through:
-                if is_hopeless := self.worker.is_paused and not self.worker.disk.has_room_to_work:
+                if (
+                    is_hopeless := waiting.flush_through == self.worker.hopeless_flush
+                    and not self.worker.disk.has_room_to_work
+                ):
                     self.refuse(waiting.request, DiskFull("the disk is too full to learn: make room on it"))
                 return is_hopeless
             reason = {"reason": settled.refusal} if settled.refusal else {}
@@ -93,5 +96,5 @@ class Deferred:
         serving, pointer = serving_note.read(self.folder), self.worker.publisher.pointer
         if pointer is None:
             return serving >= snapshot
-        # In place of a pinned snapshot that is damaged, the server has an earlier one.
+        # In place of a pinned snapshot that is damaged, the server has another.
         return serving == pointer or bool(pointer and not is_whole(self.worker.publisher.shelf.path(pointer)))

@@ -7,8 +7,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from onlearn.export.integrity import check_whole
-from onlearn.export.layout import folder_of, pointed_at, snapshots_in
+from onlearn.export.integrity import by_preference, check_whole
+from onlearn.export.layout import folder_of, pointed_at
 from onlearn.export.providers import CUDA, providers_for
 from onlearn.export.snapshot import Snapshot
 from onlearn.trainer.errors import OnlearnError
@@ -32,9 +32,7 @@ class Follower:
         providers_for(device)  # a device that is not there is an error now, not at the first snapshot
         if target.is_file():
             self._load(target)
-        with contextlib.suppress(
-            FileNotFoundError
-        ):  # the learner has just thinned one out; `follow` looks again
+        with contextlib.suppress(FileNotFoundError):  # one was thinned out just now; `follow` looks again
             self.look()
 
     def follow(self, stop: threading.Event, pulse: Callable[[str], None]) -> None:
@@ -51,12 +49,10 @@ class Follower:
 
     def look(self) -> None:
         failed: dict[Path, OnlearnError] = {}
-        wanted = pointed_at(self.target)
-        if wanted == 0 and self.current:
+        if pointed_at(self.target) == 0 and self.current:
             self._loaded = self.current = None
             self.on_swap(None)
-        paths = [path for path in snapshots_in(self.target) if wanted is None or int(path.stem) <= wanted]
-        for path in reversed(paths):
+        for path in by_preference(self.target):
             try:
                 check_whole(path)  # the loaded one too, since its weights are mapped
                 if self._loaded != (path, path.stat().st_mtime_ns):
@@ -66,7 +62,7 @@ class Follower:
                 failed[path] = error
         if news := [error for path, error in failed.items() if path not in self._failed]:
             serving = f"snapshot {self.current.number}" if self.current else "nothing"
-            log.warning("%s; serving %s", str(news[0]).rpartition(":")[0], serving)
+            log.warning("%s; serving %s", news[0], serving)
         self._failed = set(failed)
 
     def leave_gpu(self, snapshot: Snapshot, error: OnlearnError) -> Snapshot:

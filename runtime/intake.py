@@ -19,7 +19,7 @@ from onlearn.runtime.listener import Listener
 from onlearn.runtime.protocol import Request, RequestError, refusing_bad_values
 from onlearn.runtime.worker import Worker
 from onlearn.trainer import OnlearnError, pixels
-from onlearn.trainer.errors import DiskFull, LimitReached, is_disk_full
+from onlearn.trainer.errors import Damaged, DiskFull, LimitReached, storage_fault
 from onlearn.trainer.samples import Arrival, clean_domain, clean_role
 
 log = logging.getLogger(__name__)
@@ -39,19 +39,21 @@ REST_PER_WASTED_SECOND = 4
 LONGEST_REST_SECONDS = 0.05
 MOST_HELD = 32
 COMPLAINT_SECONDS = 5
+BUDGET_COMPLAINT_SECONDS = 3600
+CODES: dict[type, str] = {DiskFull: "disk_full", LimitReached: "too_large", Damaged: "internal"}
 
 
 class Intake:
     def __init__(self, listeners: list[Listener], worker: Worker, folder: Path) -> None:
         self.listeners, self.worker = {listener.socket: listener for listener in listeners}, worker
-        self.stages, self.store = worker.stages, worker.stages.store
+        self.stages, self.store, self.folder = worker.stages, worker.stages.store, folder
         self._deferred = Deferred(worker, folder, self._refuse)
         self._group: list[tuple[Request, Arrival]] = []
         common = worker.settings.common_backlog
         self._backlog = Backlog(common, worker.settings.backlog - common, self.store.last_id())
         self._held: deque[Request] = deque()
         self._subscription = {"received": 0, "dropped": 0, "refused": 0}
-        self._complaints: dict[float, float] = {}
+        self._complaints: dict[str, float] = {}
         self._wasted_seconds = 0.0
 
     def run(self, stop: threading.Event, pulse: Callable[[str], None]) -> None:
@@ -148,7 +150,9 @@ class Intake:
         seen = self.store.seen(label) + sum(arrival.label == label for _, arrival in self._group)
         is_precious = keep or seen < FEW_SAMPLES
         if not (is_within_budget or is_precious):
-            self._complain("--sample-budget-gb is spent, so the stream is slowed to spare the flash", 3600)
+            self._complain(
+                "budget", "--sample-budget-gb is spent, so the stream is slowed", BUDGET_COMPLAINT_SECONDS
+            )
             raise RequestError("busy", "--sample-budget-gb is spent: send this one again later, or raise it")
         if not self._backlog.has_place(client, is_precious):
             raise RequestError(
@@ -172,13 +176,10 @@ class Intake:
             request.reply(sample=sample)
 
     def _refuse(self, request: Request, error: Exception) -> None:
-        if is_disk_full(error):
-            cause = str(error) if isinstance(error, DiskFull) else "the disk is full: make room on it"
-            error = RequestError("disk_full", cause)
-        elif isinstance(error, OnlearnError):
-            error = RequestError(
-                "too_large" if isinstance(error, LimitReached) else "bad_request", str(error)
-            )
+        if isinstance(error, sqlite3.Error):
+            error = storage_fault(error, self.folder) or error
+        if isinstance(error, OnlearnError):
+            error = RequestError(CODES.get(type(error), "bad_request"), str(error))
         is_busy = isinstance(error, RequestError) and error.code == "busy"
         if request.is_published:
             self._subscription["dropped" if is_busy else "refused"] += 1
@@ -187,9 +188,9 @@ class Intake:
             return
         request.fail(error)
         if isinstance(error, RequestError) and not is_busy:
-            self._complain(f"refused a request: {error}", COMPLAINT_SECONDS)
+            self._complain(error.code, f"refused a request: {error}", COMPLAINT_SECONDS)
 
-    def _complain(self, text: str, every_seconds: float) -> None:
-        if time.monotonic() - self._complaints.get(every_seconds, -float("inf")) > every_seconds:
-            self._complaints[every_seconds] = time.monotonic()
+    def _complain(self, kind: str, text: str, every_seconds: float) -> None:
+        if time.monotonic() - self._complaints.get(kind, -float("inf")) > every_seconds:
+            self._complaints[kind] = time.monotonic()
             log.warning("%s", text)

@@ -15,7 +15,7 @@ from zmq.auth.thread import ThreadAuthenticator
 
 from onlearn.runtime import endpoints, imagezmq_messages
 from onlearn.runtime.keys import DAEMON_KEY, KeyFolder, Right
-from onlearn.runtime.protocol import Request, RequestError, bad_request
+from onlearn.runtime.protocol import Request, RequestError
 from onlearn.trainer.errors import SettingsError
 
 log = logging.getLogger(__name__)
@@ -65,7 +65,7 @@ class Listener:
         if len(frames) > MOST_FRAMES:
             request.refusal = RequestError("too_large", f"the message has over {MOST_FRAMES} frames")
         elif self._allows and not self._allows(str(last.get("User-Id"))):
-            request.refusal = bad_request("this key has been revoked")
+            request.refusal = RequestError("refused", "this key has been revoked: ask for a new one")
         elif self._unread_bytes(request.client) > MOST_UNREAD_BYTES:
             request.refusal = RequestError(
                 "busy", "earlier replies are unread: read them, and send this again"

@@ -13,7 +13,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from onlearn.runtime import endpoints
-from onlearn.runtime.client import Client, both_statuses
+from onlearn.runtime.client import Client, status_or_code
 from onlearn.runtime.settings import DaemonSettings
 from onlearn.trainer.errors import SettingsError
 
@@ -34,7 +34,8 @@ class _Daemon(Collector):
     def statuses(self) -> list[dict[str, Any] | None]:
         learn, predict, key = self.settings.learn, self.settings.predict, self.settings.access.own_key
         with Client(learn, predict, timeout=TIMEOUT_SECONDS, retries=0, key=key) as client:
-            return both_statuses(client)
+            replies = map(status_or_code, (client.status, client.server_status))
+            return [reply if isinstance(reply, dict) else None for reply in replies]
 
     def collect(self) -> Iterator[Metric]:
         learner, server = self.statuses()

@@ -16,7 +16,7 @@ from typing import Any
 from onlearn.runtime.children import Plan
 from onlearn.runtime.metrics import serving_metrics
 from onlearn.runtime.process import stop_on
-from onlearn.trainer.errors import Damaged, OnlearnError, SettingsError
+from onlearn.trainer.errors import Damaged, DiskFull, OnlearnError, SettingsError
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +28,7 @@ START_SECONDS = 120
 STOP_SECONDS = 30
 MOST_KILLED_STARTS = 5
 KILLED = -9
+SPARING_THE_SERVER = (Damaged.__name__, DiskFull.__name__)  # predictions must not end for these
 
 # These are read when a process starts. What the user has set stays.
 LEARNER_ENVIRONMENT = {
@@ -138,8 +139,8 @@ def supervise(plan: Plan, companion: Callable[[Plan], AbstractContextManager[obj
                     stack.enter_context(serving_metrics(plan.daemon))
                 stack.enter_context(companion(plan))
             elif not stop.is_set():
-                if report.get("kind") == Damaged.__name__ and server.process:
-                    learner.was_ready = True  # predictions must not end for that
+                if child is learner and server.process and report.get("kind") in SPARING_THE_SERVER:
+                    learner.was_ready = True
                 _heed(child, report, plan)
     log.info("stopped; `onlearn run %s` resumes", plan.folder)
 

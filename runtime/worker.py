@@ -48,6 +48,8 @@ class Worker:
         disk.tend()
         self.is_paused = False
         """For want of room on the disk."""
+        self.hopeless_flush: int | None = None
+        """One that needs that room."""
         self.flush_through: int | None = None
         self.settled = Settled(-1, None, None)
         self.wake = threading.Event()
@@ -93,11 +95,8 @@ class Worker:
             pulse("learning")
             self._do_jobs()
             self._tend()
-            if self.is_paused:
-                self.wake.wait(LONG_IDLE_SECONDS)
-                continue
             self._settle_flush()
-            ready = self._ready()
+            ready = [] if self.is_paused else self._ready()
             if not ready:
                 is_pending = self.publisher.is_behind or self.stages.trained < self.stages.store.last_id()
                 self.wake.wait(IDLE_SECONDS if is_pending else LONG_IDLE_SECONDS)
@@ -227,7 +226,13 @@ class Worker:
 
     def _settle_flush(self) -> None:
         flush = self.flush_through
-        if flush is None or not self.settled.through < flush <= self.stages.consolidated:
+        is_hopeless = (
+            self.is_paused
+            and flush is not None
+            and (flush > self.stages.consolidated or self.publisher.is_behind)
+        )
+        self.hopeless_flush = flush if is_hopeless else None
+        if flush is None or is_hopeless or not self.settled.through < flush <= self.stages.consolidated:
             return
         if self.publisher.is_behind:
             self._snapshot(is_requested=True)

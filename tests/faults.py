@@ -2,7 +2,8 @@
 
 import os
 import subprocess
-from contextlib import contextmanager
+import threading
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -38,6 +39,28 @@ def fill(path, leaving=0):
     with path.open("ab") as file:
         status = os.statvfs(path)
         os.posix_fallocate(file.fileno(), file.tell(), status.f_bavail * status.f_frsize - leaving)
+
+
+@contextmanager
+def hogging(path):
+    """Keep the disk full, as a runaway log does. Yields the function that stops it."""
+    done = threading.Event()
+
+    def hog():
+        while not done.wait(0.25):
+            with suppress(OSError):
+                fill(path)
+
+    def stop():
+        done.set()
+        thread.join()
+
+    fill(path)
+    (thread := threading.Thread(target=hog)).start()
+    try:
+        yield stop
+    finally:
+        stop()
 
 
 def flip_a_bit(path):

@@ -10,7 +10,7 @@ import pytest
 from faults import code_of, injecting
 from pictures import TINY_FLAGS, stream
 
-from onlearn.runtime import Client, DaemonError, OnlearnError
+from onlearn.runtime import Client, OnlearnError
 from onlearn.runtime.keys import Key, KeyFolder
 from onlearn.runtime.launch import LocalDaemon, free_endpoints
 from onlearn.runtime.listener import Access
@@ -77,8 +77,7 @@ def test_a_running_daemon_follows_its_list_even_on_open_connections(guarded, onl
         assert client.status()["accepted"] and client.predict(RED)
         onlearn("keys", "revoke", keys, "visitor")
         for call in client.status, lambda: client.predict(RED):
-            with pytest.raises(DaemonError, match="revoked"):
-                call()
+            assert code_of(call) == "refused"
     with connect(guarded, tmp_path / "key") as client:
         assert code_of(client.status) == "refused"
     listed = json.loads(onlearn("keys", "list", keys, "--json").stdout)

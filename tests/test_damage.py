@@ -85,6 +85,28 @@ def test_servers_and_commands_fall_back_from_a_damaged_snapshot(folder, part, ha
             Snapshot(folder / "snapshots/000002.onnx")
 
 
+@HARMS
+def test_a_later_snapshot_stands_in_for_a_damaged_pinned_one_that_is_the_oldest(folder, harm, caplog):
+    (folder / "snapshots/in-service").write_text("1")
+    harm(folder / "snapshots/000001.onnx")
+    assert Follower(folder, "cpu", lambda _: None).current.number == int(in_service(folder).stem) == 2
+    assert "serving snapshot 2" in caplog.text
+
+
+def test_damage_that_a_request_finds_in_the_database_gets_a_sentence(folder, tmp_path):
+    with closing(sqlite3.connect(folder / "onlearn.db")) as database:
+        [(page,)] = database.execute("SELECT rootpage FROM sqlite_master WHERE name = 'requests'")
+    with (folder / "onlearn.db").open("r+b") as file:
+        file.seek((page - 1) * 4096)
+        file.write(b"\xff" * 100)
+    with (
+        LocalDaemon(folder, tmp_path / "log") as daemon,
+        pytest.raises(OnlearnError, match="restore a backup"),
+    ):
+        daemon.client.learn(RED, "red")
+    assert "Traceback" not in daemon.log_path.read_text()
+
+
 def test_no_flipped_bit_or_cut_gives_a_snapshot_that_answers_differently(folder):
     path, rng = folder / "snapshots/000002.onnx", np.random.default_rng(0)
     data, expected = path.read_bytes(), Snapshot(path).predict(RED, 2)

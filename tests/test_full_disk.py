@@ -4,7 +4,7 @@ import shutil
 
 import numpy as np
 from cameras import until
-from faults import code_of, fill, is_running, small_disk
+from faults import code_of, fill, hogging, is_running, small_disk
 from pictures import TINY_FLAGS, stream
 
 from onlearn.benchmarks.reliability.audit import check_store
@@ -33,22 +33,26 @@ def test_a_full_disk_refuses_samples_keeps_all_else_working_and_is_recovered_fro
             assert shutil.disk_usage(disk).free > 2**23 and client.flush()["published"]
             assert client.delete_class("noise")["samples"] == 400
             assert client.learn(RED, "red") == 437
+            client.flush()
 
-            # By another program, to the last byte, while a sample waits.
+            # By another program, to the last byte.
             fill(disk / "other")
             assert code_of(lambda: client.learn(RED, "red")) == "disk_full"
             assert client.predict(RED).label == "red"
             assert client.delete_class("green")["samples"] == 12
             assert client.server_status()["labels"] == ["red", "blue"]
+            assert client.flush()["published"]  # it has nothing to write
+            (disk / "other").unlink()
+            assert client.learn(RED[::-1], "red") == 438  # it waits for a full batch
             children = daemon.children().values()
             daemon.process.kill()
             until(lambda: not any(map(is_running, (child.pid for child in children))))
 
-        fill(disk / "other")
-        with LocalDaemon(disk / "state", disk / "log") as daemon:
+        with hogging(disk / "other") as stop_hogging, LocalDaemon(disk / "state", disk / "log") as daemon:
             client = daemon.client
-            assert client.status()["accepted"] == 437 and client.predict(RED).label == "red"
+            assert client.status()["accepted"] == 438 and client.predict(RED).label == "red"
             assert code_of(client.flush) == code_of(lambda: client.learn(RED, "red")) == "disk_full"
+            stop_hogging()
             assert client.delete_samples(ids=[1])["samples"] == 1
             (disk / "other").unlink()
             until(lambda: client.status()["backlog"] == 0)

@@ -171,6 +171,7 @@ def test_a_sample_that_segfaults_the_daemon_is_quarantined_where_the_user_sees_i
         listed = json.loads(onlearn("samples", "--quarantined", "--json", env=env).stdout)
         assert [(sample["id"], sample["use"]) for sample in listed] == [(poison, "quarantined")]
         assert [len(list(client.sample_files(quarantined=asked))) - 1 for asked in (None, True)] == [30, 1]
+        assert len(list(client.sample_files(ids=[poison]))) == 2
         assert client.delete_samples(quarantined=True)["samples"] == 1
         assert client.status()["quarantined"] == 0
     log = daemon.log_path.read_text()

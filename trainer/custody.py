@@ -3,6 +3,7 @@
 Each slice notes its samples in a file, and a start that finds the note gives each of them a strike.
 """
 
+import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,12 +13,13 @@ import torch
 
 from onlearn.trainer.database import Database
 from onlearn.trainer.durable import jot, jotted
-from onlearn.trainer.errors import OnlearnError, is_disk_full
+from onlearn.trainer.errors import OnlearnError
 from onlearn.trainer.samples import Sample
 
 FILE_NAME = "in-hand"
 STRIKES_TO_GO_ALONE = 2  # one may be a kill that had nothing to do with it
 STRIKES_TO_QUARANTINE = 4
+NO_SAMPLES_FAULT = (OnlearnError, OSError, sqlite3.Error, torch.OutOfMemoryError, KeyboardInterrupt)
 
 Task = Literal["place", "trace", "view", "train", "embed"]
 
@@ -52,10 +54,8 @@ class Custody:
         jot(self._path, [task, ids])
         try:
             yield
-        except BaseException as error:
-            is_explained = isinstance(error, OnlearnError | torch.OutOfMemoryError | KeyboardInterrupt)
-            if is_explained or is_disk_full(error):
-                jot(self._path, None)
+        except NO_SAMPLES_FAULT:
+            jot(self._path, None)
             raise
         jot(self._path, None)
         if [key for key in ids if self._strikes.pop(f"{task} {key}", 0)]:

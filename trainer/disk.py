@@ -11,6 +11,9 @@ from onlearn.trainer.database import FILE_NAME
 RESERVE_NAME = "reserve"
 STEP_BYTES = 8 * 2**20
 LEFT_FREE_BYTES = 2**20
+# Another program may take at once whatever is released, so some is always kept for later starts.
+START_BYTES = 2**18
+KEPT_FOR_STARTS = 16 * START_BYTES
 
 
 class Disk:
@@ -39,29 +42,36 @@ class Disk:
         wanted = (_size(self._folder / FILE_NAME) // STEP_BYTES + 2) * STEP_BYTES
         held = _size(self._reserve)
         size = min(wanted, held + max(self.free - LEFT_FREE_BYTES, 0) // LEFT_FREE_BYTES * LEFT_FREE_BYTES)
-        if size == held:
-            return
-        with (
-            suppress(OSError),
-            os.fdopen(os.open(self._reserve, os.O_RDWR | os.O_CREAT, 0o600), "r+b") as file,
-        ):
-            if size > held and hasattr(os, "posix_fallocate"):
-                os.posix_fallocate(file.fileno(), 0, size)  # it takes the blocks and writes none
-            else:
-                file.truncate(size)
+        if size != held:
+            _resize(self._reserve, size)
 
-    def release_if_short(self) -> None:
-        """Until the next `tend`."""
-        if self.free < _size(self._reserve):
-            self._reserve.unlink()
+    @contextmanager
+    def opening_database(self) -> Iterator[None]:
+        """That takes room, and so do a start's few commits. Their share waits in the log, which reuses it."""
+        is_short = self.free < START_BYTES and (held := _size(self._reserve))
+        if is_short:
+            os.truncate(self._reserve, max(held - START_BYTES, 0))
+        yield
+        if is_short:
+            log = self._folder / f"{FILE_NAME}-wal"
+            _resize(log, _size(log) + START_BYTES // 2)
 
     @contextmanager
     def using_reserve(self) -> Iterator[None]:
-        self.release_if_short()
+        if _size(self._reserve) > max(self.free, KEPT_FOR_STARTS):
+            os.truncate(self._reserve, KEPT_FOR_STARTS)
         try:
             yield
         finally:
             self.tend()
+
+
+def _resize(path: Path, size: int) -> None:
+    with suppress(OSError), os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+b") as file:
+        if size > _size(path) and hasattr(os, "posix_fallocate"):
+            os.posix_fallocate(file.fileno(), 0, size)  # it takes the blocks and writes none
+        else:
+            file.truncate(size)
 
 
 def _size(path: Path) -> int:

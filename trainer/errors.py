@@ -43,25 +43,30 @@ def is_disk_full(error: BaseException) -> bool:
     return isinstance(error, DiskFull) or (isinstance(error, OSError) and error.errno in NO_ROOM)
 
 
+def storage_fault(error: BaseException, folder: Path | str) -> OnlearnError | None:
+    """What the disk or the database refused, as a sentence."""
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    if is_disk_full(error):
+        return DiskFull(f"the disk of {folder} is full or takes no writes: make room on it")
+    if isinstance(error, OSError) and error.errno in (errno.EROFS, errno.EACCES, errno.EPERM):
+        return OnlearnError(
+            f"cannot use {error.filename or folder} ({error.strerror}): check its permissions"
+        )
+    if code in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN):
+        return OnlearnError(f"cannot use the database in {folder} ({error}): check its permissions")
+    if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+        return Damaged(
+            f"the database in {folder} is damaged ({error}): restore a backup; "
+            "until then `onlearn serve` still answers from its snapshots"
+        )
+    return None
+
+
 @contextmanager
 def explaining_storage(folder: Path | str) -> Iterator[None]:
-    """Turn what the disk or the database refuses into a sentence."""
     try:
         yield
     except (OSError, sqlite3.Error) as error:
-        if is_disk_full(error):
-            raise DiskFull(f"the disk of {folder} is full or takes no writes: make room on it") from error
-        if isinstance(error, OSError) and error.errno in (errno.EROFS, errno.EACCES, errno.EPERM):
-            path = error.filename or folder
-            raise OnlearnError(f"cannot use {path} ({error.strerror}): check its permissions") from error
-        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-        if code in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN):
-            raise OnlearnError(
-                f"cannot use the database in {folder} ({error}): check its permissions"
-            ) from error
-        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-            raise Damaged(
-                f"the database in {folder} is damaged ({error}): restore a backup; "
-                "until then `onlearn serve` still answers from its snapshots"
-            ) from error
+        if fault := storage_fault(error, folder):
+            raise fault from error
         raise

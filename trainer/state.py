@@ -41,8 +41,7 @@ class State:
                     f"cannot write in {folder} ({error.strerror}): give a writable folder"
                 ) from error
             self.disk = Disk(self.folder)
-            with explaining_storage(self.folder):
-                self.disk.release_if_short()  # even opening the database takes room
+            with explaining_storage(self.folder), self.disk.opening_database():
                 self.database = Database(self.folder)
             stack.callback(self.database.close)
             if is_temporary:  # nothing will open it after a power cut

@@ -27,7 +27,7 @@ ADAM = {"betas": (0.9, 0.99), "weight_decay": 1e-4}
 
 
 def turned(images: Tensor) -> Tensor:
-    """16 blocks of pseudo-classes: neither, the left, the right or both halves by 180°, then quarter turns."""
+    """16 blocks of pseudo-classes: none, one or both of the halves by 180°, and then quarter turns."""
     halves = images.tensor_split(2, dim=2)
     left, right = ((half, half.flip(1, 2)) for half in halves)
     local = torch.cat([torch.cat([one, other], dim=2) for other in right for one in left])

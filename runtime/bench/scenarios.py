@@ -118,7 +118,7 @@ def _split(items: Sequence[Item], tested: str | None) -> tuple[list[Item], list[
 
 
 def _scenario(train: list[Item], tests: dict[str, list[Item]], stream: Stream, seed: int) -> Scenario:
-    """A test image belongs to the task that has most of its class or, domain after domain, to its domain's."""
+    """A test image belongs to the task with most of its class or, domain after domain, to its domain's."""
     tasks = in_tasks(train, stream.order, stream.classes_per_task, seed, stream.blur)
 
     def group(item: Item) -> str | None:

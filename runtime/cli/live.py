@@ -22,7 +22,7 @@ from onlearn.runtime.cli.options import (
     SplitChoice,
     Timeout,
 )
-from onlearn.runtime.client import Client, both_statuses
+from onlearn.runtime.client import Client, status_or_code
 from onlearn.runtime.display import count, percent, print_json, print_table, progress_bars, say, some_of
 from onlearn.runtime.sources.item import Item
 from onlearn.runtime.sources.orders import Order, arrange
@@ -143,7 +143,10 @@ def status(
 ) -> None:
     """Show classes, backlog, accuracy, forgetting and devices."""
     with Client(learn, predict, timeout=timeout, key=key) as client:
-        learner, server = both_statuses(client)
+        replies = [status_or_code(ask) for ask in (client.status, client.server_status)]
+        learner, server = (reply if isinstance(reply, dict) else None for reply in replies)
+        if "refused" in replies and not (learner or server):
+            client.server_status()  # for its reason
     if learner is None and server is None:
         raise OnlearnError(
             f"no answer from {learn} or {predict}: start `onlearn run`, or check the endpoints"
@@ -163,8 +166,10 @@ def status(
                     **learner["subscription"]
                 )
             )
+    elif replies[0] == "refused":
+        say("learner: not asked, since this key is only for predictions")
     else:
-        say(f"learner: no answer from {learn}" + (", or this key is only for predictions" if key else ""))
+        say(f"learner: no answer from {learn}")
     if server is None:
         say(f"server:  no answer from {predict}")
     else:
