@@ -1,5 +1,6 @@
 """Batches as the papers make them: uniform replay, and fresh views at every step."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from onlearn.trainer.views.clusters import PseudoEnvironments
 from onlearn.trainer.views.environments import cam_masks, expand, recolour
 
 MOST_CLUSTERED_PER_CLASS = 200
+DECODED_BYTES = 50_000_000
 
 
 Load = Callable[[Sequence[Sample], int], np.ndarray]
@@ -35,6 +37,7 @@ class FreshFeed:
         self.settings = training.settings
         self._environments: dict[int, tuple[PseudoEnvironments, Frames]] = {}
         self._batches = 0
+        self._frame = functools.lru_cache(DECODED_BYTES // (4 * self.settings.image_size**2))(self._decode)
 
     def batch(
         self, stream: Sequence[Sample], by_class: Mapping[int, list[Sample]], rng: np.random.Generator
@@ -52,14 +55,14 @@ class FreshFeed:
         rng: np.random.Generator,
     ) -> Batch:
         samples = [*stream, *replay]
-        images = augment(self._images(samples), self.settings.augmentations, rng)  # first, so masks line up
+        images = augment(self.images(samples), self.settings.augmentations, rng)  # first, so masks line up
         stream_views, replay_views = [images[: len(stream)]], [images[len(stream) :]]
 
         if "ifo" in self.settings.methods:
             frames = self._look_at(images, samples)
             views = [self.recoloured(frames, rng) for _ in range(self.settings.colour_views)]
             stream_views += [view[: len(stream)] for view in views]
-            stream_views += self.stream_expansions(stream, frames, memory, rng)
+            stream_views += self.stream_expansions(stream, frames, memory, rng) if stream else []
             replay_views += [view[len(stream) :] for view in views]
             replay_views += (
                 self.expansions(np.arange(len(stream), len(samples)), frames, rng) if replay else []
@@ -112,20 +115,26 @@ class FreshFeed:
         members = [sample for sample in memory if sample.class_id == class_id]
         members = [members[index] for index in rng.permutation(len(members))[:MOST_CLUSTERED_PER_CLASS]]
         if members:
-            stored = self._look_at(self._images(members), members)
+            stored = self._look_at(self.images(members), members)
             environments = PseudoEnvironments(stored.embeddings, self.settings.clusters, rng)
             self._environments[class_id] = environments, stored
 
     def _look_at(self, images: Tensor, samples: Sequence[Sample]) -> Frames:
         features = self.backbone.features(images)
         with self.backbone.autocast():
-            patches = self.training.tail.patches(features)
+            embeddings, patches = self.training.tail.with_patches(features.float())
         if patches is None:  # an MLP has no map, and an empty mask makes `expand` paste in the centre
             masks = torch.zeros_like(images[..., 0])
         else:
             class_weights, _ = self.training.head.rows(np.array([sample.class_id for sample in samples]))
             masks = cam_masks(patches.float(), class_weights, images.shape[1], self.settings.mask_threshold)
-        return Frames(images, masks, self.training.embed(features))
+        return Frames(images, masks, embeddings.float())
 
-    def _images(self, samples: Sequence[Sample]) -> Tensor:
-        return upload(self.load(samples, self.settings.image_size), self.backbone.device).float()
+    def images(self, samples: Sequence[Sample]) -> Tensor:
+        frames = np.stack([self._frame(sample) for sample in samples])
+        return upload(frames, self.backbone.device).float()
+
+    def _decode(self, sample: Sample) -> np.ndarray:
+        [frame] = self.load([sample], self.settings.image_size)
+        is_seen_grey = self.settings.backbone == "mlp" and not self.settings.colour_views
+        return frame.mean(2, np.float32, keepdims=True) if is_seen_grey else frame

@@ -37,7 +37,9 @@ class Tail(nn.Module):
         self.channels_last = channels_last
 
     def forward(self, features: Tensor) -> Tensor:
-        output = self.layers(features)
+        return self._pooled(self.layers(features))
+
+    def _pooled(self, output: Tensor) -> Tensor:
         if output.ndim == 4:
             return output.mean((1, 2) if self.channels_last else (2, 3))
         return output.mean(1) if output.ndim == 3 else output
@@ -52,6 +54,7 @@ class Tail(nn.Module):
         """A random `share` of each row's positions, if the layers can do without the others."""
         return features
 
-    def patches(self, features: Tensor) -> Tensor | None:
-        """An embedding for each position, which is what a class activation map needs."""
-        return self.grid(self.layers(features))
+    def with_patches(self, features: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The embedding, and one for each position, which is what a class activation map needs."""
+        output = self.layers(features)
+        return self._pooled(output), self.grid(output)

@@ -24,7 +24,7 @@ class Reservoir:
         self.offers: Counter[Group] = Counter(offers)
         self.by_class: dict[int, list[Sample]] = {}
         """Oldest first, and never empty."""
-        self._size = 0
+        self._size = self._kept = 0
         for sample in members:
             self._add(sample)
 
@@ -53,18 +53,18 @@ class Reservoir:
         members.remove(sample)
         if not members:
             del self.by_class[sample.class_id]
-        self._size -= 1
+        self._size, self._kept = self._size - 1, self._kept - sample.keep
 
     def _add(self, sample: Sample) -> None:
         self.by_class.setdefault(sample.class_id, []).append(sample)
-        self._size += 1
+        self._size, self._kept = self._size + 1, self._kept + sample.keep
 
     def _plain_loser(self, newcomer: Sample, rng: np.random.Generator) -> Sample:
-        members = list(self)
-        loose = [sample for sample in members if not sample.keep]
-        if not loose:
-            return min(members, key=lambda sample: sample.id)
-        return _algorithm_r(loose, newcomer, self.offers.total(), rng)
+        # Algorithm R, with its usual outcome first, which needs no list of the members.
+        if not newcomer.keep and rng.integers(self.offers.total()) >= self._size - self._kept - 1:
+            return newcomer
+        holders = [sample for sample in self if not sample.keep and sample is not newcomer]
+        return holders[rng.integers(len(holders))] if holders else min(self, key=lambda sample: sample.id)
 
     def _balanced_loser(self, newcomer: Sample, rng: np.random.Generator) -> Sample:
         def claim_to_shrink(class_id: int) -> tuple[int, bool]:

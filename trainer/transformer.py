@@ -88,6 +88,9 @@ class TransformerTail(Tail):
             features = block(features)
         return norm(blocks[-1].class_token(features) if blocks else features[:, 0].float())
 
+    def _pooled(self, output: Tensor) -> Tensor:
+        return output[:, 0]
+
     def thinned(self, features: Tensor, share: float, rng: np.random.Generator) -> Tensor:
         if features.ndim != 3 or share == 1:  # with every block trained, they are pixels
             return features

@@ -116,7 +116,9 @@ class Clib(Workbench):
         known, losses = [sample for sample in memory if sample.class_id in self.training.head.class_ids], []
         for first in range(0, len(known), MEASURED_AT_ONCE):
             part = known[first : first + MEASURED_AT_ONCE]
-            logits = self.training.head.logits(self.training.embed(self.backbone.features(self.images(part))))
+            logits = self.training.head.logits(
+                self.training.embed(self.backbone.features(self.feed.images(part)))
+            )
             classes = upload(np.array([sample.class_id for sample in part]), logits.device)
             losses += F.cross_entropy(logits, classes, reduction="none").tolist()
         return dict(zip(known, losses, strict=True))

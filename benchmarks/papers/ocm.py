@@ -101,6 +101,7 @@ class Ocm(Workbench):
             tail, projection = (
                 copy.deepcopy(m).requires_grad_(False) for m in (self.training.tail, self.projection)
             )
+            self.training.head.class_ids.update(self.class_ids.values())  # even one that was never replayed
             self.past = _Past(tail, projection, *self.training.head.rows(np.arange(len(self.class_ids))))
 
     def loss(self, stream: list[Sample], replay: list[Sample]) -> Tensor:
@@ -115,7 +116,7 @@ class Ocm(Workbench):
             loss + mean_over_positives(queries, keys, labels) + mean_over_positives(queries, earlier, labels)
         )
 
-        features = self.backbone.features(self.images(replay))
+        features = self.backbone.features(self.feed.images(replay))
         logits = self.training.head.logits(self.training.embed_for_step(features))[:, : len(self.past.bias)]
         return loss + F.mse_loss(
             logits, F.linear(self.past.tail(features).float(), self.past.weight, self.past.bias)
@@ -127,16 +128,13 @@ class Ocm(Workbench):
         else:
             samples = replay or stream
             features = self.backbone.features(
-                augment(self.images(samples), self.settings.augmentations, self.rng)
+                augment(self.feed.images(samples), self.settings.augmentations, self.rng)
             )
             batch = Batch.of(features, [(sample, ORIGINAL) for sample in samples], stream_rows=0)
         return self.training.class_loss(self.training.embed_for_step(batch.features), batch)
 
     def _pseudo_classes(self, samples: list[Sample]) -> tuple[Tensor, Tensor]:
-        images = self.images(samples)
-        if self.settings.backbone == "mlp":  # it sees grey, and warping three channels would cost the most
-            images = images.mean(3, keepdim=True)
-        images = turned(images)
+        images = turned(self.feed.images(samples))
         both = torch.cat([images, augment(images, SECOND_VIEW, self.rng)])
         labels = 16 * np.array([sample.class_id for sample in samples]) + np.arange(16)[:, None]
         return self.backbone.features(both), upload(np.tile(labels.ravel(), 2), self.backbone.device)

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from onlearn.runtime.sources.item import Item
 from onlearn.trainer import LearnerSettings, architectures, pixels, pretrained
@@ -43,9 +42,6 @@ class Workbench:
         sample = Sample(self._arrived, self.class_ids.setdefault(item.label, len(self.class_ids)))
         self.frames[sample] = pixels.resize(image, self.settings.image_size)
         return sample
-
-    def images(self, samples: Sequence[Sample]) -> Tensor:
-        return upload(self._load(samples, self.settings.image_size), self.backbone.device).float()
 
     def catch_up(self, ends_task: bool) -> None:
         pass

@@ -1,0 +1,88 @@
+"""IFO's Table 3, and the readings of Eq. 6 that its replication turned on. Each is the product's learner."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from onlearn.runtime.bench.students import OwnLearner
+from onlearn.runtime.bench.sweep import Method
+from onlearn.trainer import LearnerSettings
+from onlearn.trainer.batch import Batch
+from onlearn.trainer.fresh_feed import Frames, FreshFeed
+from onlearn.trainer.samples import Sample
+from onlearn.trainer.views.environments import recolour
+
+
+class NoExpansion(FreshFeed):
+    def expansions(self, *_: Any) -> list[Tensor]:
+        return []
+
+    stream_expansions = expansions  # type: ignore[assignment]
+
+
+class NoClusters(FreshFeed):
+    def stream_expansions(
+        self, stream: Sequence[Sample], frames: Frames, memory: Sequence[Sample], rng: np.random.Generator
+    ) -> list[Tensor]:
+        rows = np.arange(len(stream))
+        return [
+            view for _ in range(self.settings.clusters - 1) for view in self.expansions(rows, frames, rng)
+        ]
+
+
+class NoMask(FreshFeed):
+    def recoloured(self, frames: Frames, rng: np.random.Generator) -> Tensor:
+        return recolour(frames.images, torch.zeros_like(frames.masks), rng)
+
+
+class NoNewData(FreshFeed):
+    """A sample is learned only once it is replayed. The first batch has no memory, and stands in for it."""
+
+    def views_of(
+        self,
+        stream: Sequence[Sample],
+        replay: Sequence[Sample],
+        memory: Sequence[Sample],
+        rng: np.random.Generator,
+    ) -> Batch:
+        return super().views_of([], replay or stream, memory, rng)
+
+
+class OneMean(FreshFeed):
+    """Eq. 4 over stream and replay together, so that a new sample weighs no more than a replayed one."""
+
+    def views_of(
+        self,
+        stream: Sequence[Sample],
+        replay: Sequence[Sample],
+        memory: Sequence[Sample],
+        rng: np.random.Generator,
+    ) -> Batch:
+        batch = super().views_of(stream, replay, memory, rng)
+        return replace(batch, from_stream=np.zeros_like(batch.from_stream))
+
+
+def fed_by(name: str, feed: type[FreshFeed]) -> Method:
+    class Student(OwnLearner):
+        def __init__(self, settings: LearnerSettings) -> None:
+            super().__init__(settings)
+            stages = self._stages
+            assert stages.training
+            stages.feed = feed(stages.store.images, stages.backbone, stages.training)
+
+    return Method(name, {"method": "ifo"}, Student)
+
+
+ONE_MEAN = fed_by("ifo-one-mean", OneMean)
+ABLATIONS = [
+    Method("no-colour", {"method": "ifo", "colour_views": 0}),
+    fed_by("no-expansion", NoExpansion),
+    fed_by("no-clusters", NoClusters),
+    Method("no-alignment", {"method": "ifo", "align_weight": 0}),
+    fed_by("no-new-data", NoNewData),
+    fed_by("no-mask", NoMask),
+]
