@@ -15,8 +15,8 @@ class Trunk(nn.Module):
 
     def __init__(self, layers: list[nn.Module], config: dict[str, Any]) -> None:
         super().__init__()
-        self.register_buffer("mean", 255 * torch.tensor(config.get("mean", (0.0,) * 3)).view(3, 1, 1))
-        self.register_buffer("std", 255 * torch.tensor(config.get("std", (1.0,) * 3)).view(3, 1, 1))
+        self.register_buffer("mean", 255 * torch.tensor(config.get("mean", 0.0)).view(-1, 1, 1))
+        self.register_buffer("std", 255 * torch.tensor(config.get("std", 1.0)).view(-1, 1, 1))
         self.layers = nn.Sequential(*layers)
         self.dtype = torch.float32
 

@@ -1,4 +1,4 @@
-"""IFO's Table 3, and the readings of Eq. 6 that its replication turned on. Each is the product's learner."""
+"""IFO's Table 3, and other readings of the paper. Each is the product's learner."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from onlearn.runtime.bench.students import OwnLearner
@@ -13,8 +14,11 @@ from onlearn.runtime.bench.sweep import Method
 from onlearn.trainer import LearnerSettings
 from onlearn.trainer.batch import Batch
 from onlearn.trainer.fresh_feed import Frames, FreshFeed
+from onlearn.trainer.losses.classification import Head
 from onlearn.trainer.samples import Sample
 from onlearn.trainer.views.environments import recolour
+
+MNIST_CLASSES = 10
 
 
 class NoExpansion(FreshFeed):
@@ -66,6 +70,22 @@ class OneMean(FreshFeed):
         return replace(batch, from_stream=np.zeros_like(batch.from_stream))
 
 
+class UnmaskedHead(Head):
+    """It has rows for all of MNIST's classes from the start, and each takes part in the softmax."""
+
+    def logits(self, embeddings: Tensor) -> Tensor:
+        self._make_room(np.array([MNIST_CLASSES]))
+        return F.linear(embeddings, *self._affine())[:, : MNIST_CLASSES + 1]  # ids start at 1
+
+
+class Unmasked(OwnLearner):
+    def __init__(self, settings: LearnerSettings) -> None:
+        super().__init__(settings)
+        training = self._stages.training
+        assert training
+        training.head = UnmaskedHead(self._stages.backbone.width, settings, training.device)
+
+
 def fed_by(name: str, feed: type[FreshFeed]) -> Method:
     class Student(OwnLearner):
         def __init__(self, settings: LearnerSettings) -> None:
@@ -78,6 +98,7 @@ def fed_by(name: str, feed: type[FreshFeed]) -> Method:
 
 
 ONE_MEAN = fed_by("ifo-one-mean", OneMean)
+UNMASKED = Method("ifo-unmasked", {"method": "ifo"}, Unmasked)
 ABLATIONS = [
     Method("no-colour", {"method": "ifo", "colour_views": 0}),
     fed_by("no-expansion", NoExpansion),

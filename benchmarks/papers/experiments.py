@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from onlearn.benchmarks.papers import datasets
-from onlearn.benchmarks.papers.ablations import ABLATIONS, ONE_MEAN
+from onlearn.benchmarks.papers.ablations import ABLATIONS, ONE_MEAN, UNMASKED
 from onlearn.benchmarks.papers.clib import Clib
 from onlearn.benchmarks.papers.ocm import Ocm
 from onlearn.benchmarks.papers.outside import AVALANCHE_ER
@@ -95,18 +95,22 @@ SMALL = {
     "mnist-unflipped": replace(
         _on_mnist, methods=[ER, IFO, ONE_MEAN, *OCM], settings={"backbone": "mlp", "augment": "crop"}, seeds=3
     ),
+    "mnist-readings": replace(
+        _on_mnist, methods=[IFO, UNMASKED, ONE_MEAN, *ABLATIONS[1:5]], memories=[500], seeds=1
+    ),
     "mnist-avalanche": replace(
         _on_mnist,
+        read=datasets.part_of(_mnist, 10, 2000),
         methods=[ER, AVALANCHE_ER],
         memories=[500],
         settings={"backbone": "mlp", "augment": "none"},
         seeds=3,
     ),
     "cifar100-small": Experiment(
-        datasets.part_of(_cifar100, 10, 200),
-        _tasks_of(2),
+        datasets.part_of(_cifar100, 20, 200),
+        _tasks_of(4),
         [ER, IFO, *ABLATIONS],
-        [200],
+        [400],
         _slim,
         seeds=1,
         corruptions="",

@@ -22,7 +22,6 @@ from onlearn.trainer.views.augment import augment
 PROJECTED_WIDTH = 128
 TEMPERATURE = 0.07
 REPLAYED_PER_CLASS = 7
-SECOND_VIEW = ("crop", "flip", "grey")
 ADAM = {"betas": (0.9, 0.99), "weight_decay": 1e-4}
 
 
@@ -38,7 +37,7 @@ def mean_over_positives(queries: Tensor, keys: Tensor, labels: Tensor) -> Tensor
     """Each row's mean of -log softmax(queries · keys / T) over the rows with its label, itself included."""
     sums, counts = _sums_by_label(keys, labels)
     scaled = queries / TEMPERATURE
-    return ((scaled @ keys.T).logsumexp(1) - (scaled * sums).sum(1) / counts).mean()
+    return (_log_totals(scaled @ keys.T) - (scaled * sums).sum(1) / counts).mean()
 
 
 def stream_contrast(queries: Tensor, keys: Tensor, labels: Tensor) -> Tensor:
@@ -48,9 +47,14 @@ def stream_contrast(queries: Tensor, keys: Tensor, labels: Tensor) -> Tensor:
     """
     sums, counts = _sums_by_label(keys, labels)
     scaled, twins = queries / TEMPERATURE, keys.roll(len(keys) // 2, 0)
-    totals = (scaled @ keys.T).fill_diagonal_(-torch.inf).logsumexp(1)
+    totals = _log_totals((scaled @ keys.T).fill_diagonal_(-torch.inf))
     rest = (counts - 2) * totals - (scaled * (sums - keys - twins)).sum(1)
     return (totals - (scaled * twins).sum(1) + 2 / counts * rest).mean()
+
+
+def _log_totals(logits: Tensor) -> Tensor:
+    """logsumexp in half the time. Unit vectors keep a logit under 2 / T, so nothing overflows."""
+    return logits.exp_().sum(1).float().log()
 
 
 def _sums_by_label(keys: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
@@ -85,9 +89,8 @@ class Ocm(Workbench):
         stream = list(map(self.take, images, items))
         memory = list(self.reservoir) if self.past else []
         count = min(self.settings.replay_batch, REPLAYED_PER_CLASS * len(self.class_ids), len(memory))
-        loss = self.loss(
-            stream, [memory[index] for index in self.rng.choice(len(memory), count, replace=False)]
-        )
+        replay = [memory[index] for index in self.rng.choice(len(memory), count, replace=False)]
+        loss = self.loss(stream, replay)
         parameters = [parameter for part in self.parts for parameter in part.parameters]
         gradients = iter(torch.autograd.grad(loss, parameters, materialize_grads=True))
         for part in self.parts:
@@ -111,16 +114,19 @@ class Ocm(Workbench):
             return loss
         features, labels = self._pseudo_classes(replay)
         queries, keys = self._queries_and_keys(features)
-        earlier = F.normalize(self.past.projection(self.past.tail(features).float()), dim=1)
-        loss = (
-            loss + mean_over_positives(queries, keys, labels) + mean_over_positives(queries, earlier, labels)
-        )
+        earlier = F.normalize(self.past.projection(self._past_embeddings(features)), dim=1)
+        with self.backbone.autocast():
+            loss = loss + sum(mean_over_positives(queries, each, labels) for each in (keys, earlier))
 
         features = self.backbone.features(self.feed.images(replay))
-        logits = self.training.head.logits(self.training.embed_for_step(features))[:, : len(self.past.bias)]
-        return loss + F.mse_loss(
-            logits, F.linear(self.past.tail(features).float(), self.past.weight, self.past.bias)
-        )
+        logits = self.training.head.logits(self.training.embed_for_step(features))
+        earlier = F.linear(self._past_embeddings(features), self.past.weight, self.past.bias)
+        return loss + F.mse_loss(logits[:, : len(self.past.bias)], earlier)
+
+    def _past_embeddings(self, features: Tensor) -> Tensor:
+        assert self.past
+        with self.backbone.autocast():
+            return self.past.tail(features).float()
 
     def _class_loss(self, stream: list[Sample], replay: list[Sample]) -> Tensor:
         if "ifo" in self.settings.methods:
@@ -135,7 +141,7 @@ class Ocm(Workbench):
 
     def _pseudo_classes(self, samples: list[Sample]) -> tuple[Tensor, Tensor]:
         images = turned(self.feed.images(samples))
-        both = torch.cat([images, augment(images, SECOND_VIEW, self.rng)])
+        both = torch.cat([images, augment(images, self.settings.augmentations, self.rng)])
         labels = 16 * np.array([sample.class_id for sample in samples]) + np.arange(16)[:, None]
         return self.backbone.features(both), upload(np.tile(labels.ravel(), 2), self.backbone.device)
 

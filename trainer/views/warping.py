@@ -13,7 +13,9 @@ BLUR_SIDE = 5
 def warp(images: Tensor, transforms: Tensor, outside: str = "zeros") -> Tensor:
     """One image may stand for all."""
     images = images.float().expand(len(transforms), -1, -1, -1)
-    grid = F.affine_grid(transforms, list(images.shape), align_corners=False)
+    y, x = ((2 * torch.arange(side, device=images.device) + 1) / side - 1 for side in images.shape[2:])
+    by_x, by_y, shift = transforms[..., None, None].unbind(2)
+    grid = (by_x * x + (by_y * y[:, None] + shift)).permute(0, 2, 3, 1)  # `affine_grid` takes far longer
     return F.grid_sample(images, grid, padding_mode=outside, align_corners=False)
 
 
