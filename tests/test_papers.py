@@ -1,5 +1,8 @@
 """OCM, CLIB, the measures of invariance, the ablations, and the readers of the papers' data sets."""
 
+import csv
+import subprocess
+import sys
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -8,10 +11,10 @@ import numpy as np
 import pytest
 import scipy.stats
 import torch
-from pictures import png, stream
+from pictures import COLOURS, png, stream, write_folder
 
 from onlearn.benchmarks.papers import datasets, ocm
-from onlearn.benchmarks.papers.ablations import ABLATIONS, ONE_MEAN
+from onlearn.benchmarks.papers.ablations import ABLATIONS, ONE_MEAN, UNMASKED
 from onlearn.benchmarks.papers.clib import Clib, RateSearch, welch_p
 from onlearn.benchmarks.papers.corruptions import CORRUPTIONS, corrupted
 from onlearn.benchmarks.papers.experiments import CLIB, FULL, IFO, OCM, SMALL
@@ -85,6 +88,18 @@ def test_each_rival_keeps_its_first_task_and_repeats_itself(method, tmp_path):
         for name in "ab"
     ]
     assert matrices[0] == matrices[1] and min(matrices[0][-1]) > 0.7
+
+
+@pytest.mark.parametrize("method", [*OCM, *CLIB, UNMASKED], ids=lambda method: method.name)
+@pytest.mark.parametrize("changes", [{"precision": "bfloat16"}, {"memory": 1, "replay_batch": 0}], ids=str)
+def test_a_first_task_is_learned_in_bfloat16_and_with_no_replay(method, changes, tmp_path):
+    method = replace(method, settings=SETTINGS | {"memory": 24, "lr": 3e-3} | changes | method.settings)
+    learn = partial(sweep, bars(40), Stream(classes_per_task=2), [method], [0], tmp_path, 0)
+    if method.student is Clib and not method.settings.get("replay_batch", 1):
+        with pytest.raises(OnlearnError, match="--replay-batch"):
+            learn()
+    else:
+        assert rows_of(learn())[0]["matrix"][0][0] > 0.7
 
 
 def test_welchs_test_is_scipys():
@@ -265,3 +280,15 @@ def test_every_experiment_has_valid_settings():
         for method in experiment.methods:
             given = {"preset": experiment.preset, **experiment.settings, **method.settings}
             assert Method("", given).settings_for(0).model_dump().items() >= given.items()
+
+
+def test_an_experiment_runs_from_its_name_to_its_table(tmp_path):
+    write_folder(tmp_path / "pacs", stream(COLOURS, 16, domains=["photo", "sketch"]))
+    words = f"pacs-shifts --data {tmp_path} -o {tmp_path} --method cier-w --seeds 2 --memory 9"
+    flags = "--backbone mlp --weights random --image-size 8"
+    subprocess.run(
+        [sys.executable, "-m", "onlearn.benchmarks.papers", *words.split(), *flags.split()], check=True
+    )
+    with (tmp_path / "pacs-shifts/memory-9/summary.csv").open() as file:
+        lines = [(line["test"], line["method"], line["seeds"]) for line in csv.DictReader(file)]
+    assert lines == [(f"{shift} shift", "cier-w", "2") for shift in ("significant", "mild", "no")]

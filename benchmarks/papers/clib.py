@@ -15,6 +15,7 @@ from onlearn.benchmarks.papers.workbench import Workbench
 from onlearn.runtime.sources.item import Item
 from onlearn.trainer import LearnerSettings
 from onlearn.trainer.device import upload
+from onlearn.trainer.errors import SettingsError
 from onlearn.trainer.samples import Sample
 
 IMPORTANCE_RATE = 0.1
@@ -64,6 +65,8 @@ class RateSearch:
 
 class Clib(Workbench):
     def __init__(self, settings: LearnerSettings) -> None:
+        if not settings.replay_batch:
+            raise SettingsError("CLIB trains on its memory alone: raise --replay-batch")
         super().__init__(settings)
         self.importance: dict[Sample, float] = {}
         """The memory."""
