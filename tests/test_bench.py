@@ -97,6 +97,14 @@ def test_validation_is_held_out_of_train_and_never_touches_test():
     assert len(flat(one.tests["test"])) == 4
 
 
+def test_validation_never_touches_a_test_split_that_was_itself_held_out():
+    [usual], [tuning] = (
+        scenarios(items_of("ab", "pq", 16), Stream(tested_split=s), 0) for s in (None, "val")
+    )
+    assert set(flat(tuning.tasks + tuning.tests["test"])) == set(flat(usual.tasks))
+    assert [len(flat(each.tests["test"])) for each in (usual, tuning)] == [16, 12]
+
+
 @pytest.mark.parametrize(
     ("items", "asked", "cause"),
     [

@@ -94,27 +94,30 @@ def _is_unseen(item: Item, stream: Stream) -> bool:
 
 
 def _split(items: Sequence[Item], tested: str | None) -> tuple[list[Item], list[Item]]:
-    """With no split to test on, the same quarter of each class and domain is held out for every seed."""
+    """What the source lacks is held out of train: first a test split and then, if asked for, a `val`."""
     present = {item.split for item in items}
     if present - {None} and "train" not in present:
         raise OnlearnError("the source has splits and none is train: give a folder that has one")
     train = [item for item in items if item.split in ("train", None)]
-    tested = tested or ("test" if "test" in present else "val")
-    if tested in present:
-        return train, [item for item in items if item.split == tested]
+    name = tested or ("test" if "test" in present else "val")
+    if name in present:
+        return train, [item for item in items if item.split == name]
     if tested == "test":
         raise OnlearnError("the source has no test split: leave out --split")
-    groups = defaultdict(list)
-    for item in sorted(train, key=lambda item: item.name):
+    if tested == "val" and "test" not in present:
+        train, _ = _hold_out(train)
+    return _hold_out(train)
+
+
+def _hold_out(items: list[Item]) -> tuple[list[Item], list[Item]]:
+    """The rest, and a quarter of each class and domain that is the same for every seed."""
+    groups, held_out = defaultdict(list), set[Item]()
+    for item in sorted(items, key=lambda item: item.name):
         groups[item.label, item.domain].append(item)
-    held_out = {
-        members[index]
-        for members in groups.values()
-        for index in np.random.default_rng(0).permutation(len(members))[
-            : round(HELD_OUT_SHARE * len(members))
-        ]
-    }
-    return [item for item in train if item not in held_out], [item for item in train if item in held_out]
+    for members in groups.values():
+        chosen = np.random.default_rng(0).permutation(len(members))[: round(HELD_OUT_SHARE * len(members))]
+        held_out.update(members[index] for index in chosen)
+    return [item for item in items if item not in held_out], [item for item in items if item in held_out]
 
 
 def _scenario(train: list[Item], tests: dict[str, list[Item]], stream: Stream, seed: int) -> Scenario:
