@@ -54,7 +54,7 @@ def test_a_step_stays_on_its_device_and_never_waits_for_it(device, name):
         training = Training(copy.deepcopy(backbone.untrained.tail), backbone.width, settings)
         feed = CachedFeed(FeatureCache(stages.store, backbone, ObjectViews(stages.memory, backbone)))
         if settings.views == "paper":
-            feed = FreshFeed(stages.store, backbone, training)
+            feed = FreshFeed(stages.store.images, backbone, training)
         stored, rng = list(stages.memory.reservoir), np.random.default_rng(0)
         try:
             if device == "cuda":
