@@ -48,7 +48,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "image_size": 84,
         "method": "cier",
         "optimizer": "sgd",
-        "lr": 0.01,
+        "lr": 0.1,
         "replay_batch": 10,
         "inner_steps": 2,
         "critic_reduction": "sum",
