@@ -109,7 +109,7 @@ SMALL = {
     "cifar100-small": Experiment(
         datasets.part_of(_cifar100, 20, 200),
         _tasks_of(4),
-        [ER, IFO, *ABLATIONS],
+        [ER, IFO, ONE_MEAN, *ABLATIONS],
         [400],
         _slim,
         seeds=1,
