@@ -14,7 +14,7 @@ from onlearn.runtime.bench import measures, tables
 from onlearn.runtime.bench.run import Pictures, run
 from onlearn.runtime.bench.scenarios import Shift, Stream, scenarios
 from onlearn.runtime.bench.students import OwnLearner
-from onlearn.runtime.bench.sweep import Method, sweep
+from onlearn.runtime.bench.sweep import Measure, Method, sweep
 from onlearn.runtime.cli.bench import parse_seeds
 from onlearn.runtime.sources.item import Item
 from onlearn.runtime.sources.orders import Blur, Order
@@ -114,6 +114,8 @@ def test_validation_never_touches_a_test_split_that_was_itself_held_out():
         (items_of("ab", [None], 1), Stream(), "no test image"),
         (items_of("ab", [None], 8, "test"), Stream(), "none is train"),
         (items_of("ab", [None], 8), Stream(tested_split="test"), "no test split"),
+        (items_of("ab", [None], 8, "train"), Stream(tested_split="train"), "what was taught"),
+        (items_of("ab", [None], 8), Stream(Order.DOMAIN), "needs domains"),
     ],
 )
 def test_a_stream_that_cannot_be_made_is_explained(items, asked, cause):
@@ -139,6 +141,9 @@ class Goldfish:
 
     def examine(self, images):
         return [label if label in self.known else "?" for label in map(chr, images[:, 0, 0, 0])], None
+
+    def close(self):
+        pass
 
 
 def test_a_run_fills_the_matrix_and_asks_at_any_time_only_about_the_classes_so_far():
@@ -175,6 +180,23 @@ def test_an_interrupted_sweep_resumes_to_the_figures_of_a_whole_one(tmp_path):
     started.append(None)
     figures(tmp_path / "cut", memory=11)
     assert started[-5:] == [None, 0, 0, 1, 1]
+
+
+def test_a_saved_run_is_not_reused_for_another_measure(tmp_path):
+    items, methods = items_of("ab", [None], 8), [Method("goldfish", TINY, lambda settings: Goldfish())]
+
+    def measured(name, figure):
+        measure = Measure(name, lambda *_: {"figure": figure})
+        [result] = sweep(items, Stream(), methods, [0], tmp_path, afterwards=measure)
+        return result["afterwards"]["figure"]
+
+    assert [measured("made", 1), measured("published", 2), measured("made", 3)] == [1, 2, 1]
+
+
+def test_critics_without_domains_get_a_warning(onlearn, tmp_path):
+    source = write_folder(tmp_path / "data", stream(["red", "green"], 8))
+    flags = ["--preset=ifo-paper", "--backbone=mlp", "--seeds=1", "--method=er,aer"]
+    assert "critics of aer do nothing" in onlearn("bench", source, *flags, "-o", tmp_path / "out").stderr
 
 
 def test_the_command_writes_a_table_csv_files_and_plots(onlearn, tmp_path):

@@ -3,6 +3,7 @@
 import csv
 import subprocess
 import sys
+from collections import Counter
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -14,7 +15,7 @@ import torch
 from pictures import COLOURS, png, stream, write_folder
 
 from onlearn.benchmarks.papers import datasets, ocm
-from onlearn.benchmarks.papers.ablations import ABLATIONS, ONE_MEAN, UNMASKED
+from onlearn.benchmarks.papers.ablations import ABLATIONS, ONE_MEAN, TWO_MEANS, UNMASKED
 from onlearn.benchmarks.papers.clib import Clib, RateSearch, welch_p
 from onlearn.benchmarks.papers.corruptions import CORRUPTIONS, corrupted
 from onlearn.benchmarks.papers.experiments import CLIB, FULL, IFO, OCM, SMALL
@@ -178,7 +179,7 @@ def test_invariance_is_measured_on_cifar_cs_files_or_on_made_corruptions(tmp_pat
 
 def test_each_ablation_leaves_out_its_part_and_no_other():
     batches = {}
-    for method in IFO, ONE_MEAN, *ABLATIONS:
+    for method in IFO, ONE_MEAN, TWO_MEANS, *ABLATIONS:
         settings = (
             SETTINGS | {"backbone": "resnet18-slim", "image_size": 16, "replay_batch": 3} | method.settings
         )
@@ -196,6 +197,7 @@ def test_each_ablation_leaves_out_its_part_and_no_other():
         "no-expansion": (2 * 6, 3 * 6),
         "no-new-data": (0, 3 * 7),
         "ifo-one-mean": (0, 2 * 8 + 3 * 7),
+        "er-two-means": (2, 3),
     }
 
     def untouched_by_colour(name):
@@ -273,6 +275,15 @@ def test_domainnet(tmp_path):
 def test_a_missing_data_set_is_named(tmp_path):
     with pytest.raises(OnlearnError, match="tiny-imagenet-200 does not exist"):
         datasets.tiny_imagenet(tmp_path)
+
+
+def test_a_part_is_the_same_size_however_large_the_whole(tmp_path):
+    for split in "train", "test":
+        write_folder(tmp_path / "set" / split, stream(["red", "green", "blue"], 6))
+    items = datasets.part_of(datasets.named("set"), 2, 4, 3)(tmp_path)
+    assert Counter((item.label, item.split) for item in items) == {
+        (label, split): count for label in ("blue", "green") for split, count in (("train", 4), ("test", 3))
+    }
 
 
 def test_every_experiment_has_valid_settings():

@@ -11,7 +11,7 @@ import typer
 from onlearn.benchmarks.papers.experiments import FULL, SMALL
 from onlearn.benchmarks.papers.invariance import invariance
 from onlearn.runtime.bench.report import report
-from onlearn.runtime.bench.sweep import sweep
+from onlearn.runtime.bench.sweep import Measure, sweep
 from onlearn.runtime.cli.bench import parse_seeds
 from onlearn.runtime.cli.options import Split
 from onlearn.runtime.cli.setting_flags import with_settings
@@ -51,7 +51,8 @@ def main(
         published = data / experiment.corruptions
         is_there = bool(experiment.corruptions) and published.is_dir()
         say(f"The corruptions are {f'those of {published}' if is_there else 'made here'}.")
-        afterwards = partial(invariance, published if is_there else None)
+        kind = experiment.corruptions if is_there else "own corruptions"
+        afterwards = Measure(f"invariance on {kind}", partial(invariance, published if is_there else None))
     given = {key: value for key, value in flags.items() if value is not None}
     for size in memory or experiment.memories:
         settings = {"preset": experiment.preset, **experiment.settings, "memory": size, **given}

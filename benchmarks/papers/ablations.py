@@ -86,7 +86,7 @@ class Unmasked(OwnLearner):
         training.head = UnmaskedHead(self._stages.backbone.width, settings, training.device)
 
 
-def fed_by(name: str, feed: type[FreshFeed]) -> Method:
+def fed_by(name: str, feed: type[FreshFeed], **settings: Any) -> Method:
     class Student(OwnLearner):
         def __init__(self, settings: LearnerSettings) -> None:
             super().__init__(settings)
@@ -94,10 +94,11 @@ def fed_by(name: str, feed: type[FreshFeed]) -> Method:
             assert stages.training
             stages.feed = feed(stages.store.images, stages.backbone, stages.training)
 
-    return Method(name, {"method": "ifo"}, Student)
+    return Method(name, {"method": "ifo", **settings}, Student)
 
 
 ONE_MEAN = fed_by("ifo-one-mean", OneMean)
+TWO_MEANS = fed_by("er-two-means", NoExpansion, colour_views=0)  # Eq. 6 with no view to align
 UNMASKED = Method("ifo-unmasked", {"method": "ifo"}, Unmasked)
 ABLATIONS = [
     Method("no-colour", {"method": "ifo", "colour_views": 0}),

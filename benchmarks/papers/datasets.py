@@ -74,13 +74,16 @@ def domainnet(data: Path) -> list[Item]:
     return [replace(item, split=split) for path, split in lists for item in read_table(path)]
 
 
-def part_of(read: Reader, classes: int, limit: int | None = None) -> Reader:
-    """The first classes by name."""
+def part_of(read: Reader, classes: int, limit: int, test_limit: int | None = None) -> Reader:
+    """The first classes by name, and the first files of each class, domain and split."""
 
     def read_part(data: Path) -> list[Item]:
         items = read(data)
         labels = set(sorted({item.label for item in items})[:classes])
-        return narrowed([item for item in items if item.label in labels], str(data), limit, (), ())
+        items = [item for item in items if item.label in labels]
+        kept = {item for item in narrowed(items, str(data), limit, (), ()) if item.split != "test"}
+        kept |= {item for item in narrowed(items, str(data), test_limit, (), ()) if item.split == "test"}
+        return [item for item in items if item in kept]
 
     return read_part
 

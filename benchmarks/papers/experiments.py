@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from onlearn.benchmarks.papers import datasets
-from onlearn.benchmarks.papers.ablations import ABLATIONS, ONE_MEAN, UNMASKED
+from onlearn.benchmarks.papers.ablations import ABLATIONS, ONE_MEAN, TWO_MEANS, UNMASKED
 from onlearn.benchmarks.papers.clib import Clib
 from onlearn.benchmarks.papers.ocm import Ocm
 from onlearn.benchmarks.papers.outside import AVALANCHE_ER
@@ -60,6 +60,7 @@ _mnist, _cifar10, _cifar100 = map(datasets.named, ("mnist", "cifar10", "cifar100
 _tiny, _table_1, _at_64 = datasets.tiny_imagenet, [ER, IFO, *OCM], {"image_size": 64}
 _batches_of_32 = {"stream_batch": 32, "replay_batch": 32}
 _on_mnist = Experiment(_mnist, _tasks_of(2), _table_1, [100, 500, 1000], {"backbone": "mlp"})
+_unflipped = replace(_on_mnist, settings={"backbone": "mlp", "augment": "crop"}, seeds=3)
 
 FULL = {
     "mnist": _on_mnist,
@@ -92,11 +93,9 @@ FULL = {
 
 _slim = {"backbone": "resnet18-slim", "image_size": 16}
 SMALL = {
-    "mnist-unflipped": replace(
-        _on_mnist, methods=[ER, IFO, ONE_MEAN, *OCM], settings={"backbone": "mlp", "augment": "crop"}, seeds=3
-    ),
+    "mnist-unflipped": _unflipped,
     "mnist-readings": replace(
-        _on_mnist, methods=[IFO, UNMASKED, ONE_MEAN, *ABLATIONS[1:5]], memories=[500], seeds=1
+        _unflipped, methods=[ER, IFO, TWO_MEANS, ONE_MEAN, UNMASKED, *ABLATIONS[1:5]], memories=[500], seeds=1
     ),
     "mnist-avalanche": replace(
         _on_mnist,
@@ -107,19 +106,20 @@ SMALL = {
         seeds=3,
     ),
     "cifar100-small": Experiment(
-        datasets.part_of(_cifar100, 20, 200),
+        datasets.part_of(_cifar100, 20, 200, 50),
         _tasks_of(4),
-        [ER, IFO, ONE_MEAN, *ABLATIONS],
+        [ER, IFO, TWO_MEANS, ONE_MEAN, *ABLATIONS],
         [400],
         _slim,
         seeds=1,
         corruptions="",
     ),
     "blurry-small": replace(
-        _blurry(datasets.part_of(_cifar100, 10, 100), 100, replay_batch=16, inner_steps=1, **_slim), seeds=1
+        _blurry(datasets.part_of(_cifar100, 10, 100, 50), 100, replay_batch=16, inner_steps=1, **_slim),
+        seeds=1,
     ),
-    "pacs-shifts": replace(_cier(datasets.pacs, 3, 700), seeds=3),
+    "pacs-shifts": replace(_cier(datasets.part_of(datasets.pacs, 7, 80), 3, 700), seeds=3),
     "corruption-shifts": replace(
-        _cier(datasets.in_corrupted_domains(datasets.part_of(_cifar100, 6, 200)), 2, 600), seeds=3
+        _cier(datasets.in_corrupted_domains(datasets.part_of(_cifar100, 6, 200, 50)), 2, 600), seeds=3
     ),
 }

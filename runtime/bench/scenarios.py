@@ -48,6 +48,8 @@ class Scenario:
 def scenarios(items: Sequence[Item], stream: Stream, seed: int) -> list[Scenario]:
     """One for each stream that must be learned. Significant and mild shift differ only in their tests."""
     train, test = _split(items, stream.tested_split)
+    if stream.order == Order.DOMAIN and not any(item.domain for item in train):
+        raise OnlearnError("--order domain needs domains, and the source has none: tag them")
     if not stream.shifts:
         tests = {"test": [item for item in test if not _is_unseen(item, stream)]}
         if stream.unseen_domain:
@@ -95,6 +97,8 @@ def _is_unseen(item: Item, stream: Stream) -> bool:
 
 def _split(items: Sequence[Item], tested: str | None) -> tuple[list[Item], list[Item]]:
     """What the source lacks is held out of train: first a test split and then, if asked for, a `val`."""
+    if tested == "train":
+        raise SettingsError("--split train would test on what was taught: give val or test")
     present = {item.split for item in items}
     if present - {None} and "train" not in present:
         raise OnlearnError("the source has splits and none is train: give a folder that has one")

@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from onlearn.runtime.bench import measures
 from onlearn.runtime.bench.run import Pictures, run
@@ -24,7 +24,12 @@ log = logging.getLogger(__name__)
 FORMAT = 1
 ANYTIME_POINTS = 20
 
-Measure = Callable[[Student, Scenario, Pictures], dict[str, Any]]
+
+class Measure(NamedTuple):
+    """More figures of a final network. A saved run is reused only if it was measured under this `name`."""
+
+    name: str
+    take: Callable[[Student, Scenario, Pictures], dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -46,7 +51,7 @@ def sweep(
     anytime_every: int | None = None,
     afterwards: Measure | None = None,
 ) -> list[dict[str, Any]]:
-    """The runs. `afterwards` takes more measures of each final network."""
+    _warn_of_idle_critics(items, methods)
     pictures = {size: Pictures(size) for size in {method.settings_for(0).image_size for method in methods}}
     plans = [(seed, scenario) for seed in seeds for scenario in scenarios(items, stream, seed)]
     try:
@@ -66,6 +71,7 @@ def sweep(
                 "seed": seed,
             }
             about |= {"settings": settings.model_dump(), "contents": contents, "anytime_every": every}
+            about["measure"] = afterwards.name if afterwards else None
             path = folder / "runs" / f"{digest(json.dumps(about).encode())[:16]}.json"
             result, was_saved = _saved(path), "saved earlier: "
             if result is None:
@@ -82,7 +88,7 @@ def sweep(
                         every,
                         lambda samples: bars.update(bar, completed=samples),  # noqa: B023
                     )
-                    result["afterwards"] = afterwards(student, scenario, shown) if afterwards else {}
+                    result["afterwards"] = afterwards.take(student, scenario, shown) if afterwards else {}
                 write_durably(path, json.dumps(result).encode(), private=False)
                 was_saved = ""
             scores = (
@@ -92,6 +98,14 @@ def sweep(
             log.info("%s%s, seed %d: %s", was_saved, method.name, seed, ", ".join(scores))
             results.append(result)
     return results
+
+
+def _warn_of_idle_critics(items: Sequence[Item], methods: Sequence[Method]) -> None:
+    with_critics = [method.name for method in methods if method.settings_for(0).has_critics]
+    if with_critics and len({item.domain for item in items} - {None}) < 2:
+        log.warning(
+            "the critics of %s do nothing, since the source has no two domains", ", ".join(with_critics)
+        )
 
 
 def _saved(path: Path) -> dict[str, Any] | None:

@@ -61,7 +61,7 @@ def table(rows: Sequence[Row]) -> list[list[str]]:
     def cell(line: Row, name: str) -> str:
         scale = 1 if name == "ms_per_sample" else 100
         return (
-            " ± ".join(f"{scale * v:.1f}" for v in (line[name], line[f"{name}_std"]) if v is not None) or "-"
+            " ± ".join(f"{scale * v:z.1f}" for v in (line[name], line[f"{name}_std"]) if v is not None) or "-"
         )
 
     names = _figures(rows)
