@@ -12,7 +12,8 @@ from rich.table import Column, Table
 from onlearn.runtime.process import log_console
 
 # With markup on, a label such as [red] would be taken for a style.
-console = Console(markup=False, emoji=False, highlight=False)
+# At the terminal's width, a wide table would be folded in the middle of its numbers.
+console = Console(markup=False, emoji=False, highlight=False, width=10_000)
 
 
 def say(text: str = "") -> None:
@@ -25,10 +26,7 @@ def print_json(value: Any) -> None:
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """The first column is text, and the others are figures."""
-    columns = [
-        Column(name, justify="right" if index else "left", overflow="fold")
-        for index, name in enumerate(headings)
-    ]
+    columns = [Column(name, justify="right" if index else "left") for index, name in enumerate(headings)]
     table = Table(*columns, box=None, pad_edge=False)
     for row in rows:
         table.add_row(*map(str, row))

@@ -148,7 +148,7 @@ def test_the_report_is_one_file_in_which_labels_stay_text_and_a_renamed_class_ke
     try:
         compared = json.loads(onlearn("eval", daemon.state, "--all", "--json").stdout)
         assert compared[-1]["per_class"]["<script>green"] == compared[-2]["per_class"]["<script>green"]
-        assert "weakest class" in onlearn("eval", daemon.state, "--all", env={"COLUMNS": "200"}).stdout
+        assert "weakest class" in onlearn("eval", daemon.state, "--all", env={"COLUMNS": "30"}).stdout
         mislabelled = [(image, "blue", "<dusk>") for image, *_ in stream(["green"], 3, seed=8)]
         onlearn(
             "report",
