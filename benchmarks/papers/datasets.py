@@ -10,7 +10,7 @@ import numpy as np
 from onlearn.benchmarks.papers.corruptions import CORRUPTIONS, corrupted
 from onlearn.runtime.sources.folders import read_folder
 from onlearn.runtime.sources.item import Item, is_image_name
-from onlearn.runtime.sources.source import narrowed, read_splits
+from onlearn.runtime.sources.source import first_by_name, read_splits
 from onlearn.runtime.sources.tables import read_table
 from onlearn.trainer import OnlearnError
 
@@ -80,10 +80,9 @@ def part_of(read: Reader, classes: int, limit: int, test_limit: int | None = Non
     def read_part(data: Path) -> list[Item]:
         items = read(data)
         labels = set(sorted({item.label for item in items})[:classes])
-        items = [item for item in items if item.label in labels]
-        kept = {item for item in narrowed(items, str(data), limit, (), ()) if item.split != "test"}
-        kept |= {item for item in narrowed(items, str(data), test_limit, (), ()) if item.split == "test"}
-        return [item for item in items if item in kept]
+        taught = [item for item in items if item.label in labels and item.split != "test"]
+        tested = [item for item in items if item.label in labels and item.split == "test"]
+        return first_by_name(taught, limit) + first_by_name(tested, test_limit)
 
     return read_part
 

@@ -45,7 +45,7 @@ def narrowed(
         raise OnlearnError(f"--skip-domain leaves nothing of {source}: skip fewer")
     if wanted:
         items.sort(key=lambda item: wanted.index(item.domain))
-    return items if limit is None else _first_by_name(items, limit)
+    return first_by_name(items, limit)
 
 
 def _read(source: str, split: str) -> list[Item]:
@@ -77,7 +77,10 @@ def _in_split(items: list[Item], source: str, default: str, asked: str | None) -
     return [item for item in items if item.split == (asked or default)]
 
 
-def _first_by_name(items: list[Item], limit: int) -> list[Item]:
+def first_by_name(items: list[Item], limit: int | None) -> list[Item]:
+    """Of each class, domain and split."""
+    if limit is None:
+        return items
     taken: Counter[tuple[str | None, ...]] = Counter()
     chosen = []
     for index in sorted(range(len(items)), key=lambda index: items[index].name):
