@@ -1,4 +1,4 @@
-"""OCM (Guo, Liu and Zhao, ICML 2022). With `--method ifo`, IFO's Eq. 6 takes its cross-entropy's place."""
+"""OCM (Guo, Liu and Zhao, ICML 2022). With `--method ifo`, IFO's Eq. 4 takes its cross-entropy's place."""
 
 import copy
 from collections.abc import Sequence
@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from onlearn.benchmarks.papers.workbench import Workbench
 from onlearn.runtime.sources.item import Item
 from onlearn.trainer import LearnerSettings
-from onlearn.trainer.batch import ORIGINAL, Batch
 from onlearn.trainer.device import upload
 from onlearn.trainer.optimised import Optimised
 from onlearn.trainer.reservoir import Reservoir
@@ -109,7 +108,8 @@ class Ocm(Workbench):
 
     def loss(self, stream: list[Sample], replay: list[Sample]) -> Tensor:
         features, labels = self._pseudo_classes(stream)
-        loss = stream_contrast(*self._queries_and_keys(features), labels) + self._class_loss(stream, replay)
+        loss = stream_contrast(*self._queries_and_keys(features), labels)
+        loss = loss + self._class_loss(replay or stream)  # on the stream too, it would favour the newest task
         if self.past is None or not replay:
             return loss
         features, labels = self._pseudo_classes(replay)
@@ -128,15 +128,8 @@ class Ocm(Workbench):
         with self.backbone.autocast():
             return self.past.tail(features).float()
 
-    def _class_loss(self, stream: list[Sample], replay: list[Sample]) -> Tensor:
-        if "ifo" in self.settings.methods:
-            batch = self.feed.views_of(stream, replay, list(self.reservoir), self.rng)
-        else:
-            samples = replay or stream
-            features = self.backbone.features(
-                augment(self.feed.images(samples), self.settings.augmentations, self.rng)
-            )
-            batch = Batch.of(features, [(sample, ORIGINAL) for sample in samples], stream_rows=0)
+    def _class_loss(self, samples: list[Sample]) -> Tensor:
+        batch = self.feed.views_of([], samples, [], self.rng)
         return self.training.class_loss(self.training.embed_for_step(batch.features), batch)
 
     def _pseudo_classes(self, samples: list[Sample]) -> tuple[Tensor, Tensor]:
