@@ -14,9 +14,10 @@ import numpy as np
 
 from onlearn.runtime.client import Client
 from onlearn.runtime.demo.drawing import draw_stream
-from onlearn.runtime.display import console, percent, print_table, say
+from onlearn.runtime.display import percent, print_table, say
 from onlearn.runtime.images import BadImage
 from onlearn.runtime.launch import LocalDaemon
+from onlearn.runtime.process import log_console
 from onlearn.runtime.replay import replay
 from onlearn.runtime.sources.item import Item
 from onlearn.runtime.sources.source import read_source
@@ -50,12 +51,12 @@ def tour(source: str | None) -> None:
         lessons, strangers = _drawn_lessons(source), [Item("", "an empty place", None, None, empty_place)]
 
     with ExitStack() as stack:
-        with console.status("Starting the daemon. The first start downloads the backbone (88 MB)."):
+        with log_console.status("Starting the daemon. The first start downloads the backbone (88 MB)."):
             client = stack.enter_context(LocalDaemon(folder / "state", folder / "daemon.log")).client
         say()
         say(ROW.format("taught", "frames", "learned in", "probes", "accuracy", "forgetting"))
         for lesson in lessons:
-            with console.status("Learning"):
+            with log_console.status("Learning"):
                 row = _teach(client, lesson)
             say(row)
         say("\nThe last three columns cover every class so far. Now some pictures that it has not seen:\n")
