@@ -60,10 +60,8 @@ def running(options: Options) -> Iterator[None]:
         with _naming("--late-labels"):
             labels = sockets.listen(options.late_labels, "teach")
         feed, stop = Feed(options.source, options.crop), threading.Event()
-        watcher, teacher = (
-            Watcher(feed, stack.enter_context(connect()), publisher, options.fps),
-            stack.enter_context(connect()),
-        )
+        watcher = Watcher(feed, stack.enter_context(connect()), publisher, options.fps)
+        teacher = stack.enter_context(connect())
         # With no access log, which would hold the token.
         config = uvicorn.Config(
             web_app(watcher, connect, token), log_level="error", access_log=False, timeout_graceful_shutdown=5

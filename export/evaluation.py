@@ -46,10 +46,8 @@ def evaluate(
     while batch := list(islice(remaining, snapshot.best_batch)):
         outputs = snapshot.run([example.image for example in batch])
         for example, odds, known in zip(batch, outputs.probabilities, outputs.known, strict=True):
-            answer, right = (
-                snapshot.labels[odds.argmax()],
-                {labels_by_id[key] for key in example.class_ids if key in labels_by_id} or {example.label},
-            )
+            answer = snapshot.labels[odds.argmax()]
+            right = {labels_by_id[key] for key in example.class_ids if key in labels_by_id} or {example.label}
             outcome = Outcome(answer in right, bool(known), float(odds.max()))
             if not outcome.is_right:
                 on_mistake(example, answer)

@@ -168,10 +168,8 @@ def test_a_failure_is_one_sentence(onlearn, tmp_path, words, status, cause):
 def test_a_flag_beats_a_variable_which_beats_the_file(onlearn, tmp_path):
     """Seen in which value is complained of."""
     (tmp_path / "settings.toml").write_text("memory = -1")
-    words, variable = (
-        ["run", tmp_path / "state", "--config", tmp_path / "settings.toml"],
-        {"ONLEARN_MEMORY": "-2"},
-    )
+    words = ["run", tmp_path / "state", "--config", tmp_path / "settings.toml"]
+    variable = {"ONLEARN_MEMORY": "-2"}
     assert "cannot be -1" in onlearn(*words, status=2).stderr
     assert "cannot be -2" in onlearn(*words, status=2, env=variable).stderr
     assert "cannot be -3" in onlearn(*words, "--memory=-3", status=2, env=variable).stderr

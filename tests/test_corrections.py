@@ -82,10 +82,8 @@ def test_any_mix_of_stages_and_corrections_leaves_ram_as_a_restart_would_find_it
     ]
     for _ in range(250):
         moves[rng.integers(len(moves))]()
-        model, held = (
-            stages.published.model(),
-            {sample.id: sample.class_id for sample in stages.memory.reservoir},
-        )
+        model = stages.published.model()
+        held = {sample.id: sample.class_id for sample in stages.memory.reservoir}
         assert bool(model) == stages.published.has_model
         assert not model or set(model.labels) <= set(stages.store.labels().values())
         assert {

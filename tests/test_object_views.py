@@ -51,17 +51,13 @@ def test_a_swap_shows_the_whole_object_unmirrored_and_nothing_of_its_scene_or_th
     def frame(scene, left, right, at):
         image, mask = torch.zeros(64, 64, 3), torch.zeros(64, 64)
         image[:] = torch.tensor(scene)
-        image[at : at + 16, at : at + 8], image[at : at + 16, at + 8 : at + 16] = (
-            torch.tensor(left),
-            torch.tensor(right),
-        )
+        image[at : at + 16, at : at + 8] = torch.tensor(left)
+        image[at : at + 16, at + 8 : at + 16] = torch.tensor(right)
         mask[at : at + 16, at : at + 16] = 1
         return image.expand(30, -1, -1, -1), mask.expand(30, -1, -1)
 
-    ours, donor = (
-        frame((0, 0, 255), (255, 0, 0), (0, 255, 0), 4),
-        frame((0, 0, 0), (0, 0, 255), (0, 0, 255), 30),
-    )
+    ours = frame((0, 0, 255), (255, 0, 0), (0, 255, 0), 4)
+    donor = frame((0, 0, 0), (0, 0, 255), (0, 0, 255), 30)
     assert erase(*donor).max() < 1
     views = swap(*ours, *donor, np.random.default_rng(0))
     red, green = ((views[..., channel] > 127).sum(1) for channel in (0, 1))  # by column

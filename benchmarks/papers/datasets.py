@@ -45,10 +45,8 @@ def imagenet32(data: Path) -> list[Item]:
     for split, folder in ("train", "Imagenet32_train_npz"), ("test", "Imagenet32_val_npz"):
         for path in sorted(_existing(data / folder).glob("*.npz")):
             with np.load(path) as arrays:
-                images, labels = (
-                    arrays["data"].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1).copy(),
-                    arrays["labels"],
-                )
+                images = arrays["data"].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1).copy()
+                labels = arrays["labels"]
             items += [
                 Item(f"{path.stem}/{index:06}", str(label), None, split, image)
                 for index, (image, label) in enumerate(zip(images, labels, strict=True))

@@ -23,10 +23,8 @@ USUAL_GROWTH = 0.05
 
 def soak(folder: Path, samples: int = 200_000) -> dict[str, Any]:
     with LocalDaemon(folder / "state", folder / "log", *FLAGS) as daemon:
-        client, processes = (
-            daemon.client,
-            daemon.children() | {"supervisor": psutil.Process(daemon.process.pid)},
-        )
+        client = daemon.client
+        processes = daemon.children() | {"supervisor": psutil.Process(daemon.process.pid)}
         ids: list[Any] = []
         served, readings = {0}, []
         for first in range(0, samples, ROUND):

@@ -45,11 +45,9 @@ def stage_times(folder: Path, settings: LearnerSettings) -> dict[str, float]:
     """Seconds for each stream batch of a filmed class, in one process. `backbone` is for frames and views."""
     state = State(folder)
     stages = Stages(settings, state)
-    publisher, size, batch = (
-        Publisher(stages.published, folder, keep=2),
-        settings.image_size,
-        settings.stream_batch,
-    )
+    publisher = Publisher(stages.published, folder, keep=2)
+    size = settings.image_size
+    batch = settings.stream_batch
     frames = [(decode(image), label) for image, label in films(range(5), 2 * batch)]
     arrivals = [Arrival(pixels.compress(image, size), label, role="train") for image, label in frames]
     seconds: dict[str, float] = defaultdict(float)

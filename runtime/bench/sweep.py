@@ -76,10 +76,8 @@ def sweep(
             result, was_saved = _saved(path), "saved earlier: "
             if result is None:
                 with closing(method.student(settings)) as student, progress_bars() as bars:
-                    bar, shown = (
-                        bars.add_task(f"{method.name}, seed {seed}", total=length),
-                        pictures[settings.image_size],
-                    )
+                    bar = bars.add_task(f"{method.name}, seed {seed}", total=length)
+                    shown = pictures[settings.image_size]
                     result = about | run(
                         student,
                         scenario,

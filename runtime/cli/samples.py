@@ -136,10 +136,8 @@ def delete_samples(
     as_json: AsJson = False,
 ) -> None:
     """Erase samples."""
-    client, chosen = (
-        client_for(context, learn, predict, key),
-        _narrowed(_chosen(ids, label, since, until, quarantined)),
-    )
+    client = client_for(context, learn, predict, key)
+    chosen = _narrowed(_chosen(ids, label, since, until, quarantined))
     if newest := next(client.samples(**chosen), None):
         chosen["until"] = math.nextafter(newest["time"], math.inf)  # not those that arrive while it asks
     confirm(f"Delete {samples_count(client.count_samples(**chosen))}?", yes)

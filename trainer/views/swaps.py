@@ -22,10 +22,8 @@ def erase(images: Tensor, masks: Tensor) -> Tensor:
     scenes, holes = images.float(), rescale(blur(masks[:, None]) > 0.01, size).permute(0, 2, 3, 1)
     for shift in (0, half), (half, 0), (half, half):
         also_a_hole = holes.roll(shift, (1, 2))
-        scenes, holes = (
-            scenes.lerp(scenes.roll(shift, (1, 2)), holes * (1 - also_a_hole)),
-            holes * also_a_hole,
-        )
+        scenes = scenes.lerp(scenes.roll(shift, (1, 2)), holes * (1 - also_a_hole))
+        holes = holes * also_a_hole
     return scenes
 
 
