@@ -7,10 +7,7 @@ import typer
 
 from onlearn.export.integrity import in_service
 from onlearn.export.layout import FOLDER
-from onlearn.runtime.cli.options import (
-    AsJson,
-    Target,
-)
+from onlearn.runtime.cli.options import AsJson, Target
 from onlearn.runtime.display import print_json, say
 from onlearn.runtime.settings import checked_device
 from onlearn.trainer.durable import write_durably
