@@ -42,9 +42,8 @@ class Commentary:
 
     def _watch_memory(self) -> None:
         reservoir = self.stages.memory.reservoir
-        if not self._has_lost_a_class and len({group[0] for group, n in reservoir.offers.items() if n}) > len(
-            reservoir.by_class
-        ):
+        taught = {class_id for (class_id, _), offers in reservoir.offers.items() if offers}
+        if not self._has_lost_a_class and len(taught) > len(reservoir.by_class):
             self._has_lost_a_class = True
             log.warning("there are more classes than slots, so some are not served: raise --memory")
 

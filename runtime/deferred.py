@@ -68,10 +68,8 @@ class Deferred:
             if waiting.flush_through is None:
                 return False
             if waiting.flush_through > settled.through:
-                if (
-                    is_hopeless := waiting.flush_through == self.worker.hopeless_flush
-                    and not self.worker.disk.has_room_to_work
-                ):
+                is_stuck = waiting.flush_through == self.worker.hopeless_flush
+                if is_hopeless := is_stuck and not self.worker.disk.has_room_to_work:
                     self.refuse(waiting.request, DiskFull("the disk is too full to learn: make room on it"))
                 return is_hopeless
             reason = {"reason": settled.refusal} if settled.refusal else {}

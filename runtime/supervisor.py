@@ -83,9 +83,8 @@ class Child:
 
     def kill_if_stalled(self, seconds_passed: float, patience: float) -> None:
         self.silences = {loop: silence + seconds_passed for loop, silence in self.silences.items()}
-        if self.process and (
-            stalled := [loop for loop, silence in self.silences.items() if silence > patience]
-        ):
+        stalled = [loop for loop, silence in self.silences.items() if silence > patience]
+        if self.process and stalled:
             log.error("the %s has stalled for %g s, in its %s", self.name, patience, stalled[0])
             self.silences = {}
             self.process.kill()

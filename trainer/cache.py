@@ -93,10 +93,9 @@ class FeatureCache:
                 self._drop(sample.class_id, sample.id)
 
     def discard_ids(self, ids: set[int]) -> None:
-        for class_id, key in [
-            (c, key) for c, entries in self._by_class.items() for key in ids & entries.keys()
-        ]:
-            self._drop(class_id, key)
+        for class_id, entries in list(self._by_class.items()):
+            for key in ids & entries.keys():
+                self._drop(class_id, key)
 
     def _give_views(self, samples: Sequence[Sample]) -> None:
         self._add_views(self.views.in_other_scenes(samples))
@@ -129,9 +128,8 @@ class FeatureCache:
         while self.size > self.budget:
             fullest_first = sorted(self._by_class, key=lambda class_id: -len(self._by_class[class_id]))
             trained = ((c, key) for c in fullest_first for key in self._by_class[c] if key <= self.trained)
-            self._drop(
-                *next(trained, None) or (fullest_first[0], next(iter(self._by_class[fullest_first[0]])))
-            )
+            oldest_of_fullest = fullest_first[0], next(iter(self._by_class[fullest_first[0]]))
+            self._drop(*next(trained, oldest_of_fullest))
 
     def _drop(self, class_id: int, sample_id: int) -> None:
         self.size -= self._by_class[class_id].pop(sample_id).size

@@ -45,9 +45,8 @@ class Likeness:
         count, width = residuals.shape
         scatter = (residuals.T @ residuals).astype(np.float64)
         ridge = scatter.trace() / width * (1 + FEW_SAMPLES_PER_DIMENSION * width / count) + 1e-6
-        self._whitener = np.linalg.inv(np.linalg.cholesky(scatter + ridge * np.eye(width))).T.astype(
-            np.float32
-        )
+        factor = np.linalg.cholesky(scatter + ridge * np.eye(width))
+        self._whitener = np.linalg.inv(factor).T.astype(np.float32)
         self._fitted_on, self._arrived_since = sum(map(len, by_class.values())), 0
 
     def resemblance(self, some: Sequence[Sample], others: Sequence[Sample]) -> np.ndarray:

@@ -31,12 +31,11 @@ class Probes:
             return sample.role == "probe"
         probes = self._automatic(sample.class_id)
         counts = Counter(probe.domain_id for probe in probes)
-        own, total = counts[sample.domain_id], sum(trained.values())
+        own = counts[sample.domain_id]
+        total, in_domain = sum(trained.values()), trained.get(sample.domain_id, 0)
 
         def can_spare(per_probe: int) -> bool:
-            return (len(probes) + 1) * per_probe <= total and own * per_probe < trained.get(
-                sample.domain_id, 0
-            )
+            return (len(probes) + 1) * per_probe <= total and own * per_probe < in_domain
 
         # A full set still takes a probe that evens out its domains.
         has_room = len(probes) < self.per_class or own + 1 < max(counts.values(), default=0)

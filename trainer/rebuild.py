@@ -34,11 +34,8 @@ def start_over(state: State, settings: LearnerSettings, track: Track = iter) -> 
     """One commit does it. Before that nothing has changed, and after it all the memory is backlog."""
     database, store, files = state.database, Store(state.database), TensorFiles(state.folder, state.database)
     old = LearnerSettings(**database.note("learner"))
-    saved = (
-        files.load("backbone")
-        if (old.backbone, old.weights) == (settings.backbone, settings.weights)
-        else None
-    )
+    has_same_source = (old.backbone, old.weights) == (settings.backbone, settings.weights)
+    saved = files.load("backbone") if has_same_source else None
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(settings.seed)
         model = architectures.create_model(settings.backbone, settings.image_size, not settings.is_pretrained)
@@ -52,9 +49,8 @@ def start_over(state: State, settings: LearnerSettings, track: Track = iter) -> 
 
     held = [] if is_same else [sample for sample in store.admitted() if sample.released is None]
     signatures: dict[int, np.ndarray] = {}
-    for batch in track(
-        [held[start : start + SIGNED_AT_ONCE] for start in range(0, len(held), SIGNED_AT_ONCE)]
-    ):
+    batches = [held[start : start + SIGNED_AT_ONCE] for start in range(0, len(held), SIGNED_AT_ONCE)]
+    for batch in track(batches):
         images = store.images(batch, settings.image_size)
         made = backbone.signatures(images, backbone.features(upload(images, backbone.device)))
         signatures |= zip((sample.id for sample in batch), made, strict=True)

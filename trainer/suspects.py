@@ -31,9 +31,8 @@ def suspicions(samples: Sequence[Sample], signatures: Mapping[int, np.ndarray]) 
     rows -= means[labels]
     covariance = (1 - SHRINKAGE) * (rows.T @ rows) / len(rows)
     ridge = SHRINKAGE / (1 - SHRINKAGE) * covariance.diagonal().mean() + 1e-9
-    whitener = np.linalg.inv(np.linalg.cholesky(covariance + ridge * np.eye(len(covariance)))).T.astype(
-        np.float32
-    )
+    factor = np.linalg.cholesky(covariance + ridge * np.eye(len(covariance)))
+    whitener = np.linalg.inv(factor).T.astype(np.float32)
     means = (means - means.mean(0)) @ whitener
 
     found = {}

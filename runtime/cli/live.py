@@ -160,12 +160,8 @@ def status(
         say("learner: on {device}, {accepted:,} accepted, backlog {backlog:,}".format(**learner))
         say(f"written: {learner['bytes_written'] / 1e9:,.2f} GB in the folder's life")
         _print_troubles(learner)
-        if learner["subscription"]:
-            say(
-                "stream:  {received:,} received, {dropped:,} dropped, {refused:,} refused".format(
-                    **learner["subscription"]
-                )
-            )
+        if stream := learner["subscription"]:
+            say("stream:  {received:,} received, {dropped:,} dropped, {refused:,} refused".format(**stream))
     elif replies[0] == "refused":
         say("learner: not asked, since this key is only for predictions")
     else:

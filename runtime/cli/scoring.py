@@ -175,16 +175,11 @@ def _readable(items: Iterable[Item], size: int, skipped: list[str]) -> Iterator[
 
 
 def _print_score(result: dict[str, Any], things: str) -> None:
-    say(
-        "Snapshot {snapshot} is right on {accuracy:.1%} of {count:,} {things}.".format(
-            **result, things=things
-        )
+    summary = (
+        "Snapshot {snapshot} is right on {accuracy:.1%} of {count:,} {things}.\n"
+        "It calls {known:.1%} of them known. Its calibration error is {calibration_error:.3f}."
     )
-    say(
-        "It calls {known:.1%} of them known. Its calibration error is {calibration_error:.3f}.".format(
-            **result
-        )
-    )
+    say(summary.format(**result, things=things))
     for heading in ("class", "domain"):
         if scores := result[f"per_{heading}"]:
             say()

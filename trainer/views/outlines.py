@@ -77,9 +77,8 @@ class Outlines(dict[int, Outline]):
         for sample, frame, mask in zip(shot.samples, shot.frames, found, strict=True):
             if sample.id not in self and OBJECT_AREA[0] < mask.mean() < OBJECT_AREA[1]:
                 outlines = [self[other.id] for other in shot.samples if other.id in self]
-                shows_empty = sum(outline.shows_empty for outline in outlines) * EMPTY_SCENE_EVERY <= len(
-                    outlines
-                )
+                empty_scenes = sum(outline.shows_empty for outline in outlines)
+                shows_empty = empty_scenes * EMPTY_SCENE_EVERY <= len(outlines)
                 self[sample.id] = Outline(np.packbits(mask).tobytes(), frame.rim, shows_empty)
                 traced.append(sample)
         return traced
