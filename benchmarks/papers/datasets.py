@@ -80,7 +80,8 @@ def part_of(read: Reader, classes: int, limit: int, test_limit: int | None = Non
         labels = set(sorted({item.label for item in items})[:classes])
         taught = [item for item in items if item.label in labels and item.split != "test"]
         tested = [item for item in items if item.label in labels and item.split == "test"]
-        return first_by_name(taught, limit) + first_by_name(tested, test_limit)
+        kept = {*first_by_name(taught, limit), *first_by_name(tested, test_limit)}
+        return [item for item in items if item in kept]  # made corruptions are drawn in this order
 
     return read_part
 
