@@ -92,6 +92,15 @@ FULL = {
 }
 
 _slim = {"backbone": "resnet18-slim", "image_size": 16}
+_small_cifar = Experiment(
+    datasets.part_of(_cifar100, 20, 200, 50),
+    _tasks_of(4),
+    [ER, IFO, TWO_MEANS, ONE_MEAN, *ABLATIONS],
+    [400],
+    _slim,
+    seeds=1,
+    corruptions="",
+)
 SMALL = {
     "mnist-unflipped": _unflipped,
     "mnist-readings": replace(
@@ -105,14 +114,13 @@ SMALL = {
         settings={"backbone": "mlp", "augment": "none"},
         seeds=3,
     ),
-    "cifar100-small": Experiment(
-        datasets.part_of(_cifar100, 20, 200, 50),
-        _tasks_of(4),
-        [ER, IFO, TWO_MEANS, ONE_MEAN, *ABLATIONS],
-        [400],
-        _slim,
-        seeds=1,
-        corruptions="",
+    "cifar100-small": _small_cifar,
+    "cifar100-slim": replace(
+        _small_cifar,
+        read=datasets.part_of(_cifar100, 100, 200, 50),
+        stream=_tasks_of(10),
+        methods=[ER, IFO, ONE_MEAN],
+        memories=[2000],
     ),
     "blurry-small": replace(
         _blurry(datasets.part_of(_cifar100, 10, 100, 50), 100, replay_batch=16, inner_steps=1, **_slim),
