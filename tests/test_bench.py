@@ -3,6 +3,7 @@
 import csv
 import json
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -142,6 +143,9 @@ class Goldfish:
     def examine(self, images):
         return [label if label in self.known else "?" for label in map(chr, images[:, 0, 0, 0])], None
 
+    def has_diverged(self):
+        return False
+
     def close(self):
         pass
 
@@ -191,6 +195,24 @@ def test_a_saved_run_is_not_reused_for_another_measure(tmp_path):
         return result["afterwards"]["figure"]
 
     assert [measured("made", 1), measured("published", 2), measured("made", 3)] == [1, 2, 1]
+
+
+def test_a_saved_run_is_not_reused_for_other_pixels_of_the_same_names(tmp_path):
+    items, methods = items_of("ab", [None], 8), [Method("goldfish", TINY, lambda settings: Goldfish())]
+    blank = [replace(item, content=item.content * 0) for item in items]
+    rows = [tables.rows_of(sweep(each, Stream(), methods, [0], tmp_path)) for each in (items, blank)]
+    assert [row["acc"] for [row] in rows] == [0.5, 0]
+
+
+def test_a_run_that_diverged_is_marked_in_the_table_even_when_it_was_saved_earlier(tmp_path):
+    items = [Item(str(n), label, None, None, image) for n in range(80) for image, label, _ in [lesson(n)]]
+    settings = TINY | {"method": "er", "optimizer": "sgd"}
+    methods = [Method("calm", settings), Method("wild", settings | {"lr": 1e30})]
+    for _ in range(2):
+        rows = tables.rows_of(sweep(items, Stream(), methods, [0], tmp_path))
+        assert [line[2] for line in tables.table(rows)] == ["seeds", "1", "1 (1 diverged)"]
+    runs = csv.DictReader(tables.files(rows)["runs.csv"].decode().splitlines())
+    assert [line["diverged"] for line in runs] == ["False", "True"]
 
 
 def test_critics_without_domains_get_a_warning(onlearn, tmp_path):

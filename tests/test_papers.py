@@ -103,6 +103,14 @@ def test_a_first_task_is_learned_in_bfloat16_and_with_no_replay(method, changes,
         assert rows_of(learn())[0]["matrix"][0][0] > 0.7
 
 
+@pytest.mark.parametrize("method", [OCM[0], CLIB[0]], ids=lambda method: method.name)
+@pytest.mark.parametrize("lr, has_diverged", [(3e-3, False), (1e30, True)])
+def test_a_rival_says_whether_it_diverged(method, lr, has_diverged, tmp_path):
+    method = replace(method, settings=SETTINGS | {"memory": 24, "lr": lr} | method.settings)
+    [result] = sweep(bars(16), Stream(classes_per_task=2), [method], [0], tmp_path, 0)
+    assert result["diverged"] is has_diverged
+
+
 def test_welchs_test_is_scipys():
     rng = np.random.default_rng(0)
     for gap in -3, -0.5, 0, 0.2, 1, 8:

@@ -13,7 +13,7 @@ from onlearn.benchmarks.papers.workbench import Workbench
 from onlearn.runtime.sources.item import Item
 from onlearn.trainer import LearnerSettings
 from onlearn.trainer.device import upload
-from onlearn.trainer.optimised import Optimised
+from onlearn.trainer.optimised import Optimised, are_finite
 from onlearn.trainer.reservoir import Reservoir
 from onlearn.trainer.samples import Sample
 from onlearn.trainer.views.augment import augment
@@ -91,9 +91,11 @@ class Ocm(Workbench):
         replay = [memory[index] for index in self.rng.choice(len(memory), count, replace=False)]
         loss = self.loss(stream, replay)
         parameters = [parameter for part in self.parts for parameter in part.parameters]
-        gradients = iter(torch.autograd.grad(loss, parameters, materialize_grads=True))
+        gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
+        is_sound, remaining = are_finite(gradients), iter(gradients)
+        self.training.discarded += ~is_sound
         for part in self.parts:
-            part.descend([next(gradients) for _ in part.parameters])
+            part.descend([next(remaining) for _ in part.parameters], is_sound)
         for sample in stream:
             for loser in self.reservoir.offer(sample, self.rng):
                 del self.frames[loser]

@@ -62,6 +62,9 @@ class AvalancheReplay:
         logits, labels = self.model.eval()(_grey(images))[:, : len(self.labels)], list(self.labels)
         return [labels[index] for index in logits.argmax(1)], logits.numpy()
 
+    def has_diverged(self) -> bool:
+        return not all(parameter.isfinite().all() for parameter in self.model.parameters())
+
     def close(self) -> None:
         pass
 

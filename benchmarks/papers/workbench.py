@@ -53,6 +53,9 @@ class Workbench:
         answers = self.training.head.logits(embeddings).argmax(1).tolist()
         return [labels[class_id] for class_id in answers], embeddings.cpu().numpy()
 
+    def has_diverged(self) -> bool:
+        return bool(self.training.discarded)
+
     def close(self) -> None:
         self.frames.clear()
 

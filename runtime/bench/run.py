@@ -48,7 +48,7 @@ def run(
     anytime_every: int,
     on_progress: Callable[[int], None],
 ) -> dict[str, Any]:
-    """The `seconds` spent learning, and for each test its `matrix` and its anytime `curve`."""
+    """The `seconds` spent learning, whether it `diverged`, and each test's `matrix` and anytime `curve`."""
     tests: dict[str, dict[str, list[Any]]] = {name: {"matrix": [], "curve": []} for name in scenario.tests}
     anytime = {
         name: evenly(list(dict.fromkeys(item for task in sets for item in task)), MOST_ANYTIME_IMAGES)
@@ -74,7 +74,7 @@ def run(
                     test["curve"].append([samples, exam.accuracy(asked, seen)])
                 if ends_task:
                     test["matrix"].append([exam.accuracy(asked, seen) for asked in scenario.tests[name]])
-    return {"samples": samples, "seconds": seconds, "tests": tests}
+    return {"samples": samples, "seconds": seconds, "diverged": student.has_diverged(), "tests": tests}
 
 
 class _Exam:

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -117,10 +118,11 @@ def _fingerprint(scenario: Scenario) -> str:
     """Of the order of the images, by their files' names and sizes, wherever their folder lies."""
 
     def mark(item: Item) -> tuple[Any, ...]:
-        size = (
-            item.content.stat().st_size if isinstance(item.content, Path) and item.content.exists() else None
-        )
-        return Path(item.name).name, size, item.label, item.domain
+        if isinstance(item.content, Path):
+            content = item.content.stat().st_size if item.content.exists() else None
+        else:
+            content = zlib.crc32(item.content.tobytes())
+        return Path(item.name).name, content, item.label, item.domain
 
     parts = {"stream": scenario.tasks, **scenario.tests}
     return digest(

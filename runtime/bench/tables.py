@@ -21,6 +21,7 @@ def rows_of(runs: Iterable[dict[str, Any]]) -> list[Row]:
             "test": name,
             "method": run["method"],
             "seed": run["seed"],
+            "diverged": run.get("diverged", False),
             "acc": measures.final_accuracy(test["matrix"]),
             "fm": measures.forgetting(test["matrix"]),
             "la": measures.learning_accuracy(test["matrix"]),
@@ -48,6 +49,7 @@ def summary(rows: Sequence[Row]) -> list[Row]:
     for test, by_method in grouped(rows).items():
         for method, members in by_method.items():
             lines.append(line := {"test": test, "method": method, "seeds": len(members)})
+            line["diverged"] = sum(row["diverged"] for row in members)
             for name in _figures(rows):
                 values = [row[name] for row in members if row[name] is not None]
                 line[name] = mean(values) if values else None
@@ -64,9 +66,12 @@ def table(rows: Sequence[Row]) -> list[list[str]]:
             " ± ".join(f"{scale * v:z.1f}" for v in (line[name], line[f"{name}_std"]) if v is not None) or "-"
         )
 
+    def seeds(line: Row) -> str:
+        return ("{seeds} ({diverged} diverged)" if line["diverged"] else "{seeds}").format(**line)
+
     names = _figures(rows)
     return [["method", "test", "seeds", *(HEADINGS.get(name, name) for name in names)]] + [
-        [line["method"], line["test"], str(line["seeds"]), *(cell(line, name) for name in names)]
+        [line["method"], line["test"], seeds(line), *(cell(line, name) for name in names)]
         for line in summary(rows)
     ]
 
@@ -79,7 +84,9 @@ def files(rows: Sequence[Row]) -> dict[str, bytes]:
     return {
         "table.md": markdown.encode(),
         "summary.csv": _csv(summary(rows)),
-        "runs.csv": _csv([key | {name: row[name] for name in _figures(rows)} for key, row in pairs]),
+        "runs.csv": _csv(
+            [key | {name: row[name] for name in (*_figures(rows), "diverged")} for key, row in pairs]
+        ),
         "matrices.csv": _csv(
             [
                 key | {"after_task": after, "task": task, "accuracy": accuracy}
@@ -99,7 +106,7 @@ def files(rows: Sequence[Row]) -> dict[str, bytes]:
 
 
 def _figures(rows: Sequence[Row]) -> list[str]:
-    return [name for name in rows[0] if name not in ("test", "method", "seed", "matrix", "curve")]
+    return [name for name in rows[0] if name not in ("test", "method", "seed", "diverged", "matrix", "curve")]
 
 
 def _csv(lines: Sequence[Row]) -> bytes:
