@@ -116,11 +116,7 @@ SMALL = {
     ),
     "cifar100-small": _small_cifar,
     "cifar100-slim": replace(
-        _small_cifar,
-        read=datasets.part_of(_cifar100, 100, 200, 50),
-        stream=_tasks_of(10),
-        methods=[ER, IFO, ONE_MEAN],
-        memories=[2000],
+        _small_cifar, read=datasets.part_of(_cifar100, 100, 200, 50), stream=_tasks_of(10), memories=[2000]
     ),
     "blurry-small": replace(
         _blurry(datasets.part_of(_cifar100, 10, 100, 50), 100, replay_batch=16, inner_steps=1, **_slim),
