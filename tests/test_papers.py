@@ -311,3 +311,15 @@ def test_an_experiment_runs_from_its_name_to_its_table(tmp_path):
     with (tmp_path / "pacs-shifts/memory-9/summary.csv").open() as file:
         lines = [(line["test"], line["method"], line["seeds"]) for line in csv.DictReader(file)]
     assert lines == [(f"{shift} shift", "cier-w", "2") for shift in ("significant", "mild", "no")]
+
+
+def test_a_network_that_diverged_has_no_cka_and_still_gets_its_report(tmp_path):
+    write_folder(tmp_path / "cifar100", stream(COLOURS, 40))
+    words = f"cifar100-small --data {tmp_path} -o {tmp_path} --method er,no-mask --seeds 2"
+    flags = "--backbone mlp --image-size 8 --lr 1e20"
+    subprocess.run(
+        [sys.executable, "-m", "onlearn.benchmarks.papers", *words.split(), *flags.split()], check=True
+    )
+    with (tmp_path / "cifar100-small/memory-400/summary.csv").open() as file:
+        lines = [(line["method"], line["diverged"], line["CKA"]) for line in csv.DictReader(file)]
+    assert lines == [("er", "2", ""), ("no-mask", "2", "")]

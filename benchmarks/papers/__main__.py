@@ -42,7 +42,8 @@ def main(
         raise typer.BadParameter(f"{name} is not one of {', '.join(EXPERIMENTS)}")
     experiment = EXPERIMENTS[name]
     offered = {entry.name: entry for entry in experiment.methods}
-    if unknown := set(method or ()) - offered.keys():
+    chosen = dict.fromkeys(",".join(method).split(",")) if method else offered
+    if unknown := chosen.keys() - offered.keys():
         raise typer.BadParameter(f"{unknown.pop()} is not one of {', '.join(offered)}")
     if not (items := experiment.read(data)):
         raise OnlearnError(f"{data} holds no images for {name}: check its layout")
@@ -56,9 +57,7 @@ def main(
     given = {key: value for key, value in flags.items() if value is not None}
     for size in memory or experiment.memories:
         settings = {"preset": experiment.preset, **experiment.settings, "memory": size, **given}
-        methods = [
-            replace(offered[key], settings={**settings, **offered[key].settings}) for key in method or offered
-        ]
+        methods = [replace(offered[key], settings={**settings, **offered[key].settings}) for key in chosen]
         folder, stream = output / name / f"memory-{size}", replace(experiment.stream, tested_split=split)
         say(f"{name}, memory {size:,}")
         chosen_seeds = parse_seeds(seeds or str(experiment.seeds))

@@ -32,7 +32,7 @@ def cka_between(environments: Sequence[np.ndarray], labels: np.ndarray) -> float
 
 def invariance(
     published: Path | None, student: Student, scenario: Scenario, pictures: Pictures
-) -> dict[str, float]:
+) -> dict[str, float | None]:
     """On CIFAR-10-C or CIFAR-100-C if `published` is its folder, and otherwise on corruptions made here."""
     items, figures = [item for task in scenario.tests["test"] for item in task], {}
     for severity in SEVERITIES:
@@ -46,7 +46,8 @@ def invariance(
             environments.append(np.concatenate(embeddings))
         figures[f"severity {severity}"] = float(np.mean(rights))
         if severity == CKA_SEVERITY:
-            cka = cka_between(environments, labels)
+            # A network that diverged has no CKA.
+            cka = cka_between(environments, labels) if np.isfinite(environments).all() else None
     return {"CKA": cka, **figures}
 
 

@@ -94,7 +94,8 @@ def sweep(
                 f"{name} {measures.final_accuracy(test['matrix']):.1%}"
                 for name, test in result["tests"].items()
             )
-            log.info("%s%s, seed %d: %s", was_saved, method.name, seed, ", ".join(scores))
+            remark = " (diverged)" if result.get("diverged") else ""
+            log.info("%s%s, seed %d: %s%s", was_saved, method.name, seed, ", ".join(scores), remark)
             results.append(result)
     return results
 

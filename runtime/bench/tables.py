@@ -57,6 +57,10 @@ def summary(rows: Sequence[Row]) -> list[Row]:
     return lines
 
 
+def marked(text: object, diverged: int) -> str:
+    return f"{text} ({diverged} diverged)" if diverged else str(text)
+
+
 def table(rows: Sequence[Row]) -> list[list[str]]:
     """The headings, and then the cells. Shares are in percent."""
 
@@ -66,12 +70,10 @@ def table(rows: Sequence[Row]) -> list[list[str]]:
             " ± ".join(f"{scale * v:z.1f}" for v in (line[name], line[f"{name}_std"]) if v is not None) or "-"
         )
 
-    def seeds(line: Row) -> str:
-        return ("{seeds} ({diverged} diverged)" if line["diverged"] else "{seeds}").format(**line)
-
     names = _figures(rows)
     return [["method", "test", "seeds", *(HEADINGS.get(name, name) for name in names)]] + [
-        [line["method"], line["test"], seeds(line), *(cell(line, name) for name in names)]
+        [line["method"], line["test"], marked(line["seeds"], line["diverged"])]
+        + [cell(line, name) for name in names]
         for line in summary(rows)
     ]
 
