@@ -301,25 +301,25 @@ def test_every_experiment_has_valid_settings():
             assert Method("", given).settings_for(0).model_dump().items() >= given.items()
 
 
+def summary_of(experiment, flags, folder, memory):
+    """Runs the command on the data in `folder`, and reads what it wrote for that memory size."""
+    command = [sys.executable, "-m", "onlearn.benchmarks.papers", experiment, "--data", folder, "-o", folder]
+    subprocess.run([*command, *flags.split()], check=True)
+    with (folder / experiment / f"memory-{memory}" / "summary.csv").open() as file:
+        return list(csv.DictReader(file))
+
+
 def test_an_experiment_runs_from_its_name_to_its_table(tmp_path):
     write_folder(tmp_path / "pacs", stream(COLOURS, 16, domains=["photo", "sketch"]))
-    words = f"pacs-shifts --data {tmp_path} -o {tmp_path} --method cier-w --seeds 2 --memory 9"
-    flags = "--backbone mlp --weights random --image-size 8"
-    subprocess.run(
-        [sys.executable, "-m", "onlearn.benchmarks.papers", *words.split(), *flags.split()], check=True
-    )
-    with (tmp_path / "pacs-shifts/memory-9/summary.csv").open() as file:
-        lines = [(line["test"], line["method"], line["seeds"]) for line in csv.DictReader(file)]
+    flags = "--method cier-w --seeds 2 --memory 9 --backbone mlp --weights random --image-size 8"
+    summary = summary_of("pacs-shifts", flags, tmp_path, memory=9)
+    lines = [(line["test"], line["method"], line["seeds"]) for line in summary]
     assert lines == [(f"{shift} shift", "cier-w", "2") for shift in ("significant", "mild", "no")]
 
 
 def test_a_network_that_diverged_has_no_cka_and_still_gets_its_report(tmp_path):
     write_folder(tmp_path / "cifar100", stream(COLOURS, 40))
-    words = f"cifar100-small --data {tmp_path} -o {tmp_path} --method er,no-mask --seeds 2"
-    flags = "--backbone mlp --image-size 8 --lr 1e20"
-    subprocess.run(
-        [sys.executable, "-m", "onlearn.benchmarks.papers", *words.split(), *flags.split()], check=True
-    )
-    with (tmp_path / "cifar100-small/memory-400/summary.csv").open() as file:
-        lines = [(line["method"], line["diverged"], line["CKA"]) for line in csv.DictReader(file)]
+    flags = "--method er,no-mask --seeds 2 --backbone mlp --image-size 8 --lr 1e20"
+    summary = summary_of("cifar100-small", flags, tmp_path, memory=400)
+    lines = [(line["method"], line["diverged"], line["CKA"]) for line in summary]
     assert lines == [("er", "2", ""), ("no-mask", "2", "")]
