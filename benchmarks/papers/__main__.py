@@ -12,7 +12,7 @@ from onlearn.benchmarks.papers.experiments import FULL, SMALL
 from onlearn.benchmarks.papers.invariance import invariance
 from onlearn.runtime.bench.report import report
 from onlearn.runtime.bench.sweep import Measure, sweep
-from onlearn.runtime.cli.bench import parse_seeds
+from onlearn.runtime.cli.bench import parse_methods, parse_seeds
 from onlearn.runtime.cli.options import Split
 from onlearn.runtime.cli.setting_flags import with_settings
 from onlearn.runtime.display import say
@@ -42,8 +42,8 @@ def main(
         raise typer.BadParameter(f"{name} is not one of {', '.join(EXPERIMENTS)}")
     experiment = EXPERIMENTS[name]
     offered = {entry.name: entry for entry in experiment.methods}
-    chosen = dict.fromkeys(",".join(method).split(",")) if method else offered
-    if unknown := chosen.keys() - offered.keys():
+    chosen = parse_methods(method) if method else list(offered)
+    if unknown := set(chosen) - offered.keys():
         raise typer.BadParameter(f"{unknown.pop()} is not one of {', '.join(offered)}")
     if not (items := experiment.read(data)):
         raise OnlearnError(f"{data} holds no images for {name}: check its layout")

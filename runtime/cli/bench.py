@@ -78,15 +78,15 @@ def bench(
         clean_domain(unseen_domain),
         split,
     )
-    asked = (
-        [{"method": name} for text in method for name in text.split(",")]
-        if method
-        else [{"method": "er"}, {}]
-    )
+    asked = [{"method": name} for name in parse_methods(method)] if method else [{"method": "er"}, {}]
     names = dict.fromkeys(Method("", given | choice).settings_for(0).method for choice in asked)
     methods = [Method(name, given | {"method": name}) for name in names]
     items = narrowed(read_splits(source), source, limit, domain or (), skip_domain or ())
     report(sweep(items, stream, methods, chosen_seeds, output, anytime_every), output, as_json)
+
+
+def parse_methods(texts: list[str]) -> list[str]:
+    return list(dict.fromkeys(name for text in texts for name in text.split(",")))
 
 
 def parse_seeds(text: str) -> list[int]:
