@@ -13,6 +13,7 @@ import pytest
 import safetensors.torch
 from cameras import until
 from faults import flip_a_bit, small_disk, truncate
+from internals import stages_of
 from pictures import TINY_FLAGS, stream, tiny
 
 from onlearn.export.integrity import in_service, is_whole, sealed
@@ -37,7 +38,7 @@ def taught(tmp_path_factory):
         architectures.create_model("test_vit", 64, True).state_dict(), folder / "source"
     )
     with Learner(tiny(weights=str(folder / "source")), folder / "state") as learner:
-        publisher = Publisher(learner._stages.published, folder / "state", keep="all")
+        publisher = Publisher(stages_of(learner).published, folder / "state", keep="all")
         for seed in range(2):
             for sample in stream(["red", "blue"], 10, seed):
                 learner.learn(*sample)

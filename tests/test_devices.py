@@ -6,6 +6,7 @@ import itertools
 import numpy as np
 import pytest
 import torch
+from internals import stages_of
 from pictures import filmed, stream, tiny
 
 from onlearn.export.snapshot import Snapshot
@@ -46,7 +47,7 @@ def test_a_step_stays_on_its_device_and_never_waits_for_it(device, name):
     with Learner(settings) as learner:
         for sample in SAMPLES:
             learner.learn(*sample)
-        stages = learner._stages
+        stages = stages_of(learner)
         while stages.admit():
             pass
         model = architectures.create_model(settings.backbone, settings.image_size, from_scratch=True)
@@ -112,7 +113,7 @@ def test_running_out_of_memory_anywhere_loses_no_sample(every):
         if (
             isinstance(module, Tail | Trunk)
             and next(calls) % every == 0
-            and learner._stages.cache.budget > 50_000
+            and stages_of(learner).cache.budget > 50_000
         ):
             raise torch.OutOfMemoryError
 
@@ -121,7 +122,7 @@ def test_running_out_of_memory_anywhere_loses_no_sample(every):
             for sample in SAMPLES:
                 learner.learn(*sample)
             assert learner.flush() is None
-        assert learner._stages.cache.budget < 1_000_000
+        assert stages_of(learner).cache.budget < 1_000_000
         assert [row["stored"] for row in learner.status()["classes"].values()] == [15, 15]
         assert [learner.predict(image).top[0][0] for image, *_ in SAMPLES[::15]] == ["red", "green"]
 
@@ -134,7 +135,7 @@ def test_a_device_with_no_room_at_all_is_named():
         Learner(tiny(stream_batch=1)) as learner,
         pytest.raises(OnlearnError, match="no memory for one step"),
     ):
-        learner._stages.training.tail.register_forward_pre_hook(fail)
+        stages_of(learner).training.tail.register_forward_pre_hook(fail)
         learner.learn(*SAMPLES[0])
 
 
@@ -151,5 +152,5 @@ def test_a_cache_that_outgrows_the_gpu_shrinks(device):
                 learner.learn(*sample)
         finally:
             torch.cuda.set_per_process_memory_fraction(1.0)
-        assert learner._stages.cache.budget < learner.settings.cache_mb * 1e6
+        assert stages_of(learner).cache.budget < learner.settings.cache_mb * 1e6
         assert learner.flush() is None

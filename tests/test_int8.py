@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
+from internals import stages_of
 from onnx import numpy_helper
 from pictures import stream, tiny
 
@@ -41,7 +42,7 @@ def published(learner, folder):
     for sample in stream(["red", "green"], 15):
         learner.learn(*sample)
     learner.flush()
-    publisher = Publisher(learner._stages.published, folder, keep=2)
+    publisher = Publisher(stages_of(learner).published, folder, keep=2)
     return Snapshot(publisher.shelf.path(publisher.publish(publisher.published.model())["snapshot"]))
 
 
@@ -78,7 +79,7 @@ def test_the_default_backbone_is_served_in_int8_and_an_answer_does_not_depend_on
         for frame, label in zip(frames[:4], ["mug", "key"] * 2, strict=True):
             learner.learn(frame, label)
         expected = [dict(learner.predict(frame).top) for frame in frames]
-        publisher = Publisher(learner._stages.published, tmp_path, keep=2)
+        publisher = Publisher(stages_of(learner).published, tmp_path, keep=2)
         snapshot = Snapshot(publisher.shelf.path(publisher.publish(publisher.published.model())["snapshot"]))
     assert snapshot.metadata["precision"] == "int8"
     assert sum(path.stat().st_size for path in tmp_path.glob("snapshots/*")) < 30e6
@@ -100,7 +101,7 @@ def test_a_snapshot_whose_int8_fails_parity_is_published_in_float32(tmp_path, mo
     with Learner(tiny(precision="auto"), tmp_path) as learner:
         assert published(learner, tmp_path).metadata["precision"] == "int8"
         monkeypatch.setattr("onlearn.trainer.graphs.linear.WEIGHT_STEPS", 0.4)
-        publisher = Publisher(learner._stages.published, tmp_path, keep=2)
+        publisher = Publisher(stages_of(learner).published, tmp_path, keep=2)
         number = publisher.publish(publisher.published.model())["snapshot"]
     assert Snapshot(publisher.shelf.path(number)).metadata["precision"] == "float32"
     assert "snapshots are in float32" in caplog.text

@@ -3,6 +3,7 @@ from itertools import chain
 import numpy as np
 import pytest
 import torch
+from internals import stages_of
 from pictures import filmed, picture, stream, tiny
 
 from onlearn.trainer import Learner, LearnerSettings, OnlearnError
@@ -50,11 +51,11 @@ def films(count):
 
 
 def has_views(learner):
-    return any(len(entry.rows) > 1 for entry in learner._stages.published.edition.embeddings.values())
+    return any(len(entry.rows) > 1 for entry in stages_of(learner).published.edition.embeddings.values())
 
 
 def weights(learner):
-    return learner._stages.training.tensors()
+    return stages_of(learner).training.tensors()
 
 
 @pytest.mark.parametrize("name", SET_UPS)
@@ -118,7 +119,7 @@ def test_no_probe_is_trained_on_used_as_a_background_or_in_a_readout(name):
                     learner.learn(noisy, label, number % 2, role="probe")
             learner.flush()
             assert name != "default" or has_views(learner)
-            return weights(learner), learner._stages.published.model().readout.weight
+            return weights(learner), stages_of(learner).published.model().readout.weight
 
     (first, first_readout), (second, second_readout) = run(1), run(2)
     assert all(torch.equal(first[name], second[name]) for name in first)
@@ -127,7 +128,7 @@ def test_no_probe_is_trained_on_used_as_a_background_or_in_a_readout(name):
 
 def test_automatic_probes_never_reach_a_batch_and_are_spread_over_domains():
     with Learner(tiny(probes=6, memory=50)) as learner:
-        stages, in_batches = learner._stages, set()
+        stages, in_batches = stages_of(learner), set()
         make_batch = stages.feed.batch
 
         def watch(arrivals, memory, rng):
@@ -150,14 +151,14 @@ def test_a_restart_keeps_classes_memory_scores_and_training_state(tmp_path):
         teach(learner, stream(LABELS, 30, domains=["day", "night"]))
         learner.flush()
         image = stream(["green"], 1, seed=5)[0][0]
-        before = learner.status(), learner.predict(image), [s.id for s in learner._stages.memory.reservoir]
+        before = learner.status(), learner.predict(image), [s.id for s in stages_of(learner).memory.reservoir]
         saved = weights(learner)
     with Learner(folder=tmp_path) as learner:
         assert learner.settings.memory == 40
         assert (
             learner.status(),
             learner.predict(image),
-            [s.id for s in learner._stages.memory.reservoir],
+            [s.id for s in stages_of(learner).memory.reservoir],
         ) == before
         assert weights(learner).keys() == saved.keys()
         assert all(torch.equal(saved[name], tensor) for name, tensor in weights(learner).items())
@@ -189,11 +190,11 @@ def test_with_every_checkpoint_lost_training_goes_on_from_the_published_tail(tmp
     with Learner(tiny(), tmp_path) as learner:
         teach(learner, stream(LABELS, 20))
         learner.flush()
-        published = learner._stages.published.edition.embedder.tail.state_dict()
+        published = stages_of(learner).published.edition.embedder.tail.state_dict()
     for path in (tmp_path / "weights").glob("checkpoint-*"):
         path.unlink()
     with Learner(folder=tmp_path) as learner:
-        working = learner._stages.training.tail.state_dict()
+        working = stages_of(learner).training.tail.state_dict()
         assert all(torch.equal(tensor, working[name]) for name, tensor in published.items())
 
 
@@ -204,7 +205,7 @@ def test_turning_probes_off_holds_out_no_more(tmp_path):
     with Learner(tiny(probes=0), tmp_path) as learner:
         teach(learner, stream(["red"], 60, 1, domains=["night"]))
         learner.flush()
-        assert {probe.domain_id for probe in learner._stages.memory.probes} == {1}
+        assert {probe.domain_id for probe in stages_of(learner).memory.probes} == {1}
 
 
 def test_a_lost_network_file_is_made_again(tmp_path):
@@ -223,14 +224,14 @@ def test_samples_leave_the_disk_once_no_kept_checkpoint_needs_them():
         for seed in range(4):
             teach(learner, stream(["red"], 30, seed))
             learner.flush()
-        assert learner._stages.store.database.value("SELECT count(*) FROM images") == 10 + 30
+        assert stages_of(learner).store.database.value("SELECT count(*) FROM images") == 10 + 30
 
 
 def test_a_small_cache_stays_in_its_budget_and_costs_no_class():
     with Learner(tiny(image_size=224, cache_mb=1, readout_samples=12)) as learner:
         teach(learner, films(20))
         learner.flush()
-        assert 0 < learner._stages.cache.size <= 1_000_000 and has_views(learner)
+        assert 0 < stages_of(learner).cache.size <= 1_000_000 and has_views(learner)
         assert len(learner.predict(picture("red", np.random.default_rng(0))).top) == 3
 
 
@@ -238,7 +239,7 @@ def test_a_collapsed_network_is_refused_and_then_abandoned():
     with Learner(tiny()) as learner:
         teach(learner, stream(LABELS, 40))
         learner.flush()
-        training = learner._stages.training
+        training = stages_of(learner).training
         for tail in training.tail, training.average:
             tail.layers[-1].weight.data[:] = torch.nan
         reasons = []

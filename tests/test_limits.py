@@ -13,6 +13,7 @@ import pytest
 import zmq
 from cameras import until
 from faults import code_of
+from internals import state_of
 from pictures import TINY_FLAGS, png, stream, tiny
 from PIL import Image
 
@@ -126,7 +127,7 @@ def test_fuzzed_sources_are_read_or_refused(tmp_path):
 def test_classes_and_a_classs_domains_are_limited(tmp_path):
     with Learner(tiny(), tmp_path / "state") as learner:
         learner.learn(RED, "red")
-        database = learner._state.database
+        database = state_of(learner).database
         database.each("INSERT INTO classes VALUES (NULL, ?, 0)", [(str(n),) for n in range(9998)])
         database.each("INSERT INTO domains VALUES (?, ?)", [(n, str(n)) for n in range(1, 1000)])
         database.each("INSERT INTO offers VALUES (1, ?, 0)", [(n,) for n in range(1, 1000)])

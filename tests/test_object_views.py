@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from internals import stages_of
 from pictures import filmed, stream, tiny
 
 from onlearn.runtime.demo import drawing
@@ -20,8 +21,8 @@ def admitted(learner, samples):
     for sample in samples:
         learner.learn(*sample)
     learner.flush()
-    stored = list(learner._stages.memory.reservoir)
-    return stored, learner._stages.cache.get(stored)
+    stored = list(stages_of(learner).memory.reservoir)
+    return stored, stages_of(learner).cache.get(stored)
 
 
 def test_registration_finds_the_cameras_shift_despite_the_exposure():
@@ -74,7 +75,7 @@ def test_objects_in_repeating_scenes_get_views_even_those_taught_first(tmp_path)
     ]
     with Learner(tiny(probes=0, image_size=160), tmp_path) as learner:
         stored, entries = admitted(learner, lessons)
-        outlines = {key: outline.bits for key, outline in learner._stages.cache.views.outlines.items()}
+        outlines = {key: outline.bits for key, outline in stages_of(learner).cache.views.outlines.items()}
         assert len(outlines) > 50
         for class_id in 1, 2, 3:
             own = [
@@ -86,7 +87,7 @@ def test_objects_in_repeating_scenes_get_views_even_those_taught_first(tmp_path)
         before = learner.predict(lessons[0][0])
     with Learner(folder=tmp_path) as learner:
         assert {
-            key: outline.bits for key, outline in learner._stages.cache.views.outlines.items()
+            key: outline.bits for key, outline in stages_of(learner).cache.views.outlines.items()
         } == outlines
         assert learner.predict(lessons[0][0]) == before
 
@@ -114,7 +115,7 @@ def test_the_default_learner_knows_real_objects_in_another_scene(data):
         stored, _ = admitted(
             learner, [(image, label) for label in labels for image in pictures("teach", label)]
         )
-        outlines = learner._stages.cache.views.outlines
+        outlines = stages_of(learner).cache.views.outlines
         truths = [truth[..., 0] > 127 for label in labels for truth in pictures("teach-masks", label)]
         overlaps = [overlap(outlines[s.id].mask > 0, truths[s.id - 1]) for s in stored if s.id in outlines]
         assert len(overlaps) > 70 and np.mean(overlaps) > 0.7

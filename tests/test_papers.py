@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import scipy.stats
 import torch
+from internals import stages_of
 from pictures import COLOURS, png, stream, write_folder
 
 from onlearn.benchmarks.papers import datasets, ocm
@@ -194,8 +195,8 @@ def test_each_ablation_leaves_out_its_part_and_no_other():
         with closing(method.student(Method("", settings).settings_for(0))) as student:
             for image, label, _ in stream(["red"], 12):
                 student.learn(image, label)
-            memory = student._stages.memory.reservoir.by_class
-            batches[method.name] = student._stages.feed.batch(
+            memory = stages_of(student).memory.reservoir.by_class
+            batches[method.name] = stages_of(student).feed.batch(
                 [Sample(11, 1), Sample(12, 1)], memory, np.random.default_rng(0)
             )
             assert student.settings.align_weight == (method.name != "no-alignment")

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from faults import injecting
+from internals import stages_of, state_of
 from pictures import TINY_FLAGS, filmed, stream, tiny
 
 from onlearn.runtime import Client
@@ -33,7 +34,7 @@ def test_a_step_that_is_not_finite_changes_no_weight_momentum_or_statistic(optim
     settings = tiny(backbone="test_resnet", train_blocks="all", image_size=32, optimizer=optimizer, average=0)
     with Learner(settings) as learner:
         teach(learner, stream(["red", "blue"], 15, domains=["day", "night"]))
-        training = learner._stages.training
+        training = stages_of(learner).training
 
         def saved():
             return {name: tensor.clone() for name, tensor in training.tensors().items() if name != "steps"}
@@ -70,7 +71,7 @@ def test_only_the_sample_that_keeps_crashing_a_stage_is_quarantined(owner, metho
     with Learner(tiny(), tmp_path) as learner:
         status = learner.status()
         assert (status["quarantined"], status["backlog"], status["classes"]["red"]["stored"]) == (1, 0, 14)
-        assert learner._state.database.rows("SELECT id FROM samples WHERE use = 'quarantined'") == [(14,)]
+        assert state_of(learner).database.rows("SELECT id FROM samples WHERE use = 'quarantined'") == [(14,)]
 
 
 def crashes_until_flushed(folder, settings):
@@ -81,7 +82,7 @@ def crashes_until_flushed(folder, settings):
             learner.close()
             return crashes
         except ZeroDivisionError:
-            learner._state.close()
+            state_of(learner).close()
     return None
 
 
@@ -125,7 +126,7 @@ def test_crashes_that_move_from_sample_to_sample_blame_none(tmp_path, monkeypatc
 def test_a_damaged_image_and_an_embedding_that_is_not_finite_are_quarantined_at_once(tmp_path, monkeypatch):
     with Learner(tiny(probes=0), tmp_path) as learner:
         teach(learner, LESSONS)
-        learner._state.database.rows("UPDATE images SET data = substr(data, 1, 40) WHERE sample = 3")
+        state_of(learner).database.rows("UPDATE images SET data = substr(data, 1, 40) WHERE sample = 3")
     features = Backbone.features
 
     def poisoned(self, images):
@@ -137,7 +138,7 @@ def test_a_damaged_image_and_an_embedding_that_is_not_finite_are_quarantined_at_
     with Learner(tiny(), tmp_path) as learner:
         teach(learner, [(WHITE, "red"), *stream(["blue"], 3, seed=1)])
         assert learner.flush() is None
-        assert learner._state.database.rows("SELECT id FROM samples WHERE use = 'quarantined'") == [
+        assert state_of(learner).database.rows("SELECT id FROM samples WHERE use = 'quarantined'") == [
             (3,),
             (31,),
         ]

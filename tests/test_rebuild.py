@@ -3,6 +3,7 @@ from functools import partial
 
 import pytest
 import torch
+from internals import stages_of
 from pictures import stream, tiny
 
 from onlearn.export.snapshot import Snapshot
@@ -18,7 +19,7 @@ def taught(folder, unwanted_seed=0, **changes):
         for sample in stream(["red"], 30) + stream(["green"], 10, unwanted_seed) + stream(["blue"], 30):
             learner.learn(*sample, role="train" if sample[1] != "red" else None)
         learner.flush()
-        stages = learner._stages
+        stages = stages_of(learner)
         stages.correct(partial(corrections.delete_class, stages.store.database, "green"))
         return {
             label: (row["seen"], row["stored"], row["probes"])
@@ -29,7 +30,7 @@ def taught(folder, unwanted_seed=0, **changes):
 def test_a_deleted_class_shapes_the_weights_until_a_rebuild(tmp_path):
     def are_equal():
         with Learner(folder=tmp_path / "1") as one, Learner(folder=tmp_path / "2") as other:
-            first, second = (learner._stages.training.tensors() for learner in (one, other))
+            first, second = (stages_of(learner).training.tensors() for learner in (one, other))
         return all(torch.equal(first[name], second[name]) for name in first)
 
     for seed in 1, 2:

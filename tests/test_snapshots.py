@@ -9,6 +9,7 @@ import onnx
 import onnxruntime
 import pytest
 import torch
+from internals import stages_of
 from pictures import stream, tiny
 
 from onlearn.export import history
@@ -39,7 +40,7 @@ def published(tmp_path_factory):
     """Three snapshots: two of one network, then one of another."""
     folder = tmp_path_factory.mktemp("published")
     with Learner(tiny(), folder) as learner:
-        publisher = Publisher(learner._stages.published, folder, keep="all")
+        publisher = Publisher(stages_of(learner).published, folder, keep="all")
         teach(learner, ["red", "green"])
         publish(publisher)
         learner.learn(*stream(["blue"], 1)[0])
@@ -71,7 +72,7 @@ def weight_files(path):
 )
 def test_weights_swapped_into_an_earlier_trace_give_the_learners_answers(changes, tmp_path):
     with Learner(tiny(**changes), tmp_path) as learner:
-        publisher = Publisher(learner._stages.published, tmp_path, keep=2)
+        publisher = Publisher(stages_of(learner).published, tmp_path, keep=2)
         teach(learner, ["red", "green"])
         snapshot = Snapshot(publish(publisher))
         for image in IMAGES:
@@ -114,7 +115,7 @@ def test_snapshots_share_the_weights_that_did_not_change(published):
 
 def test_the_parity_check_notices_another_network_and_another_readout(published):
     learner, _, folder = published
-    stages, model = learner._stages, learner._stages.published.model()
+    stages, model = stages_of(learner), stages_of(learner).published.model()
     images = stages.store.images(list(stages.memory.reservoir)[:2], 64)
     reference = Reference(
         images, stages.backbone.served(model.edition.embedder)(torch.tensor(images)).numpy()
@@ -135,7 +136,7 @@ def test_the_parity_check_notices_another_network_and_another_readout(published)
 def test_a_snapshot_that_fails_parity_leaves_no_trace(published):
     learner, publisher, folder = published
     before = sorted(folder.rglob("*")), (folder / "forgetting.jsonl").read_text()
-    model = learner._stages.published.model()
+    model = stages_of(learner).published.model()
     with pytest.raises(ParityError):
         publisher.publish(replace(model, readout=replace(model.readout, bias=np.nan * model.readout.bias)))
     assert (sorted(folder.rglob("*")), (folder / "forgetting.jsonl").read_text()) == before
@@ -144,15 +145,15 @@ def test_a_snapshot_that_fails_parity_leaves_no_trace(published):
 def test_a_stop_between_a_snapshot_and_its_score_leaves_no_gap_in_the_log(tmp_path):
     with Learner(tiny(), tmp_path) as learner:
         teach(learner, ["red", "green"])
-        publisher = Publisher(learner._stages.published, tmp_path, keep=2)
-        learner._stages.store.database.rows(
+        publisher = Publisher(stages_of(learner).published, tmp_path, keep=2)
+        stages_of(learner).store.database.rows(
             "CREATE TEMP TRIGGER cut BEFORE INSERT ON history BEGIN SELECT raise(ABORT, 'cut'); END"
         )
         with pytest.raises(sqlite3.Error):
             publish(publisher)
         assert len(snapshots_in(tmp_path)) == 1 and not publisher.latest
     with Learner(folder=tmp_path) as learner:
-        assert not Publisher(learner._stages.published, tmp_path, keep=2).is_behind
+        assert not Publisher(stages_of(learner).published, tmp_path, keep=2).is_behind
     line = json.loads((tmp_path / "forgetting.jsonl").read_text())
     assert (line["snapshot"], line["samples"], list(line["classes"])) == (1, 30, ["red", "green"])
 
@@ -216,7 +217,7 @@ def test_a_damaged_weight_file_is_replaced_without_touching_a_reader_of_it(state
 
 def test_two_labels_for_almost_one_image_can_still_be_published(tmp_path):
     with Learner(tiny(train_blocks=0), tmp_path) as learner:
-        publisher = Publisher(learner._stages.published, tmp_path, keep=2)
+        publisher = Publisher(stages_of(learner).published, tmp_path, keep=2)
         for number in range(5):
             image = IMAGES[0].copy()
             image[number, number] += 1 + number
@@ -227,7 +228,7 @@ def test_two_labels_for_almost_one_image_can_still_be_published(tmp_path):
 
 def test_a_snapshot_is_due_after_a_new_setting_but_not_after_near_copies(tmp_path):
     with Learner(tiny(), tmp_path) as learner:
-        publisher = Publisher(learner._stages.published, tmp_path, keep=2)
+        publisher = Publisher(stages_of(learner).published, tmp_path, keep=2)
         for _ in range(20):
             learner.learn(IMAGES[0], "red")
         learner.flush()
@@ -238,10 +239,10 @@ def test_a_snapshot_is_due_after_a_new_setting_but_not_after_near_copies(tmp_pat
         learner.flush()
         assert not publisher.is_behind
         assert {path: path.stat().st_ino for path in (tmp_path / "weights").iterdir()} == files
-        assert learner._stages.store.database.value("SELECT count(*) FROM images") == 20
+        assert stages_of(learner).store.database.value("SELECT count(*) FROM images") == 20
     with Learner(tiny(reject=0), tmp_path) as learner:
         assert learner.status()["backlog"] == 0
-        assert Publisher(learner._stages.published, tmp_path, keep=2).is_behind
+        assert Publisher(stages_of(learner).published, tmp_path, keep=2).is_behind
 
 
 def test_retention_is_dense_near_the_present_and_still_reaches_far_back():

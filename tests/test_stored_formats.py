@@ -4,6 +4,7 @@ import json
 import tarfile
 
 import pytest
+from internals import stages_of
 from keep_format import QUESTIONS, STORED
 from pictures import stream
 
@@ -24,7 +25,7 @@ def test_a_stored_folder_answers_as_it_did_and_learns_on(version, tmp_path, capl
     assert [dict(snapshot.predict(image, 5).top) for image in QUESTIONS] == tops
 
     with Learner(folder=state) as learner:
-        status, stages = learner.status(), learner._stages
+        status, stages = learner.status(), stages_of(learner)
         for label, row in expected["classes"].items():
             assert status["classes"][label].items() >= row.items()
         assert status["backlog"] == 3 and stages.training.steps and stages.training.critics.domains_met

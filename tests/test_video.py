@@ -1,6 +1,7 @@
 """Near copies must neither flood the memory nor flatter the probes."""
 
 import numpy as np
+from internals import stages_of
 from pictures import picture, stream, tiny
 
 from onlearn.trainer import Learner
@@ -46,7 +47,7 @@ def test_no_probe_shares_a_shot_with_a_trained_frame():
         counts = taught(
             learner, [frame for _ in range(40) for frame in shot(picture("red", rng), 3, rng, noise=12)]
         )
-        memory = learner._stages.memory
+        memory = stages_of(learner).memory
         probe_shots, trained_shots = (
             {(sample.id - 1) // 3 for sample in part} for part in (memory.probes, memory.reservoir)
         )
@@ -58,7 +59,7 @@ def test_a_probe_goes_when_its_double_is_trained_on():
     images = [image for image, *_ in stream(["red"], 60)]
     with Learner(tiny()) as learner:
         taught(learner, images)
-        probe = next(iter(learner._stages.memory.probes))
+        probe = next(iter(stages_of(learner).memory.probes))
         taught(learner, [images[probe.id - 1]], role="train")
-        memory = learner._stages.memory
+        memory = stages_of(learner).memory
         assert probe not in memory.probes and probe not in memory.reservoir
