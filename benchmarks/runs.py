@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 from onlearn.benchmarks.protocols import PROTOCOLS
 from onlearn.benchmarks.speed.timings import peak_memory
 from onlearn.export.evaluation import Example, evaluate
-from onlearn.export.layout import require_snapshots
+from onlearn.export.file_names import require_snapshots
 from onlearn.export.snapshot import Snapshot
-from onlearn.runtime.launch import LocalDaemon
-from onlearn.runtime.replay import replay
+from onlearn.runtime.client.local_daemon import LocalDaemon
+from onlearn.runtime.client.replay import replay
 
 # Only the last snapshot is scored, so those along the way are skipped.
 COMMON_FLAGS = ("--probes=0", "--consolidate-interval=1e9", "--snapshot-interval=1e9")

@@ -14,9 +14,9 @@ from PIL import Image
 from onlearn.runtime.demo.drawing import draw_stream
 from onlearn.runtime.sources.source import read_source
 from onlearn.trainer import LearnerSettings, pixels
+from onlearn.trainer.pipeline.stages import Stages
 from onlearn.trainer.samples import Arrival
-from onlearn.trainer.stages import Stages
-from onlearn.trainer.state import State
+from onlearn.trainer.storage.state_folder import State
 
 FRAMES = 10
 GAP = 3

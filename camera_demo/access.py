@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 from fastapi import Request, Response
 from fastapi.responses import JSONResponse, PlainTextResponse, RedirectResponse
 
-from onlearn.runtime.endpoints import is_loopback
-from onlearn.runtime.images import MAX_FILE_BYTES
+from onlearn.runtime.wire.endpoints import is_loopback
+from onlearn.runtime.wire.images import MAX_FILE_BYTES
 from onlearn.trainer.errors import SettingsError
 
 HEADERS = {

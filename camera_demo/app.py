@@ -17,8 +17,9 @@ from onlearn.camera_demo.feed import Feed, Source
 from onlearn.camera_demo.late_labels import take_labels
 from onlearn.camera_demo.routes import web_app
 from onlearn.camera_demo.watcher import Watcher
-from onlearn.runtime import Client, OnlearnError, endpoints
-from onlearn.runtime.listener import Access, Sockets
+from onlearn.runtime import Client, OnlearnError
+from onlearn.runtime.wire import endpoints
+from onlearn.runtime.wire.listener import Access, Sockets
 
 log = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from onlearn.trainer.durable import digest, make_private_folder, write_durably
 from onlearn.trainer.errors import OnlearnError, SettingsError
+from onlearn.trainer.storage.durable import digest, make_private_folder, write_durably
 
 log = logging.getLogger(__name__)
 

@@ -4,8 +4,8 @@ import threading
 
 from onlearn.camera_demo.watcher import Watcher
 from onlearn.runtime import Client, DaemonError
-from onlearn.runtime.listener import Listener
-from onlearn.runtime.protocol import RequestError
+from onlearn.runtime.wire.listener import Listener
+from onlearn.runtime.wire.protocol import RequestError
 
 
 def take_labels(listener: Listener, watcher: Watcher, client: Client, stop: threading.Event) -> None:

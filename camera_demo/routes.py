@@ -20,7 +20,7 @@ from onlearn.camera_demo import access
 from onlearn.camera_demo.hints import hint
 from onlearn.camera_demo.watcher import Watcher
 from onlearn.runtime import Client, DaemonError
-from onlearn.runtime.client import Chosen
+from onlearn.runtime.client.client import Chosen
 
 HTTP_STATUS = {"busy": 429, "timeout": 503, "too_large": 413, "disk_full": 507, "internal": 502}
 MOST_LISTED = 5000

@@ -11,9 +11,9 @@ import numpy as np
 
 from onlearn.export.snapshot import Snapshot
 from onlearn.trainer import pixels
-from onlearn.trainer.database import Database
 from onlearn.trainer.errors import OnlearnError
-from onlearn.trainer.store import Store
+from onlearn.trainer.storage.database import Database
+from onlearn.trainer.storage.store import Store
 
 CALIBRATION_BINS = 15
 

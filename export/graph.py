@@ -9,10 +9,10 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
+from onlearn.export.file_names import METADATA_KEY, weight_file_name
 from onlearn.export.integrity import sealed
-from onlearn.export.layout import METADATA_KEY, weight_file_name
 from onlearn.export.readout_graph import readout_graph
-from onlearn.trainer.readout import Readout
+from onlearn.trainer.classifier.readout import Readout
 
 PAGE = 4096  # onnxruntime maps a tensor into memory only from a page boundary
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from onlearn.export.retention import evenly, to_drop
-from onlearn.trainer.database import Database
-from onlearn.trainer.durable import append_durably, write_durably
 from onlearn.trainer.errors import DiskFull, explaining_storage
+from onlearn.trainer.storage.database import Database
+from onlearn.trainer.storage.durable import append_durably, write_durably
 
 log = logging.getLogger(__name__)
 

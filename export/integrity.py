@@ -7,7 +7,7 @@ import re
 from operator import gt, lt
 from pathlib import Path
 
-from onlearn.export.layout import (
+from onlearn.export.file_names import (
     WEIGHTS_PATTERN,
     folder_of,
     pointed_at,
@@ -15,8 +15,8 @@ from onlearn.export.layout import (
     snapshot_name,
     snapshots_in,
 )
-from onlearn.trainer.durable import digest
 from onlearn.trainer.errors import Damaged, OnlearnError
+from onlearn.trainer.storage.durable import digest
 
 log = logging.getLogger(__name__)
 

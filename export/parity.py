@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from onlearn.export.snapshot import Snapshot
+from onlearn.trainer.classifier.readout import Readout
 from onlearn.trainer.errors import OnlearnError
-from onlearn.trainer.graphs import int8
-from onlearn.trainer.readout import Readout
+from onlearn.trainer.network.graphs import int8
 
 EMBEDDING_TOLERANCE = 1e-3  # of its length
 SAME_ROUNDING_TOLERANCE = 0.05  # a last bit can tip an int8 value, and that grows through the layers

@@ -11,7 +11,7 @@ from typing import Any
 import onnxruntime
 
 from onlearn.trainer.errors import OnlearnError
-from onlearn.trainer.graphs.sessions import CPU
+from onlearn.trainer.network.graphs.sessions import CPU
 
 log = logging.getLogger(__name__)
 

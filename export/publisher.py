@@ -10,17 +10,17 @@ from typing import Any, Literal
 import onnx
 import torch
 
+from onlearn.export.file_names import FORMAT
 from onlearn.export.graph import pack, with_readout
 from onlearn.export.history import History
 from onlearn.export.integrity import check_whole
-from onlearn.export.layout import FORMAT
 from onlearn.export.parity import ParityError, Reference
-from onlearn.export.shelf import Shelf
+from onlearn.export.snapshot_folder import Shelf
 from onlearn.export.tracing import Trace
-from onlearn.trainer.edition import Edition
 from onlearn.trainer.errors import Damaged
-from onlearn.trainer.graphs.transformer import TransformerGraph
-from onlearn.trainer.published import Model, Published
+from onlearn.trainer.network.graphs.transformer import TransformerGraph
+from onlearn.trainer.pipeline.current_model import Model, Published
+from onlearn.trainer.pipeline.network_version import Edition
 
 log = logging.getLogger(__name__)
 

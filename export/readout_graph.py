@@ -4,7 +4,7 @@ import numpy as np
 import onnx.parser
 from onnx import GraphProto, numpy_helper
 
-from onlearn.trainer.readout import LEAST_PROGRESS, SHARPNESS, Readout
+from onlearn.trainer.classifier.readout import LEAST_PROGRESS, SHARPNESS, Readout
 
 TEXT = """
 readout (float[batch, {width}] embedding) => (float[batch, {classes}] probabilities, bool[batch] known) {{

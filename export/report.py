@@ -16,8 +16,8 @@ from onlearn.export.evaluation import Example, evaluate
 from onlearn.export.retention import evenly
 from onlearn.export.snapshot import Snapshot
 from onlearn.trainer import pixels
-from onlearn.trainer.database import Database
-from onlearn.trainer.store import Store
+from onlearn.trainer.storage.database import Database
+from onlearn.trainer.storage.store import Store
 
 MOST_COLUMNS = 48
 MOST_CONFUSIONS = 12

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from onlearn.export.file_names import FORMAT, METADATA_KEY
 from onlearn.export.integrity import check_whole
-from onlearn.export.layout import FORMAT, METADATA_KEY
 from onlearn.export.providers import CUDA, providers_for
 from onlearn.trainer import pixels
 from onlearn.trainer.errors import OnlearnError
-from onlearn.trainer.graphs.sessions import open_session
+from onlearn.trainer.network.graphs.sessions import open_session
 from onlearn.trainer.prediction import Prediction
 
 CPU_BATCH = 4

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from onlearn.trainer.errors import OnlearnError
-from onlearn.trainer.graphs.writer import OPSET
+from onlearn.trainer.network.graphs.writer import OPSET
 
 
 class Trace:

@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt, ValidationError
 
-from onlearn.runtime import endpoints
-from onlearn.runtime.listener import Access
+from onlearn.runtime.wire import endpoints
+from onlearn.runtime.wire.listener import Access
 from onlearn.trainer.errors import SettingsError
 from onlearn.trainer.settings import LearnerSettings, flag
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from pictures import TINY_FLAGS, stream
 
-from onlearn.runtime.launch import LocalDaemon
-from onlearn.trainer.state import State
+from onlearn.runtime.client.local_daemon import LocalDaemon
+from onlearn.trainer.storage.state_folder import State
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run side by side, and spinning threads would fight

@@ -11,9 +11,9 @@ import pytest
 from pictures import TINY, TINY_FLAGS, stream
 from PIL import Image
 
-from onlearn.runtime import endpoints
-from onlearn.runtime.launch import LocalDaemon
+from onlearn.runtime.client.local_daemon import LocalDaemon
 from onlearn.runtime.settings import DaemonSettings
+from onlearn.runtime.wire import endpoints
 from onlearn.trainer.settings import FIXED, LearnerSettings, flag
 
 ROOT = Path(__file__).parent.parent

@@ -7,11 +7,11 @@ import numpy as np
 
 from onlearn.trainer import pixels
 from onlearn.trainer.errors import OnlearnError
+from onlearn.trainer.pipeline.stages import Stages
 from onlearn.trainer.prediction import Prediction
 from onlearn.trainer.samples import Arrival, Role, clean_domain, clean_name, clean_role
 from onlearn.trainer.settings import LearnerSettings
-from onlearn.trainer.stages import Stages
-from onlearn.trainer.state import State
+from onlearn.trainer.storage.state_folder import State
 
 CHECKPOINT_EVERY = 2000  # samples; evicted ones stay on disk until checkpoints have passed them
 

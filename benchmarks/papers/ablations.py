@@ -9,14 +9,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from onlearn.runtime.bench.students import OwnLearner
+from onlearn.runtime.bench.methods import OwnLearner
 from onlearn.runtime.bench.sweep import Method
 from onlearn.trainer import LearnerSettings
-from onlearn.trainer.batch import Batch
-from onlearn.trainer.fresh_feed import Frames, FreshFeed
-from onlearn.trainer.losses.classification import Head
+from onlearn.trainer.paper.batches import Frames, FreshFeed
+from onlearn.trainer.paper.cam_views import recolour
 from onlearn.trainer.samples import Sample
-from onlearn.trainer.views.environments import recolour
+from onlearn.trainer.training.batch import Batch
+from onlearn.trainer.training.losses.classification import Head
 
 MNIST_CLASSES = 10
 

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from onlearn.benchmarks.papers.corruptions import CORRUPTIONS, SEVERITIES, corrupted
+from onlearn.runtime.bench.methods import Student
 from onlearn.runtime.bench.run import EXAMINED_AT_ONCE, Pictures
 from onlearn.runtime.bench.scenarios import Scenario
-from onlearn.runtime.bench.students import Student
 from onlearn.runtime.sources.item import Item
 from onlearn.trainer import pixels
 

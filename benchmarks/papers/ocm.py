@@ -12,11 +12,11 @@ from torch import Tensor, nn
 from onlearn.benchmarks.papers.workbench import Workbench
 from onlearn.runtime.sources.item import Item
 from onlearn.trainer import LearnerSettings
-from onlearn.trainer.device import upload
-from onlearn.trainer.optimised import Optimised, are_finite
-from onlearn.trainer.reservoir import Reservoir
+from onlearn.trainer.memory.reservoir import Reservoir
+from onlearn.trainer.network.device import upload
+from onlearn.trainer.paper.augment import augment
 from onlearn.trainer.samples import Sample
-from onlearn.trainer.views.augment import augment
+from onlearn.trainer.training.optimizer import Optimised, are_finite
 
 PROJECTED_WIDTH = 128
 TEMPERATURE = 0.07

@@ -6,13 +6,14 @@ import numpy as np
 import torch
 
 from onlearn.runtime.sources.item import Item
-from onlearn.trainer import LearnerSettings, architectures, pixels, pretrained
-from onlearn.trainer.backbone import Backbone
-from onlearn.trainer.device import choose_device, upload
+from onlearn.trainer import LearnerSettings, pixels
 from onlearn.trainer.errors import SettingsError
-from onlearn.trainer.fresh_feed import FreshFeed
+from onlearn.trainer.network import architectures, pretrained
+from onlearn.trainer.network.backbone import Backbone
+from onlearn.trainer.network.device import choose_device, upload
+from onlearn.trainer.paper.batches import FreshFeed
 from onlearn.trainer.samples import Sample
-from onlearn.trainer.training import Training
+from onlearn.trainer.training.step import Training
 
 
 class Workbench:

@@ -11,12 +11,12 @@ from typing import TypeVar
 import numpy as np
 
 from onlearn.benchmarks.reliability.lessons import lesson
+from onlearn.export.file_names import snapshots_in
 from onlearn.export.integrity import is_whole
-from onlearn.export.layout import snapshots_in
 from onlearn.export.snapshot import Snapshot
 from onlearn.trainer import pixels
-from onlearn.trainer.database import Database
-from onlearn.trainer.durable import digest
+from onlearn.trainer.storage.database import Database
+from onlearn.trainer.storage.durable import digest
 
 Result = TypeVar("Result")
 

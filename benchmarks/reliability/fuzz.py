@@ -16,9 +16,9 @@ from PIL import Image
 
 from onlearn.benchmarks.reliability.audit import Broken, check_store, require
 from onlearn.benchmarks.reliability.lessons import flags, lesson
-from onlearn.runtime import images
-from onlearn.runtime.launch import LocalDaemon
+from onlearn.runtime.client.local_daemon import LocalDaemon
 from onlearn.runtime.sources.source import read_source
+from onlearn.runtime.wire import images
 from onlearn.trainer import OnlearnError
 
 PICTURE = Image.fromarray(lesson(0)[0])

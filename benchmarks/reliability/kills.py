@@ -18,7 +18,7 @@ from onlearn.benchmarks.reliability.audit import check_at_rest, check_store, eve
 from onlearn.benchmarks.reliability.lessons import CLASSES, RUN_LENGTH, accuracy, flags, lesson
 from onlearn.benchmarks.reliability.virtual_disk import VirtualDisk
 from onlearn.runtime import Client, DaemonError
-from onlearn.runtime.launch import LocalDaemon
+from onlearn.runtime.client.local_daemon import LocalDaemon
 
 # So that at any moment a checkpoint or a publication is likely to be under way.
 FLAGS = flags(consolidate_interval=0.5, snapshot_interval=0, write_budget_gb=1000)

@@ -15,7 +15,7 @@ import zmq
 from onlearn.benchmarks.reliability.audit import eventually, require
 from onlearn.benchmarks.speed import films
 from onlearn.runtime import Client
-from onlearn.runtime.launch import LocalDaemon
+from onlearn.runtime.client.local_daemon import LocalDaemon
 
 FACTOR = 100
 BACKLOG = 1000

@@ -10,7 +10,7 @@ import psutil
 
 from onlearn.benchmarks.reliability.audit import check_at_rest, eventually, require
 from onlearn.benchmarks.reliability.lessons import accuracy, flags, lesson
-from onlearn.runtime.launch import LocalDaemon
+from onlearn.runtime.client.local_daemon import LocalDaemon
 
 # Two weeks of a camera are pressed into minutes, so the budgets and intervals are too.
 FLAGS = flags(consolidate_interval=5, snapshot_interval=0, write_budget_gb=1000, sample_budget_gb=1000)

@@ -20,13 +20,13 @@ from onlearn.benchmarks.reliability.lessons import SMALL, lesson
 from onlearn.export.integrity import in_service
 from onlearn.export.publisher import Publisher
 from onlearn.export.snapshot import Snapshot
+from onlearn.runtime.learner.worker import Worker
 from onlearn.runtime.settings import DaemonSettings
-from onlearn.runtime.worker import Worker
 from onlearn.trainer import LearnerSettings, pixels
+from onlearn.trainer.pipeline.stages import Stages
 from onlearn.trainer.samples import Arrival
-from onlearn.trainer.stages import Stages
-from onlearn.trainer.state import State
-from onlearn.trainer.store import Store
+from onlearn.trainer.storage.state_folder import State
+from onlearn.trainer.storage.store import Store
 
 LEARNER = LearnerSettings.model_validate(SMALL | {"memory": 30, "probes": 0})
 DAEMON = DaemonSettings(keep_snapshots=2, snapshot_interval=0)

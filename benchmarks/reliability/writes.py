@@ -15,11 +15,12 @@ import numpy as np
 from onlearn.benchmarks.reliability import virtual_disk
 from onlearn.benchmarks.reliability.audit import require
 from onlearn.benchmarks.speed import films
-from onlearn.runtime import DaemonError, images
-from onlearn.runtime.launch import LocalDaemon
+from onlearn.runtime import DaemonError
+from onlearn.runtime.client.local_daemon import LocalDaemon
+from onlearn.runtime.learner.write_budget import DAY, Wear
 from onlearn.runtime.settings import DaemonSettings
-from onlearn.runtime.wear import DAY, Wear
-from onlearn.trainer.state import State
+from onlearn.runtime.wire import images
+from onlearn.trainer.storage.state_folder import State
 
 FASTER = 12
 FRAMES_A_SECOND = 15

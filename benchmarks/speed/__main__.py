@@ -19,15 +19,15 @@ import numpy as np
 
 from onlearn.benchmarks.speed import breakdown, large_memory, peers, timings
 from onlearn.benchmarks.speed.films import film, films, more_takes, photographs, small_images
-from onlearn.export.layout import require_snapshots
+from onlearn.export.file_names import require_snapshots
 from onlearn.export.providers import providers_for
-from onlearn.runtime.images import decode
-from onlearn.runtime.launch import LocalDaemon
+from onlearn.runtime.client.local_daemon import LocalDaemon
 from onlearn.runtime.settings import DaemonSettings, validated
-from onlearn.runtime.supervisor import LEARNER_ENVIRONMENT
+from onlearn.runtime.supervisor.supervisor import LEARNER_ENVIRONMENT
+from onlearn.runtime.wire.images import decode
 from onlearn.trainer import LearnerSettings, OnlearnError, pixels
-from onlearn.trainer.device import choose_device
-from onlearn.trainer.graphs.sessions import usable_threads
+from onlearn.trainer.network.device import choose_device
+from onlearn.trainer.network.graphs.sessions import usable_threads
 from onlearn.trainer.settings import flag
 
 Rows = Iterator[tuple[str, str, str]]

@@ -14,14 +14,14 @@ import torch
 from onlearn.benchmarks.speed.films import films
 from onlearn.benchmarks.speed.timings import timed
 from onlearn.export.publisher import Publisher
-from onlearn.runtime.images import decode
+from onlearn.runtime.wire.images import decode
 from onlearn.trainer import LearnerSettings, pixels
-from onlearn.trainer.graphs.linear import Rows, linear, rounded
-from onlearn.trainer.graphs.sessions import CPU, open_session
-from onlearn.trainer.graphs.writer import Writer, self_contained
+from onlearn.trainer.network.graphs.linear import Rows, linear, rounded
+from onlearn.trainer.network.graphs.sessions import CPU, open_session
+from onlearn.trainer.network.graphs.writer import Writer, self_contained
+from onlearn.trainer.pipeline.stages import Stages
 from onlearn.trainer.samples import Arrival
-from onlearn.trainer.stages import Stages
-from onlearn.trainer.state import State
+from onlearn.trainer.storage.state_folder import State
 
 SIDE = 1536
 FRAMES_AND_VIEWS = 30

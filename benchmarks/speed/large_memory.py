@@ -9,15 +9,15 @@ import psutil
 from onlearn.benchmarks.speed.films import small_images
 from onlearn.benchmarks.speed.timings import timed
 from onlearn.export.publisher import Publisher
-from onlearn.runtime.images import decode
+from onlearn.runtime.wire.images import decode
 from onlearn.trainer import LearnerSettings, pixels
-from onlearn.trainer.cache import as_cached
-from onlearn.trainer.consolidation import balanced_part
-from onlearn.trainer.device import upload
-from onlearn.trainer.likeness import THUMBNAIL_SIDE
+from onlearn.trainer.memory.similarity import THUMBNAIL_SIDE
+from onlearn.trainer.network.device import upload
+from onlearn.trainer.pipeline.consolidate import balanced_part
+from onlearn.trainer.pipeline.stages import Stages
 from onlearn.trainer.samples import Arrival, Embedded
-from onlearn.trainer.stages import Stages
-from onlearn.trainer.state import State
+from onlearn.trainer.storage.state_folder import State
+from onlearn.trainer.views.feature_cache import as_cached
 
 STORED_PER_CLASS, PROBES_PER_CLASS = 100, 20
 STEPS = 15

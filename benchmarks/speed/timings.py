@@ -9,7 +9,7 @@ import psutil
 
 from onlearn.benchmarks.speed.films import Lesson
 from onlearn.runtime import Client, DaemonError
-from onlearn.runtime.launch import LocalDaemon
+from onlearn.runtime.client.local_daemon import LocalDaemon
 from onlearn.trainer import OnlearnError
 
 ASKING_PAUSE_SECONDS = 0.1

@@ -6,7 +6,7 @@ from typing import Any
 
 from onlearn.runtime.bench import plots, tables
 from onlearn.runtime.display import print_json, print_table, say
-from onlearn.trainer.durable import write_durably
+from onlearn.trainer.storage.durable import write_durably
 
 
 def report(runs: Sequence[dict[str, Any]], folder: Path, as_json: bool = False) -> None:

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from onlearn.export.retention import evenly
+from onlearn.runtime.bench.methods import Student
 from onlearn.runtime.bench.scenarios import Scenario
-from onlearn.runtime.bench.students import Student
-from onlearn.runtime.images import BadImage
 from onlearn.runtime.sources.item import Item
+from onlearn.runtime.wire.images import BadImage
 from onlearn.trainer import OnlearnError, pixels
 
 CACHE_BYTES = 10**9

@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from onlearn.runtime.bench import measures
+from onlearn.runtime.bench.methods import OwnLearner, Student
 from onlearn.runtime.bench.run import Pictures, run
 from onlearn.runtime.bench.scenarios import Scenario, Stream, scenarios
-from onlearn.runtime.bench.students import OwnLearner, Student
 from onlearn.runtime.display import progress_bars
 from onlearn.runtime.settings import validated
 from onlearn.runtime.sources.item import Item
 from onlearn.trainer import LearnerSettings, OnlearnError
-from onlearn.trainer.durable import digest, write_durably
+from onlearn.trainer.storage.durable import digest, write_durably
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from onlearn.runtime.client import Client
+from onlearn.runtime.client.client import Client
 from onlearn.runtime.display import count, print_json, say
 from onlearn.trainer.errors import OnlearnError, SettingsError
 

@@ -4,11 +4,11 @@ from typing import Annotated
 
 import typer
 
-from onlearn.runtime import endpoints
 from onlearn.runtime.cli.asking import Yes, client_for, confirm, report, samples_count
 from onlearn.runtime.cli.live import print_classes
 from onlearn.runtime.cli.options import AsJson, KeyFile, Learn, Predict
 from onlearn.runtime.display import print_json
+from onlearn.runtime.wire import endpoints
 
 Label = Annotated[str, typer.Argument(metavar="CLASS")]
 NewLabel = Annotated[str, typer.Argument(metavar="NEW_CLASS")]

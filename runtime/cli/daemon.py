@@ -7,16 +7,16 @@ from typing import Annotated, Any
 
 import typer
 
-from onlearn.export.layout import snapshots_in
-from onlearn.runtime import endpoints
-from onlearn.runtime.children import Plan
+from onlearn.export.file_names import snapshots_in
 from onlearn.runtime.cli.options import AsJson, Device, Predict, Target
 from onlearn.runtime.cli.setting_flags import Config, given_settings, with_settings
 from onlearn.runtime.display import print_json, say
-from onlearn.runtime.listener import Access
 from onlearn.runtime.process import stop_on
 from onlearn.runtime.settings import DaemonSettings, checked_device, validated
-from onlearn.runtime.supervisor import supervise
+from onlearn.runtime.supervisor.child_main import Plan
+from onlearn.runtime.supervisor.supervisor import supervise
+from onlearn.runtime.wire import endpoints
+from onlearn.runtime.wire.listener import Access
 from onlearn.trainer.settings import LearnerSettings
 
 log = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ def rebuild(
 
     It takes the learner's settings of `onlearn run`, even those that are fixed there, such as --backbone.
     """
-    from onlearn.runtime.rebuilding import rebuild_folder
+    from onlearn.runtime.cli.rebuilding import rebuild_folder
 
     result = rebuild_folder(state, given_settings(config, flags))
     if as_json:
@@ -80,7 +80,7 @@ def serve(
     ] = False,
 ) -> None:
     """Answer predictions without learning. In a folder, follow new snapshots."""
-    from onlearn.runtime import server
+    from onlearn.runtime.server import server
 
     server.serve(
         target,

@@ -7,7 +7,7 @@ import typer
 
 from onlearn.runtime.cli.options import AsJson
 from onlearn.runtime.display import print_json, print_table, say
-from onlearn.runtime.keys import KeyFolder, Right, check_client_name
+from onlearn.runtime.wire.keys import KeyFolder, Right, check_client_name
 
 Folder = Annotated[
     Path, typer.Argument(metavar="DIR", help="The key folder, which the daemon takes as --keys.")

@@ -6,9 +6,6 @@ from typing import Annotated, Any
 
 import typer
 
-from onlearn.runtime import endpoints, images
-from onlearn.runtime import replay as replaying
-from onlearn.runtime.channel import DaemonError
 from onlearn.runtime.cli.options import (
     AsJson,
     ClassesPerTask,
@@ -22,11 +19,14 @@ from onlearn.runtime.cli.options import (
     SplitChoice,
     Timeout,
 )
-from onlearn.runtime.client import Client, status_or_code
+from onlearn.runtime.client import replay as replaying
+from onlearn.runtime.client.channel import DaemonError
+from onlearn.runtime.client.client import Client, status_or_code
 from onlearn.runtime.display import count, percent, print_json, print_table, progress_bars, say, some_of
 from onlearn.runtime.sources.item import Item
 from onlearn.runtime.sources.orders import Order, arrange
 from onlearn.runtime.sources.source import read_source
+from onlearn.runtime.wire import endpoints, images
 from onlearn.trainer.errors import OnlearnError, SettingsError
 from onlearn.trainer.prediction import Prediction
 

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from onlearn.export.file_names import FOLDER
 from onlearn.export.integrity import in_service
-from onlearn.export.layout import FOLDER
 from onlearn.runtime.cli.options import AsJson, Target
 from onlearn.runtime.display import print_json, say
 from onlearn.runtime.settings import checked_device
-from onlearn.trainer.durable import write_durably
 from onlearn.trainer.errors import OnlearnError, SettingsError
+from onlearn.trainer.storage.durable import write_durably
 
 if TYPE_CHECKING:
     from onlearn.export.snapshot import Snapshot
@@ -62,7 +62,7 @@ def fetch(
     as_json: AsJson = False,
 ) -> None:
     """Download a backbone, for a device that has no network."""
-    from onlearn.trainer import pretrained
+    from onlearn.trainer.network import pretrained
 
     data = pretrained.download(backbone).read_bytes()
     path = output / pretrained.file_name(backbone)

@@ -10,11 +10,11 @@ from typing import Annotated
 
 import typer
 
-from onlearn.runtime import endpoints
 from onlearn.runtime.cli.asking import Yes, client_for, confirm, report, samples_count
 from onlearn.runtime.cli.options import AsJson, KeyFile, Learn, Predict
-from onlearn.runtime.client import Chosen
+from onlearn.runtime.client.client import Chosen
 from onlearn.runtime.display import clock, percent, print_json, print_table, say
+from onlearn.runtime.wire import endpoints
 from onlearn.trainer.errors import OnlearnError, SettingsError
 
 UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}

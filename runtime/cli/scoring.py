@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from onlearn.export.file_names import FOLDER, require_snapshots
 from onlearn.export.integrity import in_service, is_whole
-from onlearn.export.layout import FOLDER, require_snapshots
 from onlearn.runtime.cli.offline import load_in_service, write_file
 from onlearn.runtime.cli.options import (
     AsJson,
@@ -21,10 +21,10 @@ from onlearn.runtime.cli.options import (
     Target,
 )
 from onlearn.runtime.display import percent, print_json, print_table, progress_bars, say
-from onlearn.runtime.images import BadImage
 from onlearn.runtime.settings import checked_device
 from onlearn.runtime.sources.item import Item
 from onlearn.runtime.sources.source import read_source
+from onlearn.runtime.wire.images import BadImage
 from onlearn.trainer.errors import OnlearnError, SettingsError
 
 if TYPE_CHECKING:

@@ -4,10 +4,10 @@ from typing import Annotated
 
 import typer
 
-from onlearn.runtime import endpoints
 from onlearn.runtime.cli.asking import client_for, report
 from onlearn.runtime.cli.options import AsJson, KeyFile, Learn, Predict
 from onlearn.runtime.display import clock, percent, print_json, print_table
+from onlearn.runtime.wire import endpoints
 
 app = typer.Typer(invoke_without_command=True, rich_markup_mode=None)
 

@@ -12,15 +12,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onlearn.runtime.client import Client
+from onlearn.runtime.client.client import Client
+from onlearn.runtime.client.local_daemon import LocalDaemon
+from onlearn.runtime.client.replay import replay
 from onlearn.runtime.demo.drawing import draw_stream
 from onlearn.runtime.display import percent, print_table, say
-from onlearn.runtime.images import BadImage
-from onlearn.runtime.launch import LocalDaemon
 from onlearn.runtime.process import log_console
-from onlearn.runtime.replay import replay
 from onlearn.runtime.sources.item import Item
 from onlearn.runtime.sources.source import read_source
+from onlearn.runtime.wire.images import BadImage
 from onlearn.trainer.errors import OnlearnError
 
 MOST_CLASSES = 8

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from onlearn.runtime import images
+from onlearn.runtime.wire import images
 from onlearn.trainer.errors import OnlearnError
 from onlearn.trainer.samples import clean_domain, clean_name
 

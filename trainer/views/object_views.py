@@ -8,13 +8,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from torch import Tensor
 
-from onlearn.trainer.backbone import Backbone
-from onlearn.trainer.device import upload
-from onlearn.trainer.memory import Memory
+from onlearn.trainer.memory.memory import Memory
+from onlearn.trainer.network.backbone import Backbone
+from onlearn.trainer.network.device import upload
 from onlearn.trainer.samples import Sample
 from onlearn.trainer.seeds import Purpose, generator
-from onlearn.trainer.views.outlines import Outlines, latest_shot
 from onlearn.trainer.views.registration import are_other_scenes
+from onlearn.trainer.views.stored_masks import Outlines, latest_shot
 from onlearn.trainer.views.swaps import erase, swap
 
 VIEWS = 2  # one is a fifth less work, and costs over a point of accuracy in other scenes

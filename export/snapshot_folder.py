@@ -1,0 +1,92 @@
+"""The snapshots folder. A snapshot is staged, committed and exposed, in that order."""
+
+import json
+from pathlib import Path
+from typing import Literal
+
+from onlearn.export.file_names import (
+    FOLDER,
+    POINTER,
+    SNAPSHOT_PATTERN,
+    WEIGHTS_PATTERN,
+    pointed_at,
+    snapshot_name,
+)
+from onlearn.export.retention import to_drop
+from onlearn.export.snapshot import Snapshot
+from onlearn.trainer.storage.database import Database
+from onlearn.trainer.storage.durable import make_private_folder, rename_durably, sweep, write_durably
+from onlearn.trainer.storage.selection import NotFound
+
+
+class Shelf:
+    def __init__(self, folder: Path, database: Database, keep: int | Literal["all"]) -> None:
+        self.folder, self.database, self.keep = folder / FOLDER, database, keep
+        make_private_folder(self.folder)
+        for number in self.numbers():  # finish what a crash cut short
+            if self._staged(number).exists():
+                rename_durably(self._staged(number), self.path(number))
+        self.forget_missing()
+        self.sweep()
+
+    def forget_missing(self) -> None:
+        missing = [(number,) for number in self.numbers() if not self.path(number).exists()]
+        self.database.each("DELETE FROM snapshots WHERE number = ?", missing)
+
+    def numbers(self) -> list[int]:
+        return [number for (number,) in self.database.rows("SELECT number FROM snapshots ORDER BY 1")]
+
+    @property
+    def pinned(self) -> int | None:
+        return self.database.note("pinned")
+
+    def pin(self, number: int | None) -> None:
+        if number is not None:
+            if number not in self.numbers():
+                raise NotFound(f"snapshot {number} is not kept: `onlearn snapshots` lists those that are")
+            Snapshot(self.path(number))  # a damaged one is refused now
+        self.database.set_note("pinned", number)
+
+    def point_at(self, number: int | None) -> None:
+        """Tell servers what to serve. None is the newest."""
+        if number is None:
+            (self.folder / POINTER).unlink(missing_ok=True)
+        elif pointed_at(self.folder) != number:
+            self._write(self.folder / POINTER, f"{number}\n".encode())
+
+    def path(self, number: int) -> Path:
+        return self.folder / snapshot_name(number)
+
+    def add_weights(self, name: str, data: bytes) -> None:
+        # A live session has the file mapped. So a damaged one is replaced by renaming, never written into.
+        path = self.folder / name
+        if not path.exists() or path.read_bytes() != data:
+            self._write(path, data)
+
+    def stage(self, number: int, data: bytes) -> Path:
+        """Write the graph beside its weights, under a name that no server looks for."""
+        self._write(self._staged(number), data)
+        return self._staged(number)
+
+    def commit(self, number: int, weight_files: list[str]) -> None:
+        with self.database.transaction():
+            self.database.rows("INSERT INTO snapshots VALUES (?, ?)", number, json.dumps(weight_files))
+            dropped = [] if self.keep == "all" else to_drop(self.numbers(), self.keep, [self.pinned or 0])
+            self.database.each("DELETE FROM snapshots WHERE number = ?", [(old,) for old in dropped])
+
+    def expose(self, number: int) -> None:
+        rename_durably(self._staged(number), self.path(number))
+        self.sweep()
+
+    def sweep(self) -> None:
+        """Delete what the database does not list: graphs first, so that none is left without its weights."""
+        rows = self.database.rows("SELECT number, weight_files FROM snapshots")
+        sweep(self.folder, SNAPSHOT_PATTERN, {snapshot_name(number) for number, _ in rows})
+        sweep(self.folder, WEIGHTS_PATTERN, {name for _, names in rows for name in json.loads(names)})
+
+    def _staged(self, number: int) -> Path:
+        return self.folder / f"{snapshot_name(number)}.staged"
+
+    def _write(self, path: Path, data: bytes) -> None:
+        make_private_folder(self.folder)  # someone may have deleted it to make room
+        write_durably(path, data)

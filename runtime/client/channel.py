@@ -1,0 +1,179 @@
+"""Requests over one socket: pipelined, timed out and sent again."""
+
+import time
+import uuid
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import msgpack
+import numpy as np
+
+from onlearn.runtime.client.connection import Connection
+from onlearn.runtime.wire import endpoints
+from onlearn.runtime.wire.keys import Key
+from onlearn.trainer import OnlearnError
+
+BUSY_PAUSE_SECONDS = 0.1
+
+
+class DaemonError(OnlearnError):
+    """`code` is one of the protocol's, `timeout` if no answer came, or `refused` for a key."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.code, str(self))
+
+
+def packed(request: dict[str, Any]) -> bytes:
+    try:
+        return msgpack.packb(request, default=_plain)
+    except UnicodeEncodeError as error:
+        raise DaemonError("bad_request", "a name is not valid Unicode") from error
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    raise TypeError(f"{type(value).__name__} cannot be sent")
+
+
+@dataclass
+class _Flight:
+    message: bytes
+    due: float
+    """When to send it again."""
+    unanswered: int = 1
+    """0 after the answer `busy`."""
+    outcome: dict[str, Any] | DaemonError | None = None
+
+
+class Channel:
+    """A DEALER, since a REQ socket would hang if the daemon restarted in mid-request."""
+
+    def __init__(self, endpoint: str, timeout: float, retries: int, key: Key | None) -> None:
+        self.endpoint, self.timeout, self.retries = endpoints.check_endpoint(endpoint), timeout, retries
+        self._key = key
+        self._connection: Connection | None = None
+        self._flights: dict[str, _Flight] = {}  # of every pipeline, so that one may ask while another runs
+
+    def ask(self, request: dict[str, Any], wait: bool = True) -> dict[str, Any]:
+        [outcome] = self.pipeline([request], 1, wait)
+        if isinstance(outcome, DaemonError):
+            raise outcome
+        return outcome
+
+    def pipeline(
+        self, requests: Iterable[dict[str, Any] | DaemonError], window: int, wait: bool
+    ) -> Iterator[dict[str, Any] | DaemonError]:
+        ids: list[str] = []
+        try:
+            for request in requests:
+                request_id = uuid.uuid4().hex
+                self._flights[request_id] = self._launch(request, request_id)
+                ids.append(request_id)
+                while ids and (outcome := self._first_outcome(ids, wait, block=len(ids) >= window)):
+                    yield outcome
+            while ids and (outcome := self._first_outcome(ids, wait, block=True)):
+                yield outcome
+        finally:
+            for request_id in ids:
+                del self._flights[request_id]
+
+    def _launch(self, request: dict[str, Any] | DaemonError, request_id: str) -> _Flight:
+        """An error in place of a request takes its turn among the replies."""
+        if isinstance(request, DaemonError):
+            return _Flight(b"", 0, outcome=request)
+        message = packed(request | {"id": request_id})
+        if len(message) > endpoints.DROPPED_FRAME_BYTES:
+            return _Flight(
+                b"", 0, outcome=DaemonError("too_large", f"the message is {len(message) // 2**20} MiB")
+            )
+        self.send(message)
+        return _Flight(message, time.monotonic() + self.timeout)
+
+    def await_reply(self, request_id: str, seconds: float) -> dict[str, Any] | None:
+        flight = self._flights[request_id] = _Flight(b"", time.monotonic() + seconds)
+        try:
+            while flight.outcome is None and time.monotonic() < flight.due:
+                self._collect(flight.due - time.monotonic())
+        finally:
+            del self._flights[request_id]
+        if isinstance(flight.outcome, DaemonError):
+            raise flight.outcome
+        return flight.outcome
+
+    def _first_outcome(self, ids: list[str], wait: bool, block: bool) -> dict[str, Any] | DaemonError | None:
+        """None if it has not come and more may be sent. While the daemon is busy, only the first is tried."""
+        flights, pause = [self._flights[request_id] for request_id in ids], 0.0
+        first = flights[0]
+        while True:
+            self._collect(pause)
+            now = time.monotonic()
+            for flight in flights:
+                if wait and isinstance(flight.outcome, DaemonError) and flight.outcome.code == "busy":
+                    flight.outcome, flight.unanswered, flight.due = None, 0, now + BUSY_PAUSE_SECONDS
+            held = [flight for flight in flights if flight.outcome is None and not flight.unanswered]
+            live = [
+                flight
+                for flight in flights
+                if flight.outcome is None and (flight is first or flight.unanswered)
+            ]
+            for flight in live:
+                if now >= flight.due:
+                    self._send_again(flight)
+            if first.outcome is not None:
+                return self._flights.pop(ids.pop(0)).outcome
+            if not block and not held:
+                return None
+            pause = min(flight.due for flight in live) - now
+
+    def _send_again(self, flight: _Flight) -> None:
+        if flight.unanswered > self.retries:
+            is_turned_away = self._open().is_turned_away
+            self.close()  # or what is queued would reach a daemon that starts later
+            if is_turned_away:
+                raise self._refusal()
+            raise DaemonError(
+                "timeout", f"no answer from {self.endpoint}: start `onlearn run`, or check the endpoint"
+            )
+        flight.unanswered += 1
+        flight.due = time.monotonic() + self.timeout
+        self.send(flight.message)
+
+    def _collect(self, seconds: float) -> None:
+        """Hand every waiting reply to its request. Replies to forgotten requests are dropped."""
+        connection = self._open()
+        while message := connection.receive(seconds):
+            seconds = 0
+            reply = msgpack.unpackb(message)
+            if flight := self._flights.get(reply.pop("id", None)):
+                error = None if reply.pop("ok") else reply["error"]
+                flight.outcome = DaemonError(error["code"], error["message"]) if error else reply
+        if connection.is_refused:
+            self.close()
+            raise self._refusal()
+
+    def _refusal(self) -> DaemonError:
+        if self._key is None:
+            return DaemonError("refused", f"{self.endpoint} refuses a client with no key: give its --key")
+        return DaemonError(
+            "refused",
+            f"{self.endpoint} refuses this key: give one that `onlearn keys list` shows "
+            "for that daemon, with the right to use that socket; or none, if the daemon has no --keys",
+        )
+
+    def send(self, message: bytes) -> None:
+        self._open().socket.send(message)
+
+    def _open(self) -> Connection:
+        self._connection = self._connection or Connection(self.endpoint, self._key)
+        return self._connection
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+            self._connection = None

@@ -1,0 +1,229 @@
+"""The Python client."""
+
+import os
+import time
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, Literal, Self, TypedDict, Unpack
+
+import numpy as np
+
+from onlearn.runtime.client.channel import Channel, DaemonError, packed
+from onlearn.runtime.client.sample_files import as_files
+from onlearn.runtime.wire import endpoints
+from onlearn.runtime.wire.keys import Key
+from onlearn.trainer import Prediction
+from onlearn.trainer.samples import Role
+
+Image = bytes | str | os.PathLike[str] | np.ndarray
+Order = Literal["rgb", "bgr"]
+Name = str | int
+
+PAGE = 64  # samples in a reply, and the most ids that a request may hold
+
+
+class Chosen(TypedDict, total=False):
+    """Samples that meet every condition given. Times are Unix seconds."""
+
+    ids: Sequence[int] | None
+    label: Name | None
+    since: float | None
+    until: float | None
+    quarantined: bool | None
+
+
+class Client:
+    """Speaks to one daemon, from one thread.
+
+    A request with no answer after `timeout` seconds is sent again, `retries` times. It still counts once.
+    An image is a file's bytes, a path, or a uint8 array in the given channel `order`.
+    `key` is a file from `onlearn keys add`, for a daemon that has `--keys`.
+    """
+
+    def __init__(
+        self,
+        learn: str = endpoints.LEARN,
+        predict: str = endpoints.PREDICT,
+        *,
+        timeout: float = 10.0,
+        retries: int = 2,
+        key: str | os.PathLike[str] | None = None,
+    ) -> None:
+        held = None if key is None else Key.read(Path(key))
+        self._learner = Channel(learn, timeout, retries, held)
+        self._server = Channel(predict, timeout, retries, held)
+
+    def learn(
+        self,
+        image: Image,
+        label: Name,
+        domain: Name | None = None,
+        *,
+        role: Role | None = None,
+        keep: bool = False,
+        crop: Sequence[int] | None = None,
+        order: Order = "rgb",
+        wait: bool = True,
+    ) -> int:
+        """Return the sample's id once it is on disk. With `wait` off, a full backlog raises `busy`."""
+        request = _learn_request(image, label, domain, order) | {"role": role, "keep": keep, "crop": crop}
+        return self._learner.ask(request, wait)["sample"]
+
+    def learn_many(
+        self,
+        samples: Iterable[tuple[Image, Name] | tuple[Image, Name, Name | None]],
+        *,
+        order: Order = "rgb",
+        window: int = 32,
+    ) -> Iterator[int | DaemonError]:
+        """Send `(image, label[, domain])` tuples, `window` at a time, as the result is iterated.
+
+        Yields each sample's id in order or, so that the stream goes on, the error that refused it.
+        """
+
+        def requests() -> Iterator[dict[str, Any] | DaemonError]:
+            for image, label, *domain in samples:
+                try:
+                    yield _learn_request(image, label, (*domain, None)[0], order)
+                except DaemonError as error:
+                    yield error
+
+        for reply in self._learner.pipeline(requests(), window, wait=True):
+            yield reply if isinstance(reply, DaemonError) else reply["sample"]
+
+    def flush(self, timeout: float | None = None) -> dict[str, Any]:
+        """Wait until all that was sent is learned and served, for as long as the daemon answers."""
+        return self._patiently({"op": "flush"}, timeout)
+
+    def rename_class(self, label: Name, to: Name) -> dict[str, Any]:
+        """Onto a class that exists, it is a merge. Like every correction, it returns once it is served."""
+        return self._patiently({"op": "rename_class", "label": label, "to": to})
+
+    def delete_class(self, label: Name) -> dict[str, Any]:
+        return self._patiently({"op": "delete_class", "label": label})
+
+    def relabel_samples(self, to: Name, **chosen: Unpack[Chosen]) -> dict[str, Any]:
+        return self._correct_samples({"op": "relabel_samples", "to": to}, chosen)
+
+    def delete_samples(self, **chosen: Unpack[Chosen]) -> dict[str, Any]:
+        return self._correct_samples({"op": "delete_samples"}, chosen)
+
+    def samples(self, *, images: bool = False, **chosen: Unpack[Chosen]) -> Iterator[dict[str, Any]]:
+        """Newest first, fetched as they are iterated."""
+        for part in _in_parts(chosen):
+            request = {"op": "samples", "images": images, "limit": PAGE, **part}
+            while page := self._learner.ask(request)["samples"]:
+                yield from page
+                if len(page) < PAGE:
+                    break
+                request["before"] = page[-1]["id"]
+
+    def sample_files(self, **chosen: Unpack[Chosen]) -> Iterator[tuple[str, bytes]]:
+        """The samples as relative paths and contents: `train|test/[domain/]class/id.jpg`, and an index."""
+        if chosen.get("ids") is None:  # a replay must not meet them unasked
+            chosen["quarantined"] = bool(chosen.get("quarantined"))
+        by_domain = any(sample["domain"] for sample in self.samples(**chosen))
+        return as_files(self.samples(images=True, **chosen), by_domain)
+
+    def count_samples(self, **chosen: Unpack[Chosen]) -> int:
+        return sum(
+            self._learner.ask({"op": "samples", "limit": 0, **part})["count"] for part in _in_parts(chosen)
+        )
+
+    def suspects(
+        self, limit: int = 20, *, images: bool = False, **chosen: Unpack[Chosen]
+    ) -> list[dict[str, Any]]:
+        """The samples most likely to be mislabelled, the likeliest first."""
+        return self._patiently({"op": "suspects", "limit": limit, "images": images, **chosen})["samples"]
+
+    def snapshots(self) -> dict[str, Any]:
+        return self._learner.ask({"op": "snapshots"})
+
+    def pin(self, snapshot: int) -> dict[str, Any]:
+        """Serve this snapshot, and keep it, until `unpin`. Learning goes on."""
+        return self._patiently({"op": "pin", "snapshot": snapshot})
+
+    def unpin(self) -> dict[str, Any]:
+        return self._patiently({"op": "unpin"})
+
+    def history(self) -> list[dict[str, Any]]:
+        return self._learner.ask({"op": "history"})["history"]
+
+    def status(self) -> dict[str, Any]:
+        """The learner's status."""
+        return self._learner.ask({"op": "status"})
+
+    def predict(
+        self, image: Image, top: int = 5, *, crop: Sequence[int] | None = None, order: Order = "rgb"
+    ) -> Prediction:
+        reply = self._server.ask({"op": "predict", "image": _image(image, order), "top": top, "crop": crop})
+        ranked = [(entry["label"], entry["confidence"]) for entry in reply["top"]]
+        return Prediction(reply["label"], reply["confidence"], ranked, reply["snapshot"])
+
+    def server_status(self) -> dict[str, Any]:
+        """The prediction server's status."""
+        return self._server.ask({"op": "status"})
+
+    def _correct_samples(self, request: dict[str, Any], chosen: Chosen) -> dict[str, Any]:
+        replies = [self._patiently(request | part) for part in _in_parts(chosen)]
+        return replies[-1] | {"samples": sum(reply["samples"] for reply in replies)}
+
+    def _patiently(self, request: dict[str, Any], timeout: float | None = None) -> dict[str, Any]:
+        """Wait for the reply for as long as the daemon answers."""
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        request = request | {"id": uuid.uuid4().hex}
+        while (left := deadline - time.monotonic()) > 0:
+            self._learner.send(packed(request))  # again each time, in case the learner has restarted
+            if reply := self._learner.await_reply(request["id"], min(left, self._learner.timeout)):
+                return reply
+            if time.monotonic() < deadline:
+                self.status()
+        raise DaemonError("timeout", f"the {request['op']} did not end in {timeout} s: wait longer")
+
+    def close(self) -> None:
+        self._learner.close()
+        self._server.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def status_or_code(ask: Callable[[], dict[str, Any]]) -> dict[str, Any] | str:
+    """A process's status, or `timeout` or `refused`."""
+    try:
+        return ask()
+    except DaemonError as error:
+        if error.code not in ("timeout", "refused"):
+            raise
+        return error.code
+
+
+def _in_parts(chosen: Chosen) -> list[dict[str, Any]]:
+    if unknown := chosen.keys() - Chosen.__annotations__.keys():  # ignored, it would choose too much
+        raise TypeError(f"samples cannot be chosen by {unknown.pop()}")
+    if (given := chosen.get("ids")) is None:
+        return [dict(chosen)]
+    ids = sorted(set(given), reverse=True)
+    return [{**chosen, "ids": ids[start : start + PAGE]} for start in range(0, max(len(ids), 1), PAGE)]
+
+
+def _learn_request(image: Image, label: Name, domain: Name | None, order: Order) -> dict[str, Any]:
+    return {"op": "learn", "image": _image(image, order), "label": label, "domain": domain}
+
+
+def _image(image: Image, order: Order) -> bytes | dict[str, Any]:
+    if isinstance(image, bytes | bytearray | memoryview):
+        return bytes(image)
+    if isinstance(image, str | os.PathLike):
+        try:
+            return Path(image).read_bytes()
+        except OSError as error:
+            raise DaemonError("bad_image", f"cannot read {image} ({error.strerror})") from error
+    if not isinstance(image, np.ndarray) or image.dtype != np.uint8:
+        raise DaemonError("bad_image", "an image must be a path, a file's bytes or a numpy array of uint8")
+    is_grey = image.shape[2:] in ((), (1,))
+    return {"data": image.tobytes(), "shape": image.shape, "order": "gray" if is_grey else order}

@@ -1,0 +1,76 @@
+"""A real `onlearn run`, started and stopped by a program that needs a daemon of its own."""
+
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+import psutil
+
+from onlearn.runtime.client.channel import DaemonError
+from onlearn.runtime.client.client import Client
+from onlearn.trainer.errors import OnlearnError
+
+START_SECONDS = 900  # the first start downloads the backbone
+
+
+def free_endpoints(count: int) -> list[str]:
+    listeners = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
+    ports = [listener.getsockname()[1] for listener in listeners]
+    for listener in listeners:
+        listener.close()
+    return [f"tcp://127.0.0.1:{port}" for port in ports]
+
+
+class LocalDaemon:
+    """It listens on free ports, and logs to `log_path`. Entering waits until both sockets answer."""
+
+    def __init__(self, state: Path, log_path: Path, *flags: str, key: Path | None = None) -> None:
+        self.state, self.log_path, self.flags, self.key = state, log_path, flags, key
+        self.learn, self.predict = free_endpoints(2)
+        self.client = Client(self.learn, self.predict, timeout=30, key=key)
+
+    def start(self) -> None:
+        command = [sys.executable, "-m", "onlearn.runtime", "run", str(self.state), *self.flags]
+        with self.log_path.open("ab") as log:
+            self.process = subprocess.Popen(
+                [*command, "--learn", self.learn, "--predict", self.predict], stdout=log, stderr=log
+            )
+
+    def children(self) -> dict[str, psutil.Process]:
+        """The `learner` and the `server`, those that are running."""
+        found = {}
+        for child in psutil.Process(self.process.pid).children():
+            with suppress(psutil.Error, IndexError):  # it has ended
+                found[child.cmdline()[-1]] = child
+        return {name: found[name] for name in ("learner", "server") if name in found}
+
+    def __enter__(self) -> Self:
+        self.start()
+        try:
+            self.await_answers()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.client.close()
+        self.process.terminate()
+        self.process.wait()
+
+    def await_answers(self) -> None:
+        deadline = time.monotonic() + START_SECONDS
+        with Client(self.learn, self.predict, timeout=0.3, retries=0, key=self.key) as impatient:
+            while self.process.poll() is None and time.monotonic() < deadline:
+                try:
+                    impatient.status()
+                    impatient.server_status()
+                    return
+                except DaemonError:
+                    continue
+        last_line = self.log_path.read_text(errors="replace").strip().rpartition("\n")[2]
+        raise OnlearnError(f"the daemon did not start: {last_line.removeprefix('onlearn: ')}")

@@ -1,0 +1,1 @@
+"""The process that learns: an intake thread and a worker thread."""

@@ -1,0 +1,196 @@
+"""The learn socket and the subscription. They have a thread to themselves, and never wait behind training."""
+
+import logging
+import sqlite3
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import zmq
+
+from onlearn.runtime.learner import corrections, queries
+from onlearn.runtime.learner.backlog import FEW_SAMPLES, Backlog
+from onlearn.runtime.learner.pending_replies import Deferred
+from onlearn.runtime.learner.worker import Worker
+from onlearn.runtime.wire.listener import Listener
+from onlearn.runtime.wire.protocol import Request, RequestError, refusing_bad_values
+from onlearn.trainer import OnlearnError, pixels
+from onlearn.trainer.errors import Damaged, DiskFull, LimitReached, storage_fault
+from onlearn.trainer.samples import Arrival, clean_domain, clean_role
+
+log = logging.getLogger(__name__)
+
+OPERATIONS = (
+    "learn",
+    "flush",
+    "status",
+    "samples",
+    "suspects",
+    "snapshots",
+    "history",
+    *corrections.OPERATIONS,
+)
+GROUP_SECONDS = 0.02  # a commit costs an fsync, so the samples that are waiting share one
+REST_PER_WASTED_SECOND = 4
+LONGEST_REST_SECONDS = 0.05
+MOST_HELD = 32
+COMPLAINT_SECONDS = 5
+BUDGET_COMPLAINT_SECONDS = 3600
+CODES: dict[type, str] = {DiskFull: "disk_full", LimitReached: "too_large", Damaged: "internal"}
+
+
+class Intake:
+    def __init__(self, listeners: list[Listener], worker: Worker, folder: Path) -> None:
+        self.listeners, self.worker = {listener.socket: listener for listener in listeners}, worker
+        self.stages, self.store, self.folder = worker.stages, worker.stages.store, folder
+        self._deferred = Deferred(worker, folder, self._refuse)
+        self._group: list[tuple[Request, Arrival]] = []
+        common = worker.settings.common_backlog
+        self._backlog = Backlog(common, worker.settings.backlog - common, self.store.last_id())
+        self._held: deque[Request] = deque()
+        self._subscription = {"received": 0, "dropped": 0, "refused": 0}
+        self._complaints: dict[str, float] = {}
+        self._wasted_seconds = 0.0
+
+    def run(self, stop: threading.Event, pulse: Callable[[str], None]) -> None:
+        poller = zmq.Poller()
+        for socket in self.listeners:
+            poller.register(socket, zmq.POLLIN)
+        while not stop.is_set():
+            pulse("intake")
+            ready = poller.poll(10 if self._deferred or self._held else 200)
+            for _ in range(len(self._held)):
+                self._handle(self._held.popleft())
+            deadline = time.monotonic() + GROUP_SECONDS
+            while ready:
+                for socket, _ in ready:
+                    request = self.listeners[socket].receive()
+                    self._subscription["received"] += request.is_published
+                    self._handle(request)
+                ready = poller.poll(0) if time.monotonic() < deadline else []
+            self._commit()
+            self._deferred.answer()
+            # Refusing a flood must not take the time that would learn it. ZeroMQ holds the sender back.
+            if self._wasted_seconds > GROUP_SECONDS / 4:
+                time.sleep(min(REST_PER_WASTED_SECOND * self._wasted_seconds, LONGEST_REST_SECONDS))
+                self._wasted_seconds = 0
+
+    def _handle(self, request: Request) -> None:
+        start = time.thread_time()
+        try:
+            operation = request.parse(OPERATIONS[:1] if request.is_published else OPERATIONS)
+            if operation == "learn":
+                self._learn(request)
+            else:
+                self._commit()  # what was sent before this belongs in it
+                self._dispatch(request, operation)
+        except Exception as error:
+            self._refuse(request, error)
+            self._wasted_seconds += time.thread_time() - start
+
+    def _dispatch(self, request: Request, operation: str) -> None:
+        match operation:
+            case "flush":
+                self._deferred.flush(request)
+            case "status":
+                request.reply(**self._status())
+            case "samples":
+                request.reply(**queries.samples(self.stages, request))
+            case "suspects":
+                self._deferred.submit(request, partial(queries.suspects, self.stages, request))
+            case "snapshots":
+                request.reply(**queries.snapshots(self.worker.publisher))
+            case "history":
+                request.reply(history=self.worker.publisher.history.summaries())
+            case _:
+                self._deferred.submit(request, corrections.job_for(self.worker, request, operation))
+
+    def _status(self) -> dict[str, Any]:
+        publisher = self.worker.publisher
+        return self.stages.status() | {
+            "snapshot": publisher.latest["snapshot"] if publisher.latest else None,
+            "pinned": publisher.pointer or None,
+            "device": str(self.stages.backbone.device),
+            "finds_objects": self.stages.settings.has_object_views,
+            "subscription": self._subscription if self.worker.settings.publishers else None,
+            "bytes_written": self.worker.wear.total,
+            "over_budget": not self.worker.wear.budgets["samples"].is_open,
+            "disk_full": not self.worker.disk.has_room_for_samples,
+        }
+
+    def _learn(self, request: Request) -> None:
+        label, keep = request.name("label"), request.switch("keep")
+        with refusing_bad_values():
+            domain, role = clean_domain(request.fields.get("domain")), clean_role(request.fields.get("role"))
+        digest = request.digest("label", "domain", "role", "keep", "crop")
+        if digest and (earlier := self.store.earlier_id(digest)):
+            request.reply(sample=earlier)
+            return
+        is_new_pair = self.store.check_limits(label, domain)
+        self._require_room(request.client, label, keep)
+        size = self.stages.settings.image_size
+        image = pixels.compress(request.image(size), size)
+        request.frames[-1] = request.fields["image"] = b""  # a group of large images would add up
+        self._group.append((request, Arrival(image, label, domain, role, keep, digest)))
+        self._backlog.add(request.client)
+        if is_new_pair:
+            self._commit()
+
+    def _require_room(self, client: bytes, label: str, keep: bool) -> None:
+        if not self.worker.disk.has_room_for_samples:
+            raise DiskFull("the disk is almost full: make room on it, or delete classes or samples")
+        self._backlog.follow(self.stages.trained)
+        is_within_budget = self.worker.wear.budgets["samples"].is_open
+        if is_within_budget and self._backlog.length < self._backlog.common:
+            return
+        seen = self.store.seen(label) + sum(arrival.label == label for _, arrival in self._group)
+        is_precious = keep or seen < FEW_SAMPLES
+        if not (is_within_budget or is_precious):
+            self._complain(
+                "budget", "--sample-budget-gb is spent, so the stream is slowed", BUDGET_COMPLAINT_SECONDS
+            )
+            raise RequestError("busy", "--sample-budget-gb is spent: send this one again later, or raise it")
+        if not self._backlog.has_place(client, is_precious):
+            raise RequestError(
+                "busy", f"{self._backlog.length} samples are waiting to be learned: send this one again later"
+            )
+
+    def _commit(self) -> None:
+        group, self._group = self._group, []
+        if not group:
+            return
+        try:
+            ids = self.store.accept([arrival for _, arrival in group])
+        except sqlite3.Error as error:
+            for request, _ in group:
+                self._refuse(request, error)
+            return
+        finally:
+            self._backlog.take_back(self.store.last_id())
+        self.worker.notice_arrival()
+        for (request, _), sample in zip(group, ids, strict=True):
+            request.reply(sample=sample)
+
+    def _refuse(self, request: Request, error: Exception) -> None:
+        if isinstance(error, sqlite3.Error):
+            error = storage_fault(error, self.folder) or error
+        if isinstance(error, OnlearnError):
+            error = RequestError(CODES.get(type(error), "bad_request"), str(error))
+        is_busy = isinstance(error, RequestError) and error.code == "busy"
+        if request.is_published:
+            self._subscription["dropped" if is_busy else "refused"] += 1
+        elif is_busy and request.is_imagezmq and len(self._held) < MOST_HELD:
+            self._held.append(request)  # such a sender would not try again, but it waits for its reply
+            return
+        request.fail(error)
+        if isinstance(error, RequestError) and not is_busy:
+            self._complain(error.code, f"refused a request: {error}", COMPLAINT_SECONDS)
+
+    def _complain(self, kind: str, text: str, every_seconds: float) -> None:
+        if time.monotonic() - self._complaints.get(kind, -float("inf")) > every_seconds:
+            self._complaints[kind] = time.monotonic()
+            log.warning("%s", text)

@@ -1,0 +1,77 @@
+"""What the learner says in the log as snapshots go by."""
+
+import logging
+import time
+from collections import Counter
+from typing import Any
+
+from onlearn.runtime.display import count, some_of
+from onlearn.trainer.pipeline.stages import Stages
+from onlearn.trainer.samples import NO_DOMAIN
+
+log = logging.getLogger(__name__)
+
+QUIET_SECONDS = 10
+WORRYING_FORGETTING = 0.2
+LEAST_PROBES_LOST = 2
+
+
+class Commentary:
+    def __init__(self, stages: Stages, latest: dict[str, Any] | None) -> None:
+        self.stages = stages
+        self._labels = set(latest["classes"]) if latest else set()
+        self._being_forgotten: set[str] = set()
+        self._has_checked_domains = self._has_lost_a_class = False
+        self._last_spoke = 0.0
+
+    def on_snapshot(self, line: dict[str, Any], is_consolidated: bool) -> None:
+        classes = line["classes"]
+        new = [label for label in classes if label not in self._labels]
+        self._labels = set(classes)
+        if new or is_consolidated or time.monotonic() - self._last_spoke > QUIET_SECONDS:
+            self._last_spoke = time.monotonic()
+            log.info("%s", _describe(line, new, is_consolidated))
+        self._watch_memory()
+        # A new class takes other classes' probes in its scene, but only until it has its views.
+        if is_consolidated or not self.stages.admitting.has_work:
+            for label, score in classes.items():
+                self._watch(label, score)
+        if is_consolidated and not self._has_checked_domains:
+            self._has_checked_domains = True
+            self._check_domains()
+
+    def _watch_memory(self) -> None:
+        reservoir = self.stages.memory.reservoir
+        taught = {class_id for (class_id, _), offers in reservoir.offers.items() if offers}
+        if not self._has_lost_a_class and len(taught) > len(reservoir.by_class):
+            self._has_lost_a_class = True
+            log.warning("there are more classes than slots, so some are not served: raise --memory")
+
+    def _watch(self, label: str, score: dict[str, Any]) -> None:
+        forgetting, count = score["forgetting"] or 0, score["shared_probes"]
+        if forgetting < WORRYING_FORGETTING / 2:
+            self._being_forgotten.discard(label)
+        is_worrying = forgetting >= WORRYING_FORGETTING and round(forgetting * count) >= LEAST_PROBES_LOST
+        if is_worrying and label not in self._being_forgotten:
+            self._being_forgotten.add(label)
+            log.warning(
+                "%r is being forgotten: %.0f points below its best, on %d probes; teach it more examples",
+                *(label, 100 * forgetting, count),
+            )
+
+    def _check_domains(self) -> None:
+        settings = self.stages.settings
+        tagged = [group for group in self.stages.memory.reservoir.offers if group[1] != NO_DOMAIN]
+        most = max(Counter(class_id for class_id, _ in tagged).values(), default=0)
+        if settings.has_critics and "aer" not in settings.methods and most < 2:
+            log.warning(
+                "CIER is idle, since no class has two domain tags; tags are optional, and the rest learns"
+            )
+
+
+def _describe(line: dict[str, Any], new: list[str], is_consolidated: bool) -> str:
+    parts = [count(len(line["classes"]), "class", "classes"), count(line["samples"], "sample", "samples")]
+    if line["accuracy"] is not None:
+        parts += [f"probe accuracy {line['accuracy']:.0%}", f"forgetting {line['forgetting']:.0%}"]
+    text = f"snapshot {line['snapshot']}{' (newly trained)' if is_consolidated else ''}: {', '.join(parts)}"
+    return f"{text}; new: {some_of(new)}" if new else text

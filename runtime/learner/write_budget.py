@@ -1,0 +1,80 @@
+"""What the learner writes to flash, as the system counts it, and the budgets that it is charged to."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Literal
+
+import psutil
+
+from onlearn.runtime.learner.scheduling import Budget
+from onlearn.runtime.settings import DaemonSettings
+from onlearn.trainer.storage.database import Database
+
+DAY = 86_400
+# Readouts have a part to themselves, so that one checkpoint cannot hold up teaching.
+READOUT_SHARE = 0.25
+SNAPSHOT_BURST_DAYS = 0.25
+SAMPLE_BURST_DAYS = 2  # so that replaying a data set is seldom slowed
+SAVE_EVERY_BYTES = 16 * 2**20
+
+Account = Literal["samples", "readouts", "networks", "requested"]
+"""What a user waits for is `requested`, and has no budget."""
+
+
+class Wear:
+    """It is saved in the folder, or a device that is switched on every morning would get a new burst."""
+
+    def __init__(self, database: Database, settings: DaemonSettings) -> None:
+        self._database, self._process = database, psutil.Process()
+        saved = database.note("wear") or {"time": 0, "written": {}, "owed": {}}
+        self.written: dict[Account, int] = dict.fromkeys(("samples", "readouts", "networks", "requested"), 0)
+        self.written |= saved["written"]
+        allowances: dict[Account, tuple[float, float]] = {
+            "samples": (settings.sample_budget_gb, SAMPLE_BURST_DAYS),
+            "readouts": (READOUT_SHARE * settings.write_budget_gb, SNAPSHOT_BURST_DAYS),
+            "networks": ((1 - READOUT_SHARE) * settings.write_budget_gb, SNAPSHOT_BURST_DAYS),
+        }
+        self.budgets: dict[Account, Budget] = {}
+        days_off = max(time.time() - saved["time"], 0) / DAY
+        for account, (gigabytes, burst_days) in allowances.items():
+            daily = gigabytes * 1e9
+            self.budgets[account] = Budget(daily / DAY, daily * burst_days)
+            self.budgets[account].spend(max(saved["owed"].get(account, 0) - daily * days_off, 0))
+        self._account: Account = "requested"
+        self._counted = 0
+        self._charge()  # the start
+        self._account, self._saved_at = "samples", self._counted
+
+    @property
+    def total(self) -> int:
+        return sum(self.written.values())
+
+    @contextmanager
+    def charging(self, account: Account) -> Iterator[None]:
+        """All that the process writes meanwhile. What it writes at other times is for samples."""
+        self._charge()
+        outer, self._account = self._account, account
+        try:
+            yield
+        finally:
+            self._charge()
+            self._account = outer
+
+    def tend(self) -> None:
+        self._charge()
+        if self._counted - self._saved_at >= SAVE_EVERY_BYTES:
+            self.save()
+
+    def save(self) -> None:
+        self._charge()
+        owed = {account: budget.owed for account, budget in self.budgets.items()}
+        self._database.set_note("wear", {"time": time.time(), "written": self.written, "owed": owed})
+        self._saved_at = self._counted
+
+    def _charge(self) -> None:
+        counted = self._process.io_counters().write_bytes if hasattr(self._process, "io_counters") else 0
+        amount, self._counted = counted - self._counted, counted
+        self.written[self._account] += amount
+        if self._account in self.budgets:
+            self.budgets[self._account].spend(amount)

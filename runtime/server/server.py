@@ -1,0 +1,99 @@
+"""The predict socket: onnxruntime over the newest snapshot, with no torch."""
+
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from onlearn.export.snapshot import Snapshot
+from onlearn.runtime.server.snapshot_loader import Follower
+from onlearn.runtime.wire.listener import Access, Listener, Sockets
+from onlearn.runtime.wire.protocol import Request, RequestError, bad_request, is_integer
+from onlearn.trainer import pixels
+from onlearn.trainer.errors import OnlearnError
+
+DEFAULT_TOP = 5
+
+
+class Question(NamedTuple):
+    request: Request
+    image: np.ndarray
+    top: int
+
+
+def serve(
+    target: Path,
+    endpoint: str,
+    device: str,
+    access: Access,
+    stop: threading.Event,
+    on_ready: Callable[[], None],
+    on_swap: Callable[[Snapshot | None], None],
+    pulse: Callable[[str], None] = lambda loop: None,
+) -> None:
+    with Sockets(access) as sockets:
+        listener = sockets.listen(endpoint, "predict")
+        follower = Follower(target, device, on_swap)
+        thread = threading.Thread(target=follower.follow, args=(stop, pulse), name="follower", daemon=True)
+        thread.start()
+        on_ready()
+        served = {"predictions": 0, "unknown": 0, "seconds": 0.0}
+        while not stop.is_set():
+            pulse("answering")
+            if listener.socket.poll(200):
+                _answer_waiting(listener, follower, served)
+        thread.join()
+
+
+def _answer_waiting(listener: Listener, follower: Follower, served: dict[str, float]) -> None:
+    """Requests that are already there share a run. A lone one waits for nothing."""
+    snapshot, questions, start = follower.current, [], time.perf_counter()
+    for _ in range(snapshot.best_batch if snapshot else 1):
+        request = listener.receive()
+        try:
+            if question := _read(request, snapshot, served):
+                questions.append(question)
+        except Exception as error:
+            request.fail(error)
+        if not listener.socket.poll(0):
+            break
+    if snapshot is None or not questions:
+        return
+    requests, images, tops = zip(*questions, strict=True)
+    try:
+        try:
+            predictions = snapshot.predict_each(images, tops)
+        except OnlearnError as error:
+            predictions = follower.leave_gpu(snapshot, error).predict_each(images, tops)
+    except Exception as error:
+        for request in requests:
+            request.fail(error)
+        return
+    for request, prediction in zip(requests, predictions, strict=True):
+        request.reply(**prediction.as_reply())
+        served["predictions"] += 1
+        served["unknown"] += prediction.label is None
+        served["seconds"] += time.perf_counter() - start
+
+
+def _read(request: Request, snapshot: Snapshot | None, served: dict[str, float]) -> Question | None:
+    """None if the request has been answered."""
+    if request.parse(("predict", "status")) == "status":
+        request.reply(
+            snapshot=snapshot.number if snapshot else None,
+            labels=snapshot.labels if snapshot else [],
+            provider=snapshot.provider if snapshot else None,
+            precision=snapshot.metadata["precision"] if snapshot else None,
+            **served,
+        )
+        return None
+    top = request.fields.get("top")
+    if top is not None and not is_integer(top, 1):
+        raise bad_request("top must be a positive integer")
+    image = request.image(snapshot.image_size if snapshot else 1)
+    if snapshot is None:
+        raise RequestError("no_model", "no snapshot is in service: teach something first")
+    return Question(request, pixels.resize(image, snapshot.image_size), top or DEFAULT_TOP)

@@ -1,0 +1,94 @@
+"""Keeping the newest snapshot of a folder loaded."""
+
+import contextlib
+import logging
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from onlearn.export.file_names import folder_of, pointed_at
+from onlearn.export.integrity import by_preference, check_whole
+from onlearn.export.providers import CUDA, providers_for
+from onlearn.export.snapshot import Snapshot
+from onlearn.trainer.errors import OnlearnError
+from onlearn.trainer.network.graphs.sessions import CPU
+
+log = logging.getLogger(__name__)
+
+WATCH_SECONDS = 0.04
+SOON_SECONDS = 1
+RARELY_SECONDS = 10
+
+
+class Follower:
+    """Keeps `current` at the pinned snapshot, or the newest that loads. It is warm when swapped in."""
+
+    def __init__(self, target: Path, device: str, on_swap: Callable[[Snapshot | None], None]) -> None:
+        self.target, self.device, self.on_swap = target, device, on_swap
+        self.current: Snapshot | None = None
+        self._loaded: tuple[Path, int] | None = None
+        self._failed: set[Path] = set()
+        providers_for(device)  # a device that is not there is an error now, not at the first snapshot
+        if target.is_file():
+            self._load(target)
+        with contextlib.suppress(FileNotFoundError):  # one was thinned out just now; `follow` looks again
+            self.look()
+
+    def follow(self, stop: threading.Event, pulse: Callable[[str], None]) -> None:
+        """Look when the folder changes; again soon, in case a file was half copied; and then rarely."""
+        seen, due = None, 0.0
+        while not stop.wait(WATCH_SECONDS):
+            pulse("loading")
+            with contextlib.suppress(OnlearnError, OSError):  # if the folder is away, the session still works
+                modified = folder_of(self.target).stat().st_mtime_ns
+                if modified != seen or time.monotonic() > due:
+                    self.look()
+                    due = time.monotonic() + (SOON_SECONDS if modified != seen else RARELY_SECONDS)
+                    seen = modified
+
+    def look(self) -> None:
+        failed: dict[Path, OnlearnError] = {}
+        if pointed_at(self.target) == 0 and self.current:
+            self._loaded = self.current = None
+            self.on_swap(None)
+        for path in by_preference(self.target):
+            try:
+                check_whole(path)  # the loaded one too, since its weights are mapped
+                if self._loaded != (path, path.stat().st_mtime_ns):
+                    self._load(path)
+                break
+            except OnlearnError as error:
+                failed[path] = error
+        if news := [error for path, error in failed.items() if path not in self._failed]:
+            serving = f"snapshot {self.current.number}" if self.current else "nothing"
+            log.warning("%s; serving %s", news[0], serving)
+        self._failed = set(failed)
+
+    def leave_gpu(self, snapshot: Snapshot, error: OnlearnError) -> Snapshot:
+        """After a run has failed, as when the GPU's memory is full. The next snapshot tries it again."""
+        if snapshot.provider != CUDA:
+            raise error
+        on_cpu = self._on_cpu(snapshot.path, error)
+        if self.current is snapshot:
+            self.current = on_cpu
+        return on_cpu
+
+    def _load(self, path: Path) -> None:
+        modified = path.stat().st_mtime_ns
+        try:
+            snapshot = Snapshot(path, self.device, spin=True)
+            snapshot.warm_up()
+        except OnlearnError as error:
+            if providers_for(self.device) == [CPU]:
+                raise
+            snapshot = self._on_cpu(path, error)
+        self._loaded, self.current = (path, modified), snapshot
+        self.on_swap(snapshot)
+
+    def _on_cpu(self, path: Path, cause: OnlearnError) -> Snapshot:
+        snapshot = Snapshot(path, "cpu", spin=True)
+        log.warning(
+            "snapshot %d is served on the CPU, since on the GPU it failed: %s", snapshot.number, cause
+        )
+        return snapshot

@@ -1,0 +1,171 @@
+"""The learner's and the server's processes. Each imports its own libraries, so the server never loads torch.
+
+A child reads its plan from standard input, and reports on standard output, a line of JSON at a time.
+"""
+
+import ctypes
+import json
+import logging
+import os
+import signal
+import sys
+import threading
+import time
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any, Self
+
+from onlearn.runtime.process import start_logging, stop_on
+from onlearn.runtime.server import served_snapshot
+from onlearn.runtime.settings import DaemonSettings, validated
+from onlearn.runtime.wire.listener import Listener, Sockets
+from onlearn.trainer.errors import OnlearnError, explaining_storage
+from onlearn.trainer.settings import LearnerSettings
+from onlearn.trainer.storage.state_folder import State
+
+log = logging.getLogger("onlearn.runtime")  # this module runs as __main__
+
+# The server wins a contested core, and constant requests still leave a fifth to learning.
+LEARNER_NICENESS = 6
+PULSE_SECONDS = 1
+PR_SET_PDEATHSIG = 1
+
+
+@dataclass(frozen=True)
+class Plan:
+    folder: Path
+    learner: LearnerSettings
+    daemon: DaemonSettings
+
+    def as_json(self) -> dict[str, Any]:
+        learner, daemon = (part.model_dump(exclude_unset=True) for part in (self.learner, self.daemon))
+        return {"folder": str(self.folder), "learner": learner, "daemon": daemon}
+
+    @classmethod
+    def from_json(cls, value: dict[str, Any]) -> Self:
+        return cls(
+            Path(value["folder"]), LearnerSettings(**value["learner"]), DaemonSettings(**value["daemon"])
+        )
+
+
+class Reports:
+    """To the supervisor: `plan` with the folder's settings filled in, `ready`, `alive` or `error`."""
+
+    def __init__(self) -> None:
+        self._pipe = os.fdopen(os.dup(1), "wb", buffering=0)
+        os.dup2(2, 1)  # libraries print
+        self._last_pulses: dict[str, float] = {}
+
+    def tell(self, **report: Any) -> None:
+        self._pipe.write(json.dumps(report).encode() + b"\n")
+
+    def pulse(self, loop: str) -> None:
+        """From inside a loop that must keep turning."""
+        if time.monotonic() - self._last_pulses.get(loop, -PULSE_SECONDS) >= PULSE_SECONDS:
+            self._last_pulses[loop] = time.monotonic()
+            self.tell(alive=loop)
+
+
+def main(role: str) -> None:
+    reports, stop = Reports(), stop_on(signal.SIGTERM)
+    start_logging()
+    if not (line := sys.stdin.readline()):
+        return
+    plan = Plan.from_json(json.loads(line))
+    _end_with_supervisor()
+    try:
+        with explaining_storage(plan.folder):
+            (_be_learner if role == "learner" else _be_server)(plan, reports, stop)
+    except OnlearnError as error:
+        reports.tell(error=str(error), kind=type(error).__name__)
+        sys.exit(1)
+
+
+def _end_with_supervisor() -> None:
+    """At once, so that the next daemon finds the ports and the folder free. Only training is repeated."""
+    if sys.platform == "linux":  # this also ends a process that is too stuck to run the thread
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+
+    def watch() -> None:
+        os.read(0, 1)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def _be_server(plan: Plan, reports: Reports, stop: threading.Event) -> None:
+    from onlearn.runtime.server.server import serve
+
+    served_snapshot.write(plan.folder, 0)
+    serve(
+        plan.folder,
+        plan.daemon.predict,
+        plan.learner.device,
+        plan.daemon.access,
+        stop,
+        on_ready=lambda: reports.tell(ready=True),
+        on_swap=lambda snapshot: served_snapshot.write(plan.folder, snapshot.number if snapshot else 0),
+        pulse=reports.pulse,
+    )
+
+
+def _be_learner(plan: Plan, reports: Reports, stop: threading.Event) -> None:
+    with closing(State(plan.folder)) as state:  # the lock comes before anything is opened or bound
+        # `insecure` is never remembered: each start must ask for it.
+        given = plan.daemon.model_dump(exclude_unset=True)
+        daemon = validated(DaemonSettings, (state.database.note("daemon") or {}) | given)
+        plan = Plan(plan.folder, plan.learner.resumed_from(state.database.note("learner")), daemon)
+        with Sockets(daemon.access) as sockets:
+            listener = sockets.listen(daemon.learn, "teach")
+            subscription = sockets.subscribe(daemon.publishers) if daemon.publishers else None
+            reports.tell(plan=plan.as_json())
+            _learn(state, plan, [listener, *filter(None, [subscription])], reports, stop)
+
+
+def _learn(
+    state: State, plan: Plan, listeners: list[Listener], reports: Reports, stop: threading.Event
+) -> None:
+    from onlearn.export.publisher import Publisher
+    from onlearn.runtime.learner.intake import Intake
+    from onlearn.runtime.learner.worker import Worker
+    from onlearn.trainer.pipeline.stages import Stages
+
+    if stop.is_set():
+        return
+    learner, daemon = plan.learner, plan.daemon
+    made: SimpleQueue[Worker | None] = SimpleQueue()
+
+    def take_in() -> None:
+        try:
+            if worker := made.get():
+                Intake(listeners, worker, state.folder).run(stop, reports.pulse)
+        finally:
+            stop.set()  # a learner that cannot hear must be restarted
+
+    intake = threading.Thread(target=take_in, name="intake")
+    intake.start()
+    try:
+        if hasattr(os, "nice"):
+            os.nice(LEARNER_NICENESS)  # on Linux this leaves out intake, which has started already
+        stages = Stages(learner, state)
+        state.database.set_note("daemon", daemon.model_dump(exclude_unset=True, exclude={"insecure"}))
+        publisher = Publisher(stages.published, state.folder, daemon.keep_snapshots)
+        made.put(worker := Worker(stages, publisher, state.disk, daemon))
+        status = stages.status()
+        log.info(
+            "learning with %s, %s, on %s; %s",
+            *(learner.backbone, learner.method, stages.backbone.device),
+            f"resumed at {status['accepted']:,} samples" if status["accepted"] else "nothing taught yet",
+        )
+        reports.tell(ready=True)
+        worker.run(stop, reports.pulse)
+    finally:
+        stop.set()
+        made.put(None)
+        intake.join()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

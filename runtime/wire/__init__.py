@@ -1,0 +1,1 @@
+"""ZeroMQ sockets, keys, and the messages on them."""

@@ -1,0 +1,136 @@
+"""The sockets that a daemon binds: who may connect, and how much one client can make it hold."""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Self
+
+import zmq
+from zmq.auth.thread import ThreadAuthenticator
+
+from onlearn.runtime.wire import endpoints, imagezmq
+from onlearn.runtime.wire.keys import DAEMON_KEY, KeyFolder, Right
+from onlearn.runtime.wire.protocol import Request, RequestError
+from onlearn.trainer.errors import SettingsError
+
+log = logging.getLogger(__name__)
+
+MOST_FRAMES = 16
+LARGE_REPLY_BYTES = 16 * 2**10  # ZeroMQ bounds the number of unread replies, which is enough for small ones
+MOST_UNREAD_BYTES = 16 * 2**20
+COMPLAINT_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Access:
+    keys: Path | None = None
+    insecure: bool = False
+
+    def check(self, endpoint: str) -> None:
+        if not (self.keys or self.insecure or endpoints.is_local(endpoint)):
+            raise SettingsError(
+                f"anyone who can reach {endpoint} could use it: bind 127.0.0.1, or add --keys or --insecure"
+            )
+
+    @property
+    def own_key(self) -> Path | None:
+        """For the daemon's own clients: the metrics and the camera app."""
+        return self.keys / DAEMON_KEY if self.keys else None
+
+
+class Listener:
+    """A ROUTER's requests, or a SUB's."""
+
+    def __init__(self, socket: zmq.Socket, allows: Callable[[str], bool] | None = None) -> None:
+        self.socket, self._allows = socket, allows
+        self._unread: dict[bytes, deque[tuple[zmq.MessageTracker, int]]] = {}
+
+    def receive(self) -> Request:
+        received = [last := self.socket.recv(copy=False)]
+        while last.more:
+            last = self.socket.recv(copy=False)
+            received += [last] * (len(received) <= MOST_FRAMES)
+        frames = [frame.bytes for frame in received]
+        if self.socket.type == zmq.SUB:
+            has_topic = len(frames) == 2 and not imagezmq.is_one(frames)
+            return Request(self._send, [], frames[has_topic:])
+        # REQ ends its envelope with an empty frame. DEALER need not send one.
+        body = frames.index(b"") + 1 if b"" in frames[:-1] else 1
+        request = Request(self._send, frames[:body], frames[body:])
+        if len(frames) > MOST_FRAMES:
+            request.refusal = RequestError("too_large", f"the message has over {MOST_FRAMES} frames")
+        elif self._allows and not self._allows(str(last.get("User-Id"))):
+            request.refusal = RequestError("refused", "this key has been revoked: ask for a new one")
+        elif self._unread_bytes(request.client) > MOST_UNREAD_BYTES:
+            request.refusal = RequestError(
+                "busy", "earlier replies are unread: read them, and send this again"
+            )
+        return request
+
+    def _send(self, frames: list[bytes]) -> None:
+        *route, reply = frames
+        if len(reply) < LARGE_REPLY_BYTES:
+            self.socket.send_multipart(frames)
+            return
+        frame = zmq.Frame(reply, track=True, copy=False)
+        assert frame.tracker
+        self._unread = {client: sent for client, sent in self._unread.items() if not sent[-1][0].done}
+        self._unread.setdefault(route[0], deque()).append((frame.tracker, len(reply)))
+        self.socket.send_multipart([*route, frame], copy=False)
+
+    def _unread_bytes(self, client: bytes) -> int:
+        sent = self._unread.get(client, deque())
+        while len(sent) > 1 and sent[0][0].done:
+            sent.popleft()
+        return sum(size for tracker, size in sent if not tracker.done)
+
+
+class Sockets:
+    """Those of one process. With keys, each speaks CURVE and admits only the clients that have its right."""
+
+    def __init__(self, access: Access) -> None:
+        self._access, self._keys = access, KeyFolder(access.keys) if access.keys else None
+        self._stack = ExitStack()
+        self._last_complaint = -float("inf")
+
+    def __enter__(self) -> Self:
+        self._context = self._stack.enter_context(zmq.Context())
+        if self._keys:  # without it CURVE would admit any key, so it starts first and stops last
+            self._authenticator = ThreadAuthenticator(self._context)
+            self._authenticator.start()
+            self._stack.callback(self._authenticator.stop)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def listen(self, endpoint: str, right: Right) -> Listener:
+        # Asked again for each request, so that revoking a key also ends the connections that it has.
+        allows = partial(self._keys.allows, right=right) if self._keys else None
+        return Listener(self.bind(endpoint, right, zmq.ROUTER), allows)
+
+    def subscribe(self, publishers: list[str]) -> Listener:
+        return Listener(self._stack.enter_context(endpoints.subscribe(self._context, publishers)))
+
+    def bind(self, endpoint: str, right: Right, kind: int) -> zmq.Socket:
+        self._access.check(endpoints.check_endpoint(endpoint))
+        socket = self._stack.enter_context(self._context.socket(kind))
+        if self._keys:
+            self._authenticator.configure_curve_callback(right, self)
+            socket.curve_secretkey, socket.curve_server = self._keys.key.secret.encode(), True
+            socket.zap_domain = right.encode()
+        endpoints.bind(socket, endpoint)
+        return socket
+
+    def callback(self, right: str, public: bytes) -> bool:
+        """The authenticator's question, for each new connection."""
+        is_allowed = self._keys is not None and self._keys.allows(public.decode(), right)
+        if not is_allowed and time.monotonic() - self._last_complaint > COMPLAINT_SECONDS:
+            self._last_complaint = time.monotonic()
+            log.warning("refused the key %s, which may not %s", public.decode(), right)
+        return is_allowed

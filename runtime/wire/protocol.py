@@ -1,0 +1,224 @@
+"""Reading requests and writing replies, for both sockets. docs/protocol.md is the specification."""
+
+import hashlib
+import logging
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgpack
+import numpy as np
+
+from onlearn.runtime.wire import images, imagezmq
+from onlearn.trainer import pixels
+from onlearn.trainer.samples import clean_name
+
+log = logging.getLogger(__name__)
+
+VERSION = 1
+MAX_MESSAGE_BYTES = images.MAX_FILE_BYTES + 2**16
+MAX_CONTAINER_ITEMS = 64  # msgpack allocates for the length that a container claims
+MAX_CONTAINERS = 1000
+MAX_NESTING = 32
+MAX_ID_LENGTH = 256
+CHANNELS = {"rgb": 3, "bgr": 3, "gray": 1}
+
+
+class RequestError(Exception):
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+def bad_request(message: str) -> RequestError:
+    return RequestError("bad_request", message)
+
+
+@contextmanager
+def refusing_bad_values() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise bad_request(str(error)) from error
+
+
+@dataclass
+class Request:
+    send: Callable[[list[bytes]], None]
+    route: list[bytes]
+    frames: list[bytes]
+    id: str | None = None
+    fields: dict[Any, Any] = field(default_factory=dict)
+    refusal: RequestError | None = None
+    """Why it must fail, whatever it asks."""
+
+    @property
+    def client(self) -> bytes:
+        """Its connection. All that is published counts as one."""
+        return self.route[0] if self.route else b""
+
+    @property
+    def is_published(self) -> bool:
+        """Then it gets no reply."""
+        return not self.route
+
+    @property
+    def is_imagezmq(self) -> bool:
+        return imagezmq.is_one(self.frames)
+
+    def parse(self, operations: Sequence[str]) -> str:
+        """Fill in `id` and `fields`, and return the operation. In a stream it defaults to the first."""
+        try:
+            with refusing_bad_values():
+                fields = imagezmq.fields(self.frames) if self.is_imagezmq else self._unpacked()
+        except RequestError as error:
+            raise self.refusal or error from None
+        if self.is_imagezmq or self.is_published:
+            fields.setdefault("op", operations[0])
+        request_id = fields.get("id")
+        if request_id is not None and not (isinstance(request_id, str) and len(request_id) <= MAX_ID_LENGTH):
+            raise bad_request(f"id must be a string of at most {MAX_ID_LENGTH} characters")
+        self.id, self.fields = request_id, fields
+        if self.refusal:
+            raise self.refusal
+        if len(self.frames[-1]) > MAX_MESSAGE_BYTES:
+            raise RequestError("too_large", f"the message is over {MAX_MESSAGE_BYTES // 2**20} MiB")
+        if fields.get("v") not in (None, VERSION):
+            raise bad_request(f"this daemon speaks version {VERSION} of the protocol only")
+        if fields.get("op") not in operations:
+            raise bad_request(f"op must be one of {', '.join(operations)} on this socket")
+        return fields["op"]
+
+    def _unpacked(self) -> dict[Any, Any]:
+        if len(self.frames) != 1:
+            raise bad_request(f"a message is one frame, and this has {len(self.frames)}")
+        nesting = _Nesting()
+        try:
+            fields = msgpack.unpackb(
+                self.frames[0],
+                list_hook=nesting.count,
+                object_hook=nesting.count,
+                max_array_len=MAX_CONTAINER_ITEMS,
+                max_map_len=MAX_CONTAINER_ITEMS,
+                strict_map_key=False,
+            )
+        except (ValueError, TypeError, msgpack.UnpackException) as error:
+            cause = str(error) or type(error).__name__
+            raise bad_request(f"the message is not one msgpack map within the limits ({cause})") from error
+        if not isinstance(fields, dict):
+            raise bad_request("the message must be a msgpack map")
+        return fields
+
+    def name(self, key: str) -> str:
+        with refusing_bad_values():
+            return clean_name(self.fields.get(key), key)
+
+    def integer(self, key: str, least: int = 1, most: int = 2**63 - 1) -> int | None:
+        value = self.fields.get(key)
+        if value is not None and not (is_integer(value, least) and value <= most):
+            raise bad_request(f"{key} must be an integer from {least} to {most}")
+        return value
+
+    def time(self, key: str) -> float | None:
+        value = self.fields.get(key)
+        if value is not None and not (type(value) in (int, float) and math.isfinite(value)):
+            raise bad_request(f"{key} must be a time in Unix seconds")
+        return None if value is None else float(value)
+
+    def switch(self, key: str) -> bool:
+        if not isinstance(value := self.fields.get(key), bool | None):
+            raise bad_request(f"{key} must be true or false")
+        return bool(value)
+
+    def digest(self, *keys: str) -> bytes | None:
+        """Of the id and of these fields, by which a repeat is recognised. None without an id."""
+        if self.id is None:
+            return None
+        image = self.fields.get("image")
+        parts = [image.get(key) for key in ("data", "shape", "order")] if isinstance(image, dict) else [image]
+        try:
+            packed = msgpack.packb([*parts, self.id, *map(self.fields.get, keys)])
+        except (ValueError, OverflowError) as error:
+            raise bad_request(f"a field holds a value that is out of range ({error})") from error
+        return hashlib.sha256(packed).digest()[:16]
+
+    def image(self, size: int) -> np.ndarray:
+        """RGB, cropped if the request says so, for a network that takes `size` pixels a side."""
+        value, crop = self.fields.get("image"), self.fields.get("crop")
+        if not isinstance(value, bytes | dict):
+            raise bad_request("image must be the bytes of an image file, or a map of data, shape and order")
+        try:
+            if isinstance(value, bytes):
+                image = images.decode(value, size if crop is None else None)
+            else:
+                image = _raw_pixels(value)
+        except images.BadImage as error:
+            code = "too_large" if isinstance(error, images.ImageTooLarge) else "bad_image"
+            raise RequestError(code, str(error)) from error
+        return image if crop is None else _crop(image, crop)
+
+    def reply(self, **fields: Any) -> None:
+        self._send({"ok": True, **fields})
+
+    def fail(self, error: Exception) -> None:
+        if not isinstance(error, RequestError):
+            log.error("a request failed", exc_info=error)
+            error = RequestError("internal", f"{type(error).__name__}: {error}")
+        self._send({"ok": False, "error": {"code": error.code, "message": str(error)}})
+
+    def _send(self, reply: dict[str, Any]) -> None:
+        if self.id is not None:
+            reply["id"] = self.id
+        if not self.is_published:
+            encode = imagezmq.reply if self.is_imagezmq else msgpack.packb
+            self.send([*self.route, encode(reply)])
+
+
+class _Nesting:
+    """Ends the unpacking of a small message that would swell into millions of objects."""
+
+    def __init__(self) -> None:
+        self._depths: dict[int, tuple[int, object]] = {}  # with the container, so that its id stays its own
+
+    def count(self, container: list[Any] | dict[Any, Any]) -> Any:
+        items = container.values() if isinstance(container, dict) else container
+        depth = 1 + max((self._depths[id(item)][0] for item in items if id(item) in self._depths), default=0)
+        self._depths[id(container)] = depth, container
+        if depth > MAX_NESTING or len(self._depths) > MAX_CONTAINERS:
+            raise ValueError(f"over {MAX_CONTAINERS} maps and arrays, or nested over {MAX_NESTING} deep")
+        return container
+
+
+def is_integer(value: object, least: int) -> bool:
+    return type(value) is int and value >= least
+
+
+def _raw_pixels(raw: dict[Any, Any]) -> np.ndarray:
+    data, shape, order = raw.get("data"), raw.get("shape"), raw.get("order")
+    if not isinstance(order, str) or order not in CHANNELS:
+        raise bad_request('raw pixels need an order: "rgb", "bgr" or "gray"')
+    if not isinstance(shape, list) or len(shape) not in (2, 3) or not all(is_integer(n, 1) for n in shape):
+        raise bad_request("shape must be [height, width, channels], all positive integers")
+    if not isinstance(data, bytes):
+        raise bad_request("data must be bytes")
+    height, width, channels = [*shape, 1][:3]
+    images.check_size(width, height)
+    if channels != CHANNELS[order]:
+        raise images.BadImage(f"{order} pixels have {CHANNELS[order]} channels, and shape says {channels}")
+    if len(data) != height * width * channels:
+        raise images.BadImage(
+            f"shape {shape} needs {height * width * channels} bytes, and data has {len(data)}"
+        )
+    image = pixels.as_rgb(np.frombuffer(data, np.uint8).reshape(height, width, channels))
+    return pixels.swap_red_and_blue(image) if order == "bgr" else image
+
+
+def _crop(image: np.ndarray, crop: object) -> np.ndarray:
+    if not isinstance(crop, list) or len(crop) != 4 or not all(is_integer(n, 0) for n in crop):
+        raise bad_request("crop must be [x, y, width, height] in whole pixels, none negative")
+    x, y, width, height = crop
+    if not (0 < width <= image.shape[1] - x and 0 < height <= image.shape[0] - y):
+        raise bad_request(f"crop {crop} is empty or leaves the {image.shape[1]} x {image.shape[0]} image")
+    return image[y : y + height, x : x + width]

@@ -1,0 +1,269 @@
+import json
+import shutil
+import sqlite3
+import sys
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import torch
+from internals import stages_of
+from pictures import stream, tiny
+
+from onlearn.export import history
+from onlearn.export.file_names import snapshots_in
+from onlearn.export.parity import ParityError, Reference
+from onlearn.export.publisher import Publisher
+from onlearn.export.retention import to_drop
+from onlearn.export.snapshot import Snapshot
+from onlearn.export.snapshot_folder import Shelf
+from onlearn.runtime.server.snapshot_loader import Follower
+from onlearn.trainer import Learner, OnlearnError
+
+IMAGES = [image for image, *_ in stream(["red", "green"], 2, seed=9)]
+
+
+def teach(learner, labels, seed=0):
+    for sample in stream(labels, 15, seed):
+        learner.learn(*sample)
+    learner.flush()
+
+
+def publish(publisher):
+    return publisher.shelf.path(publisher.publish(publisher.published.model())["snapshot"])
+
+
+@pytest.fixture(scope="module")
+def published(tmp_path_factory):
+    """Three snapshots: two of one network, then one of another."""
+    folder = tmp_path_factory.mktemp("published")
+    with Learner(tiny(), folder) as learner:
+        publisher = Publisher(stages_of(learner).published, folder, keep="all")
+        teach(learner, ["red", "green"])
+        publish(publisher)
+        learner.learn(*stream(["blue"], 1)[0])
+        learner.predict(IMAGES[0])
+        publish(publisher)
+        teach(learner, ["blue"])
+        publish(publisher)
+        yield learner, publisher, folder
+
+
+@pytest.fixture
+def copied(published, tmp_path):
+    return shutil.copytree(published[2] / "snapshots", tmp_path / "snapshots")
+
+
+def weight_files(path):
+    tensors = onnx.load(path, load_external_data=False).graph.initializer
+    return {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"backbone": "test_resnet", "train_blocks": "all", "image_size": 32},
+        {"backbone": "test_convnext", "train_blocks": 0},
+        {"backbone": "mlp", "preset": "ifo-paper", "image_size": 28},
+    ],
+    ids=["batch norm", "frozen", "linear head"],
+)
+def test_weights_swapped_into_an_earlier_trace_give_the_learners_answers(changes, tmp_path):
+    with Learner(tiny(**changes), tmp_path) as learner:
+        publisher = Publisher(stages_of(learner).published, tmp_path, keep=2)
+        teach(learner, ["red", "green"])
+        snapshot = Snapshot(publish(publisher))
+        for image in IMAGES:
+            assert dict(snapshot.predict(image, 5).top) == pytest.approx(
+                dict(learner.predict(image).top), abs=0.01
+            )
+
+
+def test_a_snapshot_follows_the_contract(published):
+    session = onnxruntime.InferenceSession(
+        published[2] / "snapshots/000003.onnx", providers=["CPUExecutionProvider"]
+    )
+    [image] = session.get_inputs()
+    assert (image.name, image.type, image.shape) == ("image", "tensor(uint8)", ["batch", 64, 64, 3])
+    metadata = json.loads(session.get_modelmeta().custom_metadata_map["onlearn"])
+    assert (metadata["format"], metadata["labels"], metadata["image_size"]) == (
+        1,
+        ["red", "green", "blue"],
+        64,
+    )
+    for batch in 1, 5:
+        outputs = session.run(
+            ["probabilities", "embedding", "known"], {"image": np.zeros((batch, 64, 64, 3), np.uint8)}
+        )
+        assert outputs[0].shape == (batch, 3) and len(outputs[1]) == batch
+        assert (outputs[2].shape, outputs[2].dtype) == ((batch,), bool)
+
+
+def test_a_snapshot_is_valid_onnx_and_names_no_local_path(published):
+    path = published[2] / "snapshots/000003.onnx"
+    onnx.checker.check_model(path)
+    assert b".py" not in path.read_bytes() and sys.prefix.encode() not in path.read_bytes()
+
+
+def test_snapshots_share_the_weights_that_did_not_change(published):
+    first, second, third = map(weight_files, snapshots_in(published[2]))
+    assert len(first) == 2 and first == second
+    assert len(second & third) == 1
+
+
+def test_the_parity_check_notices_another_network_and_another_readout(published):
+    learner, _, folder = published
+    stages, model = stages_of(learner), stages_of(learner).published.model()
+    images = stages.store.images(list(stages.memory.reservoir)[:2], 64)
+    reference = Reference(
+        images, stages.backbone.served(model.edition.embedder)(torch.tensor(images)).numpy()
+    )
+    reference.check(folder / "snapshots/000003.onnx", model.readout)
+    with pytest.raises(ParityError, match="embedding"):
+        reference.check(folder / "snapshots/000002.onnx", model.readout)
+    with pytest.raises(ParityError, match="probabilities"):
+        reference.check(
+            folder / "snapshots/000003.onnx", replace(model.readout, weight=-model.readout.weight)
+        )
+    with pytest.raises(ParityError, match="what is known"):
+        reference.check(
+            folder / "snapshots/000003.onnx", replace(model.readout, limits=model.readout.limits + 9)
+        )
+
+
+def test_a_snapshot_that_fails_parity_leaves_no_trace(published):
+    learner, publisher, folder = published
+    before = sorted(folder.rglob("*")), (folder / "forgetting.jsonl").read_text()
+    model = stages_of(learner).published.model()
+    with pytest.raises(ParityError):
+        publisher.publish(replace(model, readout=replace(model.readout, bias=np.nan * model.readout.bias)))
+    assert (sorted(folder.rglob("*")), (folder / "forgetting.jsonl").read_text()) == before
+
+
+def test_a_stop_between_a_snapshot_and_its_score_leaves_no_gap_in_the_log(tmp_path):
+    with Learner(tiny(), tmp_path) as learner:
+        teach(learner, ["red", "green"])
+        publisher = Publisher(stages_of(learner).published, tmp_path, keep=2)
+        stages_of(learner).store.database.rows(
+            "CREATE TEMP TRIGGER cut BEFORE INSERT ON history BEGIN SELECT raise(ABORT, 'cut'); END"
+        )
+        with pytest.raises(sqlite3.Error):
+            publish(publisher)
+        assert len(snapshots_in(tmp_path)) == 1 and not publisher.latest
+    with Learner(folder=tmp_path) as learner:
+        assert not Publisher(stages_of(learner).published, tmp_path, keep=2).is_behind
+    line = json.loads((tmp_path / "forgetting.jsonl").read_text())
+    assert (line["snapshot"], line["samples"], list(line["classes"])) == (1, 30, ["red", "green"])
+
+
+def test_a_server_keeps_its_session_when_a_newer_snapshot_is_damaged(copied):
+    follower = Follower(copied, "cpu", lambda _: None)
+    (copied / "000004.onnx").write_bytes((copied / "000003.onnx").read_bytes()[:1000])
+    follower.look()
+    assert follower.current.number == 3
+    assert Follower(copied, "cpu", lambda _: None).current.number == 3
+
+
+def test_snapshot_numbers_may_outgrow_six_digits(copied):
+    (copied / "000002.onnx").rename(copied / "1000000.onnx")
+    (copied / "000003.onnx").rename(copied / "999999.onnx")
+    assert snapshots_in(copied)[-1].name == "1000000.onnx"
+
+
+def test_a_snapshot_without_its_weights_or_from_a_newer_release_is_refused(copied, tmp_path):
+    with pytest.raises(OnlearnError, match="beside its weights"):
+        Snapshot(shutil.copyfile(copied / "000003.onnx", tmp_path / "alone.onnx"))
+    model = onnx.load(copied / "000003.onnx")
+    onnx.helper.set_model_props(model, {"onlearn": '{"format": 99}'})
+    onnx.save(model, tmp_path / "newer.onnx")
+    with pytest.raises(OnlearnError, match="format 99"):
+        Snapshot(tmp_path / "newer.onnx")
+
+
+def test_start_up_finishes_a_committed_snapshot_and_sweeps_an_uncommitted_one(state):
+    shelf, used, unused = Shelf(state.folder, state.database, 5), f"{'a' * 32}.weights", f"{'b' * 32}.weights"
+    for number, name in (1, used), (2, unused):
+        shelf.add_weights(name, b"weights")
+        shelf.stage(number, b"graph")
+    shelf.commit(1, [used])
+    (shelf.folder / "notes.txt").write_text("a user's own")
+    assert snapshots_in(state.folder) == []
+    Shelf(state.folder, state.database, 5)
+    assert {path.name for path in shelf.folder.iterdir()} == {"000001.onnx", used, "notes.txt"}
+
+
+def test_a_weight_file_is_never_rewritten_and_goes_with_its_last_snapshot(state):
+    shelf, first = Shelf(state.folder, state.database, 2), f"{0:032}.weights"
+    there = []
+    for number in range(1, 5):
+        name = f"{number // 3:032}.weights"
+        shelf.add_weights(name, name.encode())
+        shelf.stage(number, b"graph")
+        shelf.commit(number, [name])
+        shelf.expose(number)
+        there.append((shelf.folder / first).exists() and (shelf.folder / first).stat().st_ino)
+    assert there[0] and there == [there[0]] * 3 + [False]
+
+
+def test_a_damaged_weight_file_is_replaced_without_touching_a_reader_of_it(state):
+    shelf = Shelf(state.folder, state.database, 2)
+    (shelf.folder / "a.weights").write_bytes(b"wei")
+    with (shelf.folder / "a.weights").open("rb") as reader:
+        shelf.add_weights("a.weights", b"weights")
+        assert (reader.read(), (shelf.folder / "a.weights").read_bytes()) == (b"wei", b"weights")
+
+
+def test_two_labels_for_almost_one_image_can_still_be_published(tmp_path):
+    with Learner(tiny(train_blocks=0), tmp_path) as learner:
+        publisher = Publisher(stages_of(learner).published, tmp_path, keep=2)
+        for number in range(5):
+            image = IMAGES[0].copy()
+            image[number, number] += 1 + number
+            learner.learn(image, number)
+            learner.flush()
+            assert len(Snapshot(publish(publisher)).labels) == number + 1
+
+
+def test_a_snapshot_is_due_after_a_new_setting_but_not_after_near_copies(tmp_path):
+    with Learner(tiny(), tmp_path) as learner:
+        publisher = Publisher(stages_of(learner).published, tmp_path, keep=2)
+        for _ in range(20):
+            learner.learn(IMAGES[0], "red")
+        learner.flush()
+        publish(publisher)
+        files = {path: path.stat().st_ino for path in (tmp_path / "weights").iterdir()}
+        for _ in range(20):
+            learner.learn(IMAGES[0], "red")
+        learner.flush()
+        assert not publisher.is_behind
+        assert {path: path.stat().st_ino for path in (tmp_path / "weights").iterdir()} == files
+        assert stages_of(learner).store.database.value("SELECT count(*) FROM images") == 20
+    with Learner(tiny(reject=0), tmp_path) as learner:
+        assert learner.status()["backlog"] == 0
+        assert Publisher(stages_of(learner).published, tmp_path, keep=2).is_behind
+
+
+def test_retention_is_dense_near_the_present_and_still_reaches_far_back():
+    kept = []
+    for number in range(1, 5001):
+        kept.append(number)
+        kept = sorted(set(kept) - set(to_drop(kept, 20)))
+    ages = 5000 - np.array(kept[::-1])
+    assert len(kept) == 20 and kept[0] == 1 and ages[:3].tolist() == [0, 1, 2]
+    assert (ages[2:] / ages[1:-1]).max() < 4
+
+
+def test_the_log_is_mended_after_a_torn_line_and_thins_out(state):
+    log = history.History(state.folder, state.database)
+    with state.database.transaction():
+        for number in range(1, history.MOST_LINES + 3):
+            log.commit({"snapshot": number})
+    log.path.write_text('{"snapshot":1}\n{"snaps')
+    history.History(state.folder, state.database)
+    assert len(log.path.read_text().splitlines()) == history.MOST_LINES + 2
+    log.commit({"snapshot": 9000})
+    log.expose({"snapshot": 9000}, kept_snapshots=[2, 9000])
+    numbers = [json.loads(line)["snapshot"] for line in log.path.read_text().splitlines()]
+    assert len(numbers) == history.LINES_AFTER_THINNING + 2 and numbers[:2] == [1, 2] and numbers[-1] == 9000

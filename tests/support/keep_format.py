@@ -1,0 +1,60 @@
+"""`python tests/support/keep_format.py`: keep a state folder of today's format for later releases to open.
+
+Run it once for each new format. An archive is never made again.
+"""
+
+import contextlib
+import json
+import tarfile
+import tempfile
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from pictures import filmed, stream
+
+from onlearn.runtime.client.local_daemon import LocalDaemon
+from onlearn.trainer import Learner
+from onlearn.trainer.network import architectures
+from onlearn.trainer.storage.database import FORMAT
+
+STORED = Path(__file__).parent.parent / "stored"
+FLAGS = (
+    "--backbone=test_vit --weights=coarse --image-size=64 --train-blocks=1 --device=cpu --precision=float32"
+)
+QUESTIONS = [image for image, *_ in stream(["red", "green", "blue"], 2, seed=9)]
+
+
+def make():
+    torch.manual_seed(0)
+    weights = architectures.create_model("test_vit", 64, True).state_dict()
+    safetensors.torch.save_file(
+        {name: (32 * w).round() / 32 for name, w in weights.items()}, "coarse"
+    )  # it packs
+    with LocalDaemon(Path("state"), Path("log"), *FLAGS.split()) as daemon:
+        client = daemon.client
+        tagged = stream(["red", "green"], 20, domains=["day", "night"])
+        list(client.learn_many([*tagged, *((frame, "disc") for frame, _ in filmed("blue", 0, 8))]))
+        client.learn(QUESTIONS[0], "crimson", keep=True)
+        client.flush()
+        client.pin(client.rename_class("crimson", "red")["snapshot"])
+        expected = {"top": [client.predict(image).top for image in QUESTIONS], "history": client.history()}
+    with Learner(folder="state") as learner:  # these are acknowledged, and not yet admitted
+        for sample in stream(["yellow"], 3):
+            learner.learn(*sample)
+        expected["classes"] = learner.status()["classes"]
+    Path("state/reserve").unlink()
+    Path("expected.json").write_text(json.dumps(expected))
+
+
+def anonymous(member):
+    return member.replace(uid=0, gid=0, uname="", gname="", deep=False)
+
+
+if __name__ == "__main__":
+    path = (STORED / f"state-{FORMAT}.tar.xz").resolve()
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        make()
+        with tarfile.open(path, "x:xz", preset=9) as archive:
+            for name in "state", "expected.json":
+                archive.add(name, filter=anonymous)

@@ -1,0 +1,44 @@
+"""Every folder that a release has stored opens whole."""
+
+import json
+import tarfile
+
+import pytest
+from internals import stages_of
+from keep_format import QUESTIONS, STORED
+from pictures import stream
+
+from onlearn.export.integrity import in_service
+from onlearn.export.snapshot import Snapshot
+from onlearn.runtime.client.local_daemon import LocalDaemon
+from onlearn.trainer import Learner
+from onlearn.trainer.storage.database import FORMAT
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+def test_a_stored_folder_answers_as_it_did_and_learns_on(version, tmp_path, caplog):
+    with tarfile.open(STORED / f"state-{version}.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    state, expected = tmp_path / "state", json.loads((tmp_path / "expected.json").read_text())
+    tops = [pytest.approx(dict(top), abs=1e-3) for top in expected["top"]]
+    snapshot = Snapshot(in_service(state))
+    assert [dict(snapshot.predict(image, 5).top) for image in QUESTIONS] == tops
+
+    with Learner(folder=state) as learner:
+        status, stages = learner.status(), stages_of(learner)
+        for label, row in expected["classes"].items():
+            assert status["classes"][label].items() >= row.items()
+        assert status["backlog"] == 3 and stages.training.steps and stages.training.critics.domains_met
+        assert status["classes"]["disc"]["masks"] and stages.published.edition.id
+    assert not caplog.text
+
+    with LocalDaemon(state, tmp_path / "log") as daemon:
+        assert daemon.client.history()[: len(expected["history"])] == expected["history"]
+        list(daemon.client.learn_many(stream(["yellow"], 10, seed=1)))
+        assert daemon.client.flush()["published"]
+        assert [dict(daemon.client.predict(image).top) for image in QUESTIONS] == tops  # it is pinned
+        daemon.client.unpin()
+        assert daemon.client.server_status()["labels"] == ["red", "green", "disc", "yellow"]
+        assert [daemon.client.predict(image).top[0][0] for image in QUESTIONS[:4]] == ["red"] * 2 + [
+            "green"
+        ] * 2

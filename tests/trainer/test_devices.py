@@ -1,0 +1,157 @@
+"""The meta device holds no numbers, so a step that waits for one, or mixes devices, fails on it."""
+
+import copy
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from internals import stages_of
+from pictures import filmed, stream, tiny
+
+from onlearn.export.snapshot import Snapshot
+from onlearn.runtime.client.local_daemon import LocalDaemon
+from onlearn.trainer import Learner, OnlearnError
+from onlearn.trainer.network import architectures
+from onlearn.trainer.network.backbone import Backbone
+from onlearn.trainer.network.device import at_fixed_size
+from onlearn.trainer.network.trunk_tail import Tail, Trunk
+from onlearn.trainer.paper.batches import FreshFeed
+from onlearn.trainer.training.replay_batches import CachedFeed
+from onlearn.trainer.training.step import Training
+from onlearn.trainer.views.feature_cache import FeatureCache
+from onlearn.trainer.views.object_views import ObjectViews
+
+SET_UPS = {
+    "default": {"image_size": 160},
+    "cier-w": {"method": "ifo+cier-w"},
+    "aer": {"method": "aer"},
+    "ifo-paper": {"preset": "ifo-paper", "backbone": "test_resnet", "image_size": 32},
+    "ifo-paper on a transformer": {"preset": "ifo-paper"},
+    "ifo-paper on the mlp": {"preset": "ifo-paper", "backbone": "mlp"},
+    "cier-paper": {"preset": "cier-paper", "backbone": "test_resnet", "image_size": 32},
+}
+SAMPLES = [
+    (image, label, number % 2)
+    for scene, label in enumerate(["red", "green"])
+    for number, (image, _) in enumerate(filmed(label, scene, 15))
+]
+
+needs_cuda = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")]
+DEVICES = ["meta", pytest.param("cuda", marks=needs_cuda)]
+
+
+@pytest.mark.parametrize("name", SET_UPS)
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_step_stays_on_its_device_and_never_waits_for_it(device, name):
+    settings = tiny(**SET_UPS[name], stream_batch=100)
+    with Learner(settings) as learner:
+        for sample in SAMPLES:
+            learner.learn(*sample)
+        stages = stages_of(learner)
+        while stages.admit():
+            pass
+        model = architectures.create_model(settings.backbone, settings.image_size, from_scratch=True)
+        backbone = Backbone(model, settings, torch.device(device))
+        training = Training(copy.deepcopy(backbone.untrained.tail), backbone.width, settings)
+        feed = CachedFeed(FeatureCache(stages.store, backbone, ObjectViews(stages.memory, backbone)))
+        if settings.views == "paper":
+            feed = FreshFeed(stages.store.images, backbone, training)
+        stored, rng = list(stages.memory.reservoir), np.random.default_rng(0)
+        try:
+            if device == "cuda":
+                torch.cuda.set_sync_debug_mode("error")
+            losses = [
+                training.step(feed.batch(stored[n : n + 5], stages.memory.as_before(stored[n].id), rng))
+                for n in (0, 2, 10, 20)
+            ]
+        finally:
+            if device == "cuda":
+                torch.cuda.set_sync_debug_mode("default")
+        assert name != "default" or any(entry.views for entry in feed.cache.get(stored))
+    assert {loss.device.type for loss in losses} == {device}
+    assert {t.device.type for name, t in training.tensors().items() if name.endswith("value")} == {device}
+
+
+@pytest.mark.parametrize("precision", ["auto", "float32", "bfloat16"])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
+def test_a_folder_taught_on_any_device_opens_on_the_cpu(device, precision, tmp_path):
+    with Learner(tiny(device=device, precision=precision), tmp_path) as learner:
+        for sample in SAMPLES:
+            learner.learn(*sample)
+        assert learner.flush() is None
+    with Learner(tiny(), tmp_path) as learner:
+        assert [learner.predict(image).top[0][0] for image, *_ in SAMPLES[::15]] == ["red", "green"]
+
+
+@pytest.mark.parametrize("device", [pytest.param("cuda", marks=needs_cuda)])
+def test_the_daemon_learns_and_serves_on_a_gpu(device, tmp_path):
+    flags = ["--backbone=test_vit", "--weights=random", "--image-size=64", f"--device={device}"]
+    with LocalDaemon(tmp_path / "state", tmp_path / "log", *flags) as daemon:
+        list(daemon.client.learn_many(SAMPLES))
+        number = daemon.client.flush()["snapshot"]
+        assert daemon.client.status()["device"].startswith("cuda")
+        assert daemon.client.server_status()["provider"] == "CUDAExecutionProvider"
+        on_gpu = daemon.client.predict(SAMPLES[0][0])
+    on_cpu = Snapshot(daemon.state / "snapshots" / f"{number:06}.onnx").predict(SAMPLES[0][0], 5)
+    assert (on_gpu.label, on_gpu.confidence) == (on_cpu.label, pytest.approx(on_cpu.confidence, abs=0.02))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_gpu_meets_few_shapes(device):
+    shapes = set()
+    for count in range(1, 49):
+        rows = at_fixed_size(lambda rows: shapes.add(len(rows)) or rows, torch.zeros(count, 2, device=device))
+        assert len(rows) == count
+    assert shapes == {16, 32, 48}
+
+
+@pytest.mark.parametrize("every", [7, 11, 13])
+def test_running_out_of_memory_anywhere_loses_no_sample(every):
+    calls = itertools.count(1)
+
+    def fail_now_and_then(module, _):
+        if (
+            isinstance(module, Tail | Trunk)
+            and next(calls) % every == 0
+            and stages_of(learner).cache.budget > 50_000
+        ):
+            raise torch.OutOfMemoryError
+
+    with Learner(tiny(image_size=160, probes=0)) as learner:
+        with torch.nn.modules.module.register_module_forward_pre_hook(fail_now_and_then):
+            for sample in SAMPLES:
+                learner.learn(*sample)
+            assert learner.flush() is None
+        assert stages_of(learner).cache.budget < 1_000_000
+        assert [row["stored"] for row in learner.status()["classes"].values()] == [15, 15]
+        assert [learner.predict(image).top[0][0] for image, *_ in SAMPLES[::15]] == ["red", "green"]
+
+
+def test_a_device_with_no_room_at_all_is_named():
+    def fail(*_):
+        raise torch.OutOfMemoryError
+
+    with (
+        Learner(tiny(stream_batch=1)) as learner,
+        pytest.raises(OnlearnError, match="no memory for one step"),
+    ):
+        stages_of(learner).training.tail.register_forward_pre_hook(fail)
+        learner.learn(*SAMPLES[0])
+
+
+@pytest.mark.parametrize("device", [pytest.param("cuda", marks=needs_cuda)])
+def test_a_cache_that_outgrows_the_gpu_shrinks(device):
+    with Learner(tiny(device=device, backbone="dinov2-small", image_size=168, probes=0)) as learner:
+        for sample in SAMPLES:
+            learner.learn(*sample)
+        learner.flush()
+        total = torch.cuda.get_device_properties(0).total_memory
+        torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved() + 50e6) / total)
+        try:
+            for sample in stream(["blue", "yellow"], 2000):
+                learner.learn(*sample)
+        finally:
+            torch.cuda.set_per_process_memory_fraction(1.0)
+        assert stages_of(learner).cache.budget < learner.settings.cache_mb * 1e6
+        assert learner.flush() is None

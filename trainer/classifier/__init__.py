@@ -1,0 +1,1 @@
+"""The readout: solving it, scoring it on the probes, and guarding it."""

@@ -1,0 +1,94 @@
+"""Accuracy and forgetting on the probes."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from onlearn.trainer.classifier.readout import Readout
+from onlearn.trainer.samples import NO_DOMAIN, Embedded, Sample
+from onlearn.trainer.storage.store import Store
+
+CLEAR_RISE = 0.25
+SCORED_AT_ONCE = 2000
+
+Results = dict[Sample, bool]
+"""Whether each probe was classified rightly."""
+
+
+class Record(NamedTuple):
+    """Whether a probe was right in its class's best score, and in the latest one."""
+
+    best: bool
+    latest: bool
+
+
+def score(readout: Readout, probes: Sequence[Sample], embeddings: Mapping[int, Embedded]) -> Results:
+    """The one scorer, for the guard and the log alike."""
+    answers: list[int] = []
+    for start in range(0, len(probes), SCORED_AT_ONCE):
+        originals = [embeddings[probe.id].rows[0] for probe in probes[start : start + SCORED_AT_ONCE]]
+        answers += readout.class_ids[readout.logits(np.stack(originals, dtype=np.float32)).argmax(1)].tolist()
+    return {probe: answer == probe.class_id for probe, answer in zip(probes, answers, strict=True)}
+
+
+def track(records: Mapping[int, Record], now: Mapping[int, bool]) -> tuple[float, dict[int, Record]]:
+    """One class's forgetting, on the probes that were scored before, and its new records.
+
+    The highest of many noisy scores is above them all, so a small rise becomes the best only when the
+    next score confirms it. A new probe joins the best score with its first result, which adds no forgetting.
+    """
+    shared = now.keys() & records.keys()
+    best = {probe: records[probe].best for probe in shared}
+    latest = {probe: records[probe].latest for probe in shared}
+    current = {probe: now[probe] for probe in shared}
+
+    def right(results: Mapping[int, bool]) -> int:
+        return sum(results.values())
+
+    forgetting = max(right(best) - right(current), 0) / max(len(shared), 1)
+    is_clear = right(current) - right(best) >= CLEAR_RISE * len(shared)
+    held = current if is_clear else min(current, latest, key=right)
+    best = max(best, held, key=right)
+    return forgetting, {probe: Record(best.get(probe, result), result) for probe, result in now.items()}
+
+
+def record(store: Store, class_ids: Collection[int], results: Results) -> dict[str, Any]:
+    """Enter a score in the store, and return it as the forgetting log gives it."""
+    rows = store.database.rows("SELECT probe, best, latest FROM best_scores")
+    records = {probe: Record(bool(best), bool(latest)) for probe, best, latest in rows}
+    by_class: dict[int, dict[int, bool]] = defaultdict(dict)
+    by_domain: dict[int, list[bool]] = defaultdict(list)
+    for probe, is_right in results.items():
+        by_class[probe.class_id][probe.id] = is_right
+        by_domain[probe.domain_id].append(is_right)
+
+    classes: dict[str, dict[str, Any]] = {}
+    changed = []
+    labels = store.labels()
+    for class_id in sorted({*class_ids, *by_class}):
+        now = by_class[class_id]
+        forgetting, updated = track(records, now)
+        changed += [(probe, *new) for probe, new in updated.items() if new != records.get(probe)]
+        classes[labels[class_id]] = {
+            "id": class_id,
+            "accuracy": _mean(list(now.values())),
+            "forgetting": round(forgetting, 4) if now else None,
+            "probes": len(now),
+            "shared_probes": len(now.keys() & records.keys()),
+        }
+    store.database.each("REPLACE INTO best_scores VALUES (?, ?, ?)", changed)
+    names = store.domains()
+    domains = {
+        names[domain_id]: {"accuracy": _mean(rights), "probes": len(rights)}
+        for domain_id, rights in by_domain.items()
+        if domain_id != NO_DOMAIN
+    }
+    scored = [score for score in classes.values() if score["probes"]]
+    means = {key: _mean([score[key] for score in scored]) for key in ("accuracy", "forgetting")}
+    return means | {"classes": classes, "domains": domains}
+
+
+def _mean(rights: Sequence[float]) -> float | None:
+    return round(sum(rights) / len(rights), 4) if rights else None

@@ -1,0 +1,1 @@
+"""Which samples are kept: the reservoir and the probes."""

@@ -1,0 +1,155 @@
+"""Admission: each sample becomes a probe, is skipped as a near copy or is offered to the reservoir, once."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+
+import numpy as np
+
+from onlearn.trainer.memory.probes import Probes
+from onlearn.trainer.memory.reservoir import Reservoir
+from onlearn.trainer.memory.similarity import Likeness
+from onlearn.trainer.samples import Sample
+from onlearn.trainer.seeds import Purpose, generator
+from onlearn.trainer.settings import LearnerSettings
+from onlearn.trainer.storage.store import VECTOR_TYPE, Store
+
+KEPT_EVEN_IF_COPIES = 20  # they show the readout what is only noise
+MOST_COMPARED = 2000
+FIRST_SAMPLES = 10
+
+
+@dataclass
+class Admission:
+    arrivals: Sequence[Sample]
+    losers: list[Sample] = field(default_factory=list)
+    """The samples that lost their slots to these arrivals, or never had one."""
+
+    @property
+    def held(self) -> list[Sample]:
+        return [sample for sample in self.arrivals if sample.released is None]
+
+
+class Memory:
+    def __init__(self, store: Store, settings: LearnerSettings) -> None:
+        self.store, self.settings = store, settings
+        self.load()
+
+    def load(self) -> None:
+        """From the store, at the start and after a correction."""
+        store, settings = self.store, self.settings
+        admitted = store.admitted()
+        held = [sample for sample in admitted if sample.released is None]
+        self.reservoir = Reservoir(
+            settings.memory,
+            settings.reservoir == "balanced",
+            settings.recent_share,
+            [sample for sample in held if sample.use == "train"],
+            store.offers(),
+        )
+        signatures = store.signatures()
+        self.signatures = {sample.id: signatures[sample.id] for sample in held}
+        """Embeddings by the untrained network, which stay comparable for ever."""
+        self._likeness = Likeness(self.signatures)
+        self.probes = Probes(settings.probes, self._likeness, [s for s in held if s.use == "probe"])
+        self.revision: int = store.database.note("revision") or 0
+        """Counts the changes that call for a new readout or a new score."""
+        self.corrected: int = store.database.note("corrected") or 0
+        """The revision that the latest correction made."""
+        self._leaving = [sample for sample in admitted if sample.released and sample.use == "train"]
+
+    def first_samples(self, waiting: Sequence[Sample]) -> list[Sample]:
+        """Those that are among the first of their class, the newest class first."""
+        if self.settings.readout != "solved" or not self.reservoir.balanced:
+            return []
+        counts: Counter[int] = Counter()
+        for (class_id, _), offers in self.reservoir.offers.items():
+            counts[class_id] += offers
+        first = []
+        for sample in waiting:
+            if counts[sample.class_id] < FIRST_SAMPLES and sample.role != "probe":
+                counts[sample.class_id] += 1
+                first.append(sample)
+        return sorted(first, key=lambda sample: -sample.class_id)
+
+    def admit(self, arrivals: Sequence[Sample], signatures: np.ndarray) -> Admission:
+        self.signatures.update(zip((s.id for s in arrivals), signatures.astype(VECTOR_TYPE), strict=True))
+        if self.settings.probes or self.probes.by_class:  # only they need the whitening
+            self._likeness.notice(len(arrivals), chain(self.reservoir, self.probes, arrivals))
+        admission = Admission(arrivals)
+
+        def release(losers: list[Sample], at: Sample) -> None:
+            for loser in losers:
+                loser.released = max(at.id, loser.id)  # an urgent one may lose to an earlier one
+                del self.signatures[loser.id]
+            admission.losers += losers
+
+        for sample in arrivals:
+            release(self._place(sample), sample)
+        for class_id in dict.fromkeys(sample.class_id for sample in arrivals):
+            release(
+                self.probes.drop_leaked(class_id, self.reservoir.by_class.get(class_id, [])), arrivals[-1]
+            )
+        self._leaving += [loser for loser in admission.losers if loser.use == "train"]
+        if admission.held or set(admission.losers) - set(arrivals):
+            self.revision += 1
+        return admission
+
+    def _place(self, sample: Sample) -> list[Sample]:
+        stored = self.reservoir.by_class.get(sample.class_id, [])
+        is_asked_for = sample.keep or sample.role == "probe"
+        may_skip = self.reservoir.balanced and not is_asked_for and len(stored) >= KEPT_EVEN_IF_COPIES
+        if may_skip and self._likeness.is_copy(sample, stored[-MOST_COMPARED:]):
+            sample.use = "copy"
+            return [sample]
+        if self.probes.wants(sample, stored, self.reservoir.offers_by_domain(sample.class_id)):
+            sample.use = "probe"
+            return self.probes.add(sample)
+        sample.use = "train"
+        return self.reservoir.offer(sample, generator(self.settings.seed, Purpose.RESERVOIR, sample.id))
+
+    def save(self, admission: Admission) -> None:
+        groups = {(sample.class_id, sample.domain_id) for sample in admission.arrivals}
+        self.store.save_admission(
+            [*admission.arrivals, *admission.losers],
+            {sample.id: self.signatures[sample.id] for sample in admission.held},
+            {group: self.reservoir.offers[group] for group in groups},
+        )
+        self.save_revision()
+
+    def save_revision(self) -> None:
+        self.store.database.set_note("revision", self.revision)
+
+    def as_before(self, sample_id: int) -> Mapping[int, list[Sample]]:
+        """The reservoir as it stood when this sample arrived, however far admission has run ahead since."""
+        return _Past(self.reservoir, self._leaving, sample_id)
+
+    def let_go(self, trained: int) -> list[Sample]:
+        """Forget, and return, the samples that no step after sample `trained` can draw."""
+        gone = [sample for sample in self._leaving if (sample.released or 0) <= trained]
+        self._leaving = [sample for sample in self._leaving if (sample.released or 0) > trained]
+        return gone
+
+
+class _Past(Mapping[int, list[Sample]]):
+    """Samples by class. A class is listed only when it is asked for, since a step draws on few."""
+
+    def __init__(self, reservoir: Reservoir, leaving: Sequence[Sample], sample_id: int) -> None:
+        self._held, self._sample_id = reservoir.by_class, sample_id
+        self._since_lost = defaultdict(list)
+        for sample in leaving:
+            if sample.id < sample_id <= (sample.released or 0):
+                self._since_lost[sample.class_id].append(sample)
+        begun = {class_id for class_id, members in self._held.items() if members[0].id < sample_id}
+        self._class_ids = sorted(begun | self._since_lost.keys())
+
+    def __getitem__(self, class_id: int) -> list[Sample]:
+        then = [sample for sample in self._held.get(class_id, ()) if sample.id < self._sample_id]
+        return sorted(then + self._since_lost.get(class_id, []), key=lambda sample: sample.id)
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._class_ids)
+
+    def __len__(self) -> int:
+        return len(self._class_ids)

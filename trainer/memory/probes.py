@@ -1,0 +1,74 @@
+"""Which samples are held out to measure forgetting."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from onlearn.trainer.memory.similarity import Likeness
+from onlearn.trainer.samples import Sample
+
+FIRST_TO_TRAINING = 5
+TRAINED_PER_PROBE = 5
+TRAINED_PER_FOLLOWER = 3
+ALIKE = 0.3
+LEAKED = 0.45
+MOST_COMPARED = 500
+MOST_EXPLICIT_PER_CLASS = 1000
+
+
+class Probes:
+    def __init__(self, per_class: int, likeness: Likeness, members: Iterable[Sample] = ()) -> None:
+        self.per_class, self.likeness = per_class, likeness
+        self.by_class: dict[int, list[Sample]] = {}
+        for probe in members:
+            self.by_class.setdefault(probe.class_id, []).append(probe)
+
+    def __iter__(self) -> Iterator[Sample]:
+        return (probe for probes in self.by_class.values() for probe in probes)
+
+    def wants(self, sample: Sample, stored: Sequence[Sample], trained: Mapping[int, int]) -> bool:
+        """`stored` is its class's part of the memory, and `trained` counts its offers by domain."""
+        if sample.role or sample.keep or not self.per_class:
+            return sample.role == "probe"
+        probes = self._automatic(sample.class_id)
+        counts = Counter(probe.domain_id for probe in probes)
+        own = counts[sample.domain_id]
+        total, in_domain = sum(trained.values()), trained.get(sample.domain_id, 0)
+
+        def can_spare(per_probe: int) -> bool:
+            return (len(probes) + 1) * per_probe <= total and own * per_probe < in_domain
+
+        # A full set still takes a probe that evens out its domains.
+        has_room = len(probes) < self.per_class or own + 1 < max(counts.values(), default=0)
+        if not (has_room and stored and total >= FIRST_TO_TRAINING and can_spare(TRAINED_PER_FOLLOWER)):
+            return False
+        [alike] = self.likeness.resemblance([sample], [*probes, *stored[-MOST_COMPARED:]])
+        to_probes, to_trained = alike[: len(probes)].max(initial=-1), alike[len(probes) :].max()
+        # The next frame of a probe's shot is held out with it, or training on it would spoil the probe.
+        follows_a_probe = to_probes > max(to_trained, ALIKE)
+        return follows_a_probe or (to_trained < ALIKE and can_spare(TRAINED_PER_PROBE))
+
+    def add(self, probe: Sample) -> list[Sample]:
+        """Return the probes that make room for it."""
+        members = self.by_class.setdefault(probe.class_id, [])
+        members.append(probe)
+        peers = [member for member in members if member.role == probe.role]
+        if len(peers) <= (MOST_EXPLICIT_PER_CLASS if probe.role else self.per_class):
+            return []
+        [(crowded, _)] = Counter(peer.domain_id for peer in peers).most_common(1)
+        oldest = next(peer for peer in peers if peer.domain_id == crowded)
+        members.remove(oldest)
+        return [oldest]
+
+    def drop_leaked(self, class_id: int, stored: Sequence[Sample]) -> list[Sample]:
+        """Remove and return the automatic probes that resemble a trained sample, and would flatter."""
+        probes = self._automatic(class_id)
+        if not probes or not stored:
+            return []
+        nearest = self.likeness.resemblance(probes, stored[-MOST_COMPARED:]).max(1)
+        leaked = [probe for probe, alike in zip(probes, nearest, strict=True) if alike > LEAKED]
+        for probe in leaked:
+            self.by_class[class_id].remove(probe)
+        return leaked
+
+    def _automatic(self, class_id: int) -> list[Sample]:
+        return [probe for probe in self.by_class.get(class_id, []) if probe.role is None]

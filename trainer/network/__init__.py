@@ -1,0 +1,1 @@
+"""The backbone, cut into a frozen trunk and a trained tail."""

@@ -1,0 +1,138 @@
+"""The untrained network on the learner's device, and running images through it."""
+
+import copy
+from collections import OrderedDict
+from contextlib import AbstractContextManager
+from weakref import WeakKeyDictionary, proxy
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from onlearn.trainer.errors import Damaged, OnlearnError
+from onlearn.trainer.memory.similarity import thumbnail_signatures
+from onlearn.trainer.network import architectures, pretrained
+from onlearn.trainer.network.device import at_fixed_size, autocast, gains_from_bfloat16, upload
+from onlearn.trainer.network.embedder import Embedder
+from onlearn.trainer.network.graphs.int8 import Int8Pass
+from onlearn.trainer.network.graphs.transformer import TransformerGraph, can_write
+from onlearn.trainer.network.trunk_tail import Tail
+from onlearn.trainer.settings import Layout, LearnerSettings
+from onlearn.trainer.storage.tensor_files import TensorFiles
+
+CPU_CHUNK = 16  # more images at once spill out of the processor's caches
+GPU_CHUNK = 256
+WIDEST_FOR_LAYOUT = 768  # past this, solving the readout would take seconds
+
+
+class Backbone:
+    def __init__(self, model: nn.Module, settings: LearnerSettings, device: torch.device) -> None:
+        self.settings, self.device = settings, device
+        # Depthwise convolutions are several times slower in bfloat16 on a CPU.
+        suits_bfloat16 = device.type == "cuda" or all(getattr(m, "groups", 1) == 1 for m in model.modules())
+        self.bfloat16 = settings.precision == "bfloat16" or (
+            settings.precision == "auto" and suits_bfloat16 and gains_from_bfloat16(device)
+        )
+        model.requires_grad_(False)
+        self.reference_trunk, tail = architectures.split(model, settings.image_size, settings.train_blocks)
+        blank = torch.zeros(1, settings.image_size, settings.image_size, 3)
+        features = self.reference_trunk(blank)
+        self.width: int = tail(features).shape[1]
+        self.untrained = Embedder(tail).to(device).eval()
+        grid = self.grid(features)
+        is_solved = settings.readout == "solved"
+        suits_layout = grid is not None and grid.shape[-1] <= WIDEST_FOR_LAYOUT and is_solved
+        self._layout: Layout = settings.layout if suits_layout else "none"
+        self.chunk = GPU_CHUNK if device.type == "cuda" else CPU_CHUNK
+
+        self.is_written_out = can_write(self.reference_trunk, self.untrained)
+        self._trunk = self.reference_trunk
+        self._int8_trunk: Int8Pass | None = None
+        self._int8_tails: WeakKeyDictionary[Embedder, Int8Pass] = WeakKeyDictionary()
+        # A readout that is solved from int8's own embeddings makes up for the rounding of the weights.
+        if settings.precision == "auto" and device.type == "cpu" and self.is_written_out and is_solved:
+            graph = TransformerGraph(self._trunk, int8=True)
+            self._int8_trunk = Int8Pass(
+                graph.images_to_features(), graph.weights, self._trunk, self.untrained
+            )
+        elif self.bfloat16 or device.type != "cpu":
+            self._trunk = copy.deepcopy(self.reference_trunk).to(device)
+            self._trunk.compute_in(torch.bfloat16 if self.bfloat16 else torch.float32)
+
+    def autocast(self) -> AbstractContextManager[object]:
+        return autocast(self.device, self.bfloat16)
+
+    def features(self, images: Tensor) -> Tensor:
+        if self._int8_trunk:
+            return self._int8_trunk(images.round().clamp(0, 255).byte())
+        return torch.cat([at_fixed_size(self._trunk, chunk) for chunk in images.split(self.chunk)])
+
+    def grid(self, features: Tensor) -> Tensor | None:
+        """The trunk's features by position. A trunk with no layers has only pixels, and gives None."""
+        return None if self.settings.train_blocks == "all" else self.untrained.tail.grid(features)
+
+    def embedder(self, tail: Tail) -> Embedder:
+        """A frozen copy of `tail`, to be served."""
+        feeds_linear_head = self.settings.readout == "trained" and self.settings.head == "linear"
+        return Embedder(copy.deepcopy(tail), self._layout, not feeds_linear_head).requires_grad_(False).eval()
+
+    def is_int8(self, embedder: Embedder) -> bool:
+        passes = self._int8_trunk, self._int8_tails.get(embedder)
+        return self._int8_trunk is not None and not any(p and p.has_failed for p in passes)
+
+    def embed(self, embedder: Embedder, features: Tensor) -> np.ndarray:
+        if self.is_int8(embedder):
+            if embedder not in self._int8_tails:
+                graph = TransformerGraph(self._trunk, int8=True)
+                model = graph.features_to_embeddings(embedder)
+                self._int8_tails[embedder] = Int8Pass(model, graph.weights, proxy(embedder))
+            return self._int8_tails[embedder](features.float()).numpy()
+        with self.autocast():
+            chunks = [at_fixed_size(embedder, c.to(self._trunk.dtype)) for c in features.split(self.chunk)]
+        return torch.cat(chunks).cpu().numpy()
+
+    def signatures(self, images: np.ndarray, features: Tensor) -> np.ndarray:
+        return (
+            self.embed(self.untrained, features)
+            if self.settings.is_pretrained
+            else thumbnail_signatures(images)
+        )
+
+    def embed_images(self, embedder: Embedder, images: np.ndarray) -> np.ndarray:
+        return self.embed(embedder, self.features(upload(images, self.device)))
+
+    def served(self, embedder: Embedder) -> nn.Sequential:
+        """Images to embeddings, in float32 on the CPU: what a snapshot must equal."""
+        return nn.Sequential(
+            OrderedDict(trunk=self.reference_trunk, embedder=copy.deepcopy(embedder).cpu())
+        ).eval()
+
+
+def load_backbone(settings: LearnerSettings, device: torch.device, files: TensorFiles) -> Backbone:
+    """From the state folder's own copy, which is made the first time, so that no network is needed again."""
+    from_scratch = not settings.is_pretrained
+    model = architectures.create_model(settings.backbone, settings.image_size, from_scratch)
+    saved = files.load("backbone")
+    if saved:
+        model.load_state_dict(saved.tensors)
+        return Backbone(model, settings, device)
+    damaged = files.newest_hash("backbone")
+    try:
+        if not from_scratch:
+            pretrained.load_into(model, settings.backbone, settings.weights)
+    except OnlearnError as error:
+        if damaged:
+            raise Damaged(f"the folder's copy of the backbone is damaged, and onlearn {error}") from error
+        raise
+    tensors = model.state_dict()
+    backbone = Backbone(model, settings, device)  # first, since it may refuse the settings
+    sha256 = files.write("backbone", tensors)
+    if damaged not in (None, sha256):
+        raise Damaged(
+            "the folder's copy of the backbone is damaged, and its source has changed since: "
+            "restore a backup, or run `onlearn rebuild`"
+        )
+    with files.database.transaction():  # a start that fails before here leaves a folder open to any settings
+        files.commit("backbone", sha256, trained=0)
+        files.database.set_note("learner", settings.model_dump())
+    return backbone

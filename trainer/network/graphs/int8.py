@@ -1,0 +1,53 @@
+"""The learner's passes that train nothing, in the int8 arithmetic that its snapshots use."""
+
+import logging
+from collections.abc import Callable
+
+import numpy as np
+import onnx
+import torch
+from torch import Tensor
+
+from onlearn.trainer.network.graphs.sessions import CPU, open_session
+from onlearn.trainer.network.graphs.writer import self_contained
+
+log = logging.getLogger(__name__)
+
+TOLERANCE = 0.35  # of an embedding's length; the default backbone is about 0.1 away
+CHUNK = 4  # more images at once spill out of the processor's caches
+IMAGES_CHECKED = 2
+
+
+def distance(embeddings: np.ndarray, expected: np.ndarray) -> float:
+    """The mean error as a share of the length."""
+    return float(np.mean(np.linalg.norm(embeddings - expected, axis=1) / np.linalg.norm(expected, axis=1)))
+
+
+class Int8Pass:
+    """Stands in for `exact`, unless its first results are too far from it, as `embed` sees them."""
+
+    def __init__(
+        self,
+        model: onnx.ModelProto,
+        weights: dict[str, np.ndarray],
+        exact: Callable[[Tensor], Tensor],
+        embed: Callable[[Tensor], Tensor] = lambda embeddings: embeddings,
+    ) -> None:
+        self._session = open_session(self_contained(model, weights), [CPU], spin=False)
+        self._input = model.graph.input[0].name
+        self._exact, self._embed = exact, embed
+        self._is_checked, self.has_failed = False, False
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        if not self._is_checked:
+            self._check(inputs[:IMAGES_CHECKED])
+        return torch.cat([(self._exact if self.has_failed else self._run)(c) for c in inputs.split(CHUNK)])
+
+    def _run(self, inputs: Tensor) -> Tensor:
+        return torch.from_numpy(self._session.run(None, {self._input: inputs.contiguous().numpy()})[0])
+
+    def _check(self, inputs: Tensor) -> None:
+        error = distance(*(self._embed(run(inputs)).numpy() for run in (self._run, self._exact)))
+        self._is_checked, self.has_failed = True, not error <= TOLERANCE
+        if self.has_failed:
+            log.warning("int8 moves this network's embeddings by %.0f%%, so float32 is used", 100 * error)

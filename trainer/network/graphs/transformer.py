@@ -1,0 +1,165 @@
+"""The arithmetic of network/transformer.py and network/embedder.py in ONNX. The parity check ties the two.
+
+Norms' gains, layer scales and attention's scale are folded into the linear layers beside them.
+"""
+
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+from timm.layers import Mlp, PatchEmbed
+from torch import Tensor, nn
+
+from onlearn.trainer.network.embedder import LAYOUT_WEIGHT, Embedder, quadrants
+from onlearn.trainer.network.graphs.linear import Rows, Source, linear, rotation, rounded
+from onlearn.trainer.network.graphs.writer import Writer
+from onlearn.trainer.network.transformer import TokenStem
+from onlearn.trainer.network.trunk_tail import Trunk
+
+
+def can_write(trunk: Trunk, embedder: Embedder) -> bool:
+    """Whether these hold only what is written out here. Other backbones are traced."""
+    if not trunk.layers or not isinstance(stem := trunk.layers[0], TokenStem):
+        return False
+    if type(stem.model.patch_embed) is not PatchEmbed:
+        return False
+    layers: list[Any] = [*trunk.layers, *embedder.tail.layers]
+    blocks = [layer.block for layer in layers[1:-1]]
+    norms = [layers[-1], *(norm for block in blocks for norm in (block.norm1, block.norm2))]
+    absent = [stem.model.norm_pre, stem.model.patch_embed.norm]
+    absent += [norm for block in blocks for norm in (block.attn.norm, block.mlp.norm)]
+    return (
+        all(type(block.mlp) is Mlp and repr(block.mlp.act) == repr(nn.GELU()) for block in blocks)
+        and all(isinstance(norm, nn.LayerNorm) and norm.bias is not None for norm in norms)
+        and all(type(layer) is nn.Identity for layer in absent)
+    )
+
+
+class TransformerGraph(Writer):
+    """Each is written once, by one of the three methods that return a model."""
+
+    def __init__(self, trunk: Trunk, int8: bool) -> None:
+        super().__init__()
+        self.trunk, self.int8 = trunk, int8
+        stem: Any = trunk.layers[0].model
+        self.stem = stem
+        self.side, self.prefix = stem.patch_embed.grid_size[0], stem.num_prefix_tokens
+        self.width = stem.embed_dim
+        self.rotation = rotation(self.width) if int8 else torch.eye(self.width)
+        self._token_shape = ["batch", self.prefix + self.side**2, self.width]
+
+    def images_to_features(self) -> onnx.ModelProto:
+        return self.model(self._times(self._trunk(), self.rotation.T), "features", self._token_shape)
+
+    def features_to_embeddings(self, embedder: Embedder) -> onnx.ModelProto:
+        features = self.input("features", onnx.TensorProto.FLOAT, self._token_shape)
+        return self._embedding(self._times(features, self.rotation), embedder)
+
+    def images_to_embeddings(self, embedder: Embedder) -> onnx.ModelProto:
+        return self._embedding(self._trunk(), embedder)
+
+    def _trunk(self) -> str:
+        self.part = "trunk."
+        patch = self.stem.patch_embed.patch_size[0]
+        size = self.side * patch
+        image = self.input("image", onnx.TensorProto.UINT8, ["batch", size, size, 3])
+        cells = self.reshape(image, 0, self.side, patch, self.side, patch * 3)
+        patches = self.reshape(self.node("Transpose", cells, perm=[0, 1, 3, 2, 4]), 0, self.side**2, -1)
+        patches = self.node("Pad", patches, self.constant([0, self.prefix, 0, 0, 0, 0]))
+        # The stem is affine, so its answer to a black image holds the bias, positions and class token.
+        black = self.trunk.layers[0]((-self.trunk.mean / self.trunk.std).expand(1, 3, size, size))[0]
+        weight = (self.stem.patch_embed.proj.weight / self.trunk.std).permute(0, 2, 3, 1).flatten(1)
+        pixels = Rows(self.node("Cast", patches, to=onnx.TensorProto.FLOAT))
+        tokens = linear(self, pixels, self.rotation.T @ weight, black @ self.rotation)
+        for layer in self.trunk.layers[1:]:
+            tokens = self._block(tokens, layer.block)
+        return tokens
+
+    def _embedding(self, features: str, embedder: Embedder) -> onnx.ModelProto:
+        self.part = "embedder."
+        layers: list[Any] = list(embedder.tail.layers)
+        *blocks, norm = layers
+        tokens = features
+        for layer in blocks[:-1]:
+            tokens = self._block(tokens, layer.block)
+        token = self._class_token(tokens, blocks[-1].block) if blocks else self._first(tokens)
+        embedding = linear(
+            self, Rows(self._norm(token, norm.eps)), norm.weight[:, None] * self.rotation, norm.bias
+        )
+        if embedder.unit_length:
+            embedding = self.node("LpNormalization", embedding)
+        if embedder.layout == "none":
+            return self.model(embedding, "embedding", ["batch", self.width])
+        positions = torch.eye(self.side**2).view(1, self.side, self.side, -1)
+        pooling = nn.functional.pad(quadrants(positions, embedder.layout)[0], (self.prefix, 0))
+        pooled = self.node("MatMul", self.weight(pooling), self._norm(features, 1e-5))
+        layout = self.node("LpNormalization", self.reshape(self._times(pooled, self.rotation.T), 0, -1))
+        layout = self.node("Mul", layout, self.constant(LAYOUT_WEIGHT, np.float32))
+        return self.model(
+            self.node("Concat", embedding, layout, axis=1), "embedding", ["batch", 5 * self.width]
+        )
+
+    def _block(self, tokens: str, block: Any) -> str:
+        heads = block.attn.num_heads
+        to_query, query_bias, to_key, to_value, value_bias = self._projections(block)
+        normed = self._rows(self._norm(tokens, block.norm1.eps), "norm", self.int8)
+
+        def by_head(weight: Tensor, bias: Tensor | None, order: list[int]) -> str:
+            split = self.reshape(linear(self, normed, weight, bias), 0, 0, heads, -1)
+            return self.node("Transpose", split, perm=order)
+
+        logits = self.node(
+            "MatMul", by_head(to_query, query_bias, [0, 2, 1, 3]), by_head(to_key, None, [0, 2, 3, 1])
+        )
+        mixed = self.node("MatMul", self.node("Softmax", logits), by_head(to_value, None, [0, 2, 1, 3]))
+        mixed = self.reshape(self.node("Transpose", mixed, perm=[0, 2, 1, 3]), 0, 0, self.width)
+        return self._finish(tokens, mixed, value_bias, block, self.int8)
+
+    def _class_token(self, tokens: str, block: Any) -> str:
+        """In float32 always: it is one row, and its rounding errors would not average out."""
+        heads = block.attn.num_heads
+        to_query, query_bias, to_key, to_value, value_bias = self._projections(block)
+        normed = self._norm(tokens, block.norm1.eps)
+        query = self.reshape(linear(self, Rows(self._first(normed)), to_query, query_bias), 0, heads, 1, -1)
+        sought = self.reshape(self._times(query, to_key.unflatten(0, (heads, -1))), 0, heads, self.width)
+        logits = self.node("MatMul", sought, self.node("Transpose", normed, perm=[0, 2, 1]))
+        seen = self.reshape(
+            self.node("MatMul", self.node("Softmax", logits), normed), 0, heads, 1, self.width
+        )
+        mixed = self.reshape(self._times(seen, to_value.unflatten(0, (heads, -1)).mT), 0, self.width)
+        return self._finish(self._first(tokens), mixed, value_bias, block, int8=False)
+
+    def _projections(self, block: Any) -> tuple[Tensor, ...]:
+        """The key's bias is left out, since the softmax drops it."""
+        weight, bias = self._after(block.norm1, block.attn.qkv)
+        (to_query, to_key, to_value), (query_bias, _, value_bias) = weight.chunk(3), bias.chunk(3)
+        return block.attn.scale * to_query, block.attn.scale * query_bias, to_key, to_value, value_bias
+
+    def _finish(self, tokens: str, mixed: str, value_bias: Tensor, block: Any, int8: bool) -> str:
+        def added(to: str, rows: Rows, weight: Tensor, bias: Tensor, scale: nn.Module) -> str:
+            weight, bias = (scale(part.clone()) @ self.rotation for part in (weight.T, bias))
+            return self.node("Add", to, linear(self, rows, weight.T, bias))
+
+        projection, mlp = block.attn.proj, block.mlp
+        rows = self._rows(mixed, "attention", int8)
+        tokens = added(tokens, rows, projection.weight, projection(value_bias), block.ls1)
+        normed = self._rows(self._norm(tokens, block.norm2.eps), "norm", int8)
+        hidden = self.node("Gelu", linear(self, normed, *self._after(block.norm2, mlp.fc1)))
+        return added(tokens, self._rows(hidden, "gelu", int8), mlp.fc2.weight, mlp.fc2.bias, block.ls2)
+
+    def _after(self, norm: Any, layer: Any) -> tuple[Tensor, Tensor]:
+        """The weight and bias that do the norm's gain and then the layer, on rotated tokens."""
+        return (layer.weight * norm.weight) @ self.rotation, layer(norm.bias)
+
+    def _rows(self, value: str, source: Source, int8: bool) -> Rows:
+        return rounded(self, value, source) if int8 else Rows(value)
+
+    def _norm(self, tokens: str, epsilon: float) -> str:
+        return self.node("LayerNormalization", tokens, self.weight(torch.ones(self.width)), epsilon=epsilon)
+
+    def _first(self, tokens: str) -> str:
+        return self.node("Gather", tokens, self.constant(0), axis=1)
+
+    def _times(self, value: str, matrix: Tensor) -> str:
+        return self.node("MatMul", value, self.weight(matrix))

@@ -1,0 +1,104 @@
+"""A timm vision transformer as a trunk's layers and a tail."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from timm.layers import Attention
+from timm.models.vision_transformer import Block, VisionTransformer
+from torch import Tensor, nn
+
+from onlearn.trainer.network.device import upload
+from onlearn.trainer.network.trunk_tail import Tail
+
+
+def is_plain_transformer(model: Any) -> bool:
+    if type(model) is not VisionTransformer or model.global_pool != "token":
+        return False
+    blocks: list[Any] = list(model.blocks)
+    return all(
+        type(block) is Block
+        and type(block.attn) is Attention
+        and block.attn.qkv.bias is not None
+        and type(block.attn.k_norm) is nn.Identity
+        and getattr(block.attn, "gate", None) is None
+        for block in blocks
+    )
+
+
+class TokenStem(nn.Module):
+    """All that the model does before its first block. Takes the model's blocks and norm away."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        model.blocks, model.norm = nn.Sequential(), nn.Identity()
+        self.model = model
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.model.forward_features(images)
+
+
+class TokenBlock(nn.Module):
+    """A block with its attention written out, which on a CPU in bfloat16 beats the fused kernel."""
+
+    def __init__(self, block: Any) -> None:
+        super().__init__()
+        self.block = block
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        attention = self.block.attn
+        parts = attention.qkv(self.block.norm1(tokens)).unflatten(-1, (3, attention.num_heads, -1))
+        query, key, value = parts.permute(2, 0, 3, 1, 4)  # each [batch, heads, tokens, head width]
+        weights = torch.softmax(attention.scale * query @ key.mT, dim=-1)
+        return self._finish(tokens, (weights @ value).transpose(1, 2).flatten(2))
+
+    def class_token(self, tokens: Tensor) -> Tensor:
+        """`self(tokens)[:, 0]`, almost for free.
+
+        With one query, the key and value projections can be applied to it and not to every token.
+        The key's bias is the same for all tokens, so the softmax drops it.
+        """
+        attention, normed = self.block.attn, self.block.norm1(tokens)
+        to_query, to_key, to_value = attention.qkv.weight.unflatten(0, (3, attention.num_heads, -1))
+        query_bias, _, value_bias = attention.qkv.bias.unflatten(0, (3, attention.num_heads, -1))
+        query = (normed[:, 0] @ to_query.mT).transpose(0, 1) + query_bias  # [batch, heads, head width]
+        sought = (query.transpose(0, 1) @ to_key).transpose(0, 1)  # [batch, heads, width]
+        weights = torch.softmax(attention.scale * (sought @ normed.mT).float(), dim=-1)
+        mixed = ((weights @ normed).transpose(0, 1) @ to_value.mT).transpose(0, 1) + value_bias
+        return self._finish(tokens[:, 0].float(), mixed.flatten(1))
+
+    def _finish(self, tokens: Tensor, mixed: Tensor) -> Tensor:
+        block = self.block
+        tokens = tokens + block.ls1(block.attn.proj(block.attn.norm(mixed)))
+        return tokens + block.ls2(block.mlp(block.norm2(tokens)))
+
+
+class TransformerTail(Tail):
+    """The embedding is the class token. The last of `layers` is the model's final norm."""
+
+    def __init__(self, layers: list[nn.Module], model: Any) -> None:
+        super().__init__(layers)
+        self.prefix_tokens: int = model.num_prefix_tokens
+        self.grid_size: tuple[int, int] = model.patch_embed.grid_size
+
+    def forward(self, features: Tensor) -> Tensor:
+        layers: list[Any] = list(self.layers)
+        *blocks, norm = layers
+        for block in blocks[:-1]:
+            features = block(features)
+        return norm(blocks[-1].class_token(features) if blocks else features[:, 0].float())
+
+    def _pooled(self, output: Tensor) -> Tensor:
+        return output[:, 0]
+
+    def thinned(self, features: Tensor, share: float, rng: np.random.Generator) -> Tensor:
+        if features.ndim != 3 or share == 1:  # with every block trained, they are pixels
+            return features
+        count, tokens, _ = features.shape
+        draws = rng.random((count, tokens))
+        draws[:, : self.prefix_tokens] = np.arange(-self.prefix_tokens, 0)  # these stay, and in their order
+        kept = draws.argsort(1)[:, : self.prefix_tokens + round(share * (tokens - self.prefix_tokens))]
+        return features[upload(np.arange(count)[:, None], features.device), upload(kept, features.device)]
+
+    def grid(self, features: Tensor) -> Tensor | None:
+        return features[:, self.prefix_tokens :].unflatten(1, self.grid_size)

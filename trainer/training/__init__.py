@@ -1,0 +1,1 @@
+"""The gradient step, its batches and its losses."""

@@ -1,0 +1,74 @@
+"""The training head and its cross-entropy."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from onlearn.trainer.network.device import upload
+from onlearn.trainer.settings import LearnerSettings
+from onlearn.trainer.training.batch import Batch
+from onlearn.trainer.training.optimizer import Optimised
+
+COSINE_SCALE = 16.0
+
+
+def cross_entropy(logits: Tensor, batch: Batch, two_means: bool) -> Tensor:
+    """The mean over the batch or, as in IFO's Eq. 6, the stream's mean plus the replay's."""
+    part = batch.from_stream.astype(int) if two_means else np.zeros(len(batch.classes), int)
+    shares = upload(1 / np.bincount(part)[part], logits.device)
+    return F.cross_entropy(logits, upload(batch.classes, logits.device), reduction="none") @ shares
+
+
+class Head:
+    """A row for each class id. Rows of classes that have not been trained on are masked."""
+
+    def __init__(self, width: int, settings: LearnerSettings, device: torch.device) -> None:
+        self.cosine = settings.head == "cosine"
+        self.weight = nn.Parameter(torch.zeros(1, width, device=device))
+        self.bias = nn.Parameter(torch.zeros(1, device=device))
+        self.optimised = Optimised(
+            [self.weight, self.bias], settings.optimizer, settings.head_lr or settings.lr
+        )
+        self.class_ids: set[int] = set()
+
+    def rows(self, class_ids: np.ndarray) -> tuple[Tensor, Tensor]:
+        """The weights and biases with which these classes' logits are linear in the embedding."""
+        self._make_room(class_ids)
+        index = upload(class_ids, self.weight.device)
+        weight, bias = self._affine()
+        return weight[index].detach(), bias[index].detach()
+
+    @torch.no_grad()
+    def prepare(self, embeddings: Tensor, batch: Batch) -> None:
+        self._make_room(batch.classes)
+        for class_id in sorted(set(batch.classes.tolist()) - self.class_ids):
+            self.class_ids.add(class_id)
+            if self.cosine:  # from a random start a new class would drag the tail about
+                members = upload((batch.classes == class_id).astype(float), embeddings.device)
+                self.weight[class_id] = F.normalize(members @ embeddings, dim=0).nan_to_num()
+
+    def logits(self, embeddings: Tensor) -> Tensor:
+        spare = ~np.isin(np.arange(len(self.bias)), list(self.class_ids))
+        return F.linear(embeddings, *self._affine()).masked_fill(upload(spare, embeddings.device), -torch.inf)
+
+    def tensors(self) -> dict[str, Tensor]:
+        return self.optimised.tensors() | {
+            "class_ids": torch.tensor(sorted(self.class_ids), dtype=torch.int64)
+        }
+
+    def restore(self, saved: Mapping[str, Tensor]) -> None:
+        self.optimised.restore(saved)
+        self.class_ids = set(saved["class_ids"].tolist())
+
+    def _affine(self) -> tuple[Tensor, Tensor]:
+        if self.cosine:
+            return COSINE_SCALE * F.normalize(self.weight, dim=1), 0 * self.bias
+        return self.weight, self.bias
+
+    def _make_room(self, class_ids: np.ndarray) -> None:
+        rows = (int(class_ids.max()) + 1,)
+        self.optimised.grow(self.weight, rows, spread=self.weight.shape[1] ** -0.5)
+        self.optimised.grow(self.bias, rows, spread=0.0)

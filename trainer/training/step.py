@@ -1,0 +1,119 @@
+"""The working copy of the tail, and the gradient step that trains it."""
+
+import copy
+from collections.abc import Mapping
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from onlearn.trainer.network.device import at_fixed_size, autocast
+from onlearn.trainer.network.trunk_tail import Tail
+from onlearn.trainer.settings import LearnerSettings
+from onlearn.trainer.training.batch import Batch
+from onlearn.trainer.training.losses.alignment import alignment
+from onlearn.trainer.training.losses.classification import Head, cross_entropy
+from onlearn.trainer.training.losses.critics import DomainCritics
+from onlearn.trainer.training.optimizer import Optimised, are_finite, prefixed, under
+
+AVERAGE_WARM_UP = 10
+
+
+class Training:
+    def __init__(self, tail: Tail, width: int, settings: LearnerSettings, bfloat16: bool = False) -> None:
+        self.tail = tail.requires_grad_(True).eval()
+        self.settings, self.bfloat16 = settings, bfloat16
+        # A trained head fits the tail as it is now, so only a solved readout gets the average.
+        is_averaged = settings.readout == "solved" and settings.average > 0
+        self.average = copy.deepcopy(tail).requires_grad_(False) if is_averaged else tail
+        self.steps = 0
+        self.optimised = Optimised(tail.parameters(), settings.optimizer, settings.lr)
+        self.device = self.optimised.parameters[0].device
+        self.discarded = torch.zeros((), dtype=torch.int64, device=self.device)
+        self.head = Head(width, settings, self.device)
+        self.critics = DomainCritics(width, settings, self.device) if settings.has_critics else None
+
+    def step(self, batch: Batch) -> Tensor:
+        """One update of the critics, the tail and the head. Nothing here waits for the device."""
+        statistics = [buffer.clone() for buffer in self.tail.buffers()]
+        embeddings = self.embed_for_step(batch.features)
+        loss, class_share = self.class_loss(embeddings, batch), 1.0
+        if self.critics:
+            class_share = self.settings.cier_alpha
+            loss = class_share * loss
+            if contest := self.critics.prepare(embeddings.detach(), batch):
+                loss = loss + (1 - class_share) * self.critics.discrepancy(embeddings, contest)
+
+        tail, head = self.optimised, self.head.optimised
+        gradients = torch.autograd.grad(loss, tail.parameters + head.parameters, materialize_grads=True)
+        is_sound = are_finite(
+            [loss.detach(), *gradients, *filter(torch.is_floating_point, self.tail.buffers())]
+        )
+        tail.descend(gradients[: len(tail.parameters)], is_sound)
+        # In Algorithm 1 the classifier descends the classification loss itself, not its share of the total.
+        head.descend((gradient / class_share for gradient in gradients[len(tail.parameters) :]), is_sound)
+        for before, buffer in zip(statistics, self.tail.buffers(), strict=True):
+            torch.where(is_sound, buffer, before, out=buffer)
+        self.discarded += ~is_sound
+        self.steps += 1
+        if self.average is not self.tail:
+            self._update_average()
+        return loss.detach()
+
+    def embed_for_step(self, features: Tensor) -> Tensor:
+        # A part of a pretrained network keeps its batch statistics: one class at a time would skew them.
+        self.tail.train(self.settings.train_blocks == "all")
+        embeddings = self.embed(features)
+        self.tail.eval()
+        return embeddings
+
+    def class_loss(self, embeddings: Tensor, batch: Batch) -> Tensor:
+        """Experience replay's cross-entropy, or IFO's Eq. 6."""
+        is_ifo = "ifo" in self.settings.methods
+        self.head.prepare(embeddings.detach(), batch)
+        loss = cross_entropy(self.head.logits(embeddings), batch, two_means=is_ifo)
+        return loss + self.settings.align_weight * alignment(embeddings, batch) if is_ifo else loss
+
+    @torch.no_grad()
+    def _update_average(self) -> None:
+        # The average is short at first, so that the untrained weights do not linger in it.
+        rate = max(1 - self.settings.average, AVERAGE_WARM_UP / (self.steps + AVERAGE_WARM_UP - 1))
+        for averaged, working in zip(self.average.parameters(), self.tail.parameters(), strict=True):
+            averaged.lerp_(working, rate)
+        for averaged_statistic, statistic in zip(self.average.buffers(), self.tail.buffers(), strict=True):
+            averaged_statistic.copy_(statistic)
+
+    def embed(self, features: Tensor) -> Tensor:
+        features = features if self.bfloat16 else features.float()
+        with autocast(self.device, self.bfloat16):
+            # Padding would skew the batch statistics that a tail in training mode takes.
+            embeddings = (
+                self.tail(features) if self.tail.training else at_fixed_size(self.tail, features)
+            ).float()
+        return F.normalize(embeddings, dim=1) if self.head.cosine else embeddings
+
+    def restart_from(self, tail: Tail) -> None:
+        """Take another tail's weights, and drop the momentum that led away from them."""
+        self.tail.load_state_dict(tail.state_dict())
+        self.average.load_state_dict(tail.state_dict())
+        self.optimised.optimiser.state.clear()
+
+    def tensors(self) -> dict[str, Tensor]:
+        return (
+            prefixed("tail", self.optimised.tensors())
+            | prefixed("statistics", dict(self.tail.named_buffers()))
+            | prefixed("average", {} if self.average is self.tail else self.average.state_dict())
+            | {"steps": torch.tensor(self.steps)}
+            | prefixed("head", self.head.tensors())
+            | prefixed("critics", self.critics.tensors() if self.critics else {})
+        )
+
+    def restore(self, saved: Mapping[str, Tensor]) -> None:
+        self.optimised.restore(under("tail", saved))
+        self.tail.load_state_dict(under("statistics", saved), strict=False)
+        self.steps = int(saved["steps"])
+        if self.average is not self.tail:
+            self.average.load_state_dict(under("average", saved) or self.tail.state_dict())
+        self.head.restore(under("head", saved))
+        if self.critics:
+            self.critics.restore(under("critics", saved))
