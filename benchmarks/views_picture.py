@@ -16,14 +16,14 @@ from onlearn.runtime.sources.source import read_source
 from onlearn.trainer import LearnerSettings, pixels
 from onlearn.trainer.pipeline.stages import Stages
 from onlearn.trainer.samples import Arrival
-from onlearn.trainer.storage.state_folder import State
+from onlearn.trainer.storage.state_folder import StateFolder
 
 FRAMES = 10
 GAP = 3
 
 
 def main(output: Path) -> None:
-    with tempfile.TemporaryDirectory() as folder, closing(State(None)) as state:
+    with tempfile.TemporaryDirectory() as folder, closing(StateFolder(None)) as state:
         draw_stream(Path(folder), taught=FRAMES, asked=0)
         stages = Stages(LearnerSettings(probes=0), state)
         size, views = stages.settings.image_size, stages.cache.views
@@ -33,9 +33,9 @@ def main(output: Path) -> None:
             pass
         columns = []
         for members in stages.memory.reservoir.by_class.values():
-            sample = next(member for member in members if member.id in views.outlines)
+            sample = next(member for member in members if member.id in views.masks)
             [frame] = stages.store.images([sample], size)
-            mask = pixels.resize(views.outlines[sample.id].mask * 255, size)[..., None] / 255
+            mask = pixels.resize(views.masks[sample.id].mask * 255, size)[..., None] / 255
             made = [*views.render(views.in_other_scenes([sample])), *views.render_empty([sample])]
             tiles = [frame, frame * mask + 255 * (1 - mask), *(view.cpu().numpy() for view in made)]
             columns.append(

@@ -31,24 +31,24 @@ def sealed(model: bytes) -> bytes:
     return model + SEAL_START + digest(model).encode()
 
 
-def check_whole(path: Path) -> None:
+def check_intact(path: Path) -> None:
     """Files that have not changed since the last look are not read again."""
     damaged = path
     try:
-        is_whole, names = _read_graph(path, _version(path))
-        for name in names if is_whole else ():
+        is_intact, names = _read_graph(path, _version(path))
+        for name in names if is_intact else ():
             damaged = path.with_name(name)
-            if not (is_whole := _matches_name(damaged, _version(damaged))):
+            if not (is_intact := _matches_name(damaged, _version(damaged))):
                 break
     except OSError as error:
         raise Damaged(f"cannot read {damaged} ({error.strerror})") from error
-    if not is_whole:
+    if not is_intact:
         raise Damaged(f"{damaged} is damaged")
 
 
-def is_whole(path: Path) -> bool:
+def is_intact(path: Path) -> bool:
     try:
-        check_whole(path)
+        check_intact(path)
     except Damaged:
         return False
     return True
@@ -67,7 +67,7 @@ def in_service(target: Path) -> Path:
     require_snapshots(target)
     if not (paths := by_preference(target)):
         raise OnlearnError(f"every class of {target} has been deleted: name an older snapshot's file")
-    if (path := next(filter(is_whole, paths), paths[0])) != paths[0]:
+    if (path := next(filter(is_intact, paths), paths[0])) != paths[0]:
         log.warning("%s is damaged, so %s takes its place", paths[0], path.name)
     return path
 
@@ -81,10 +81,10 @@ def _version(path: Path) -> tuple[int, ...]:
 def _read_graph(path: Path, version: tuple[int, ...]) -> tuple[bool, list[str]]:
     data = path.read_bytes()
     if data[-SEAL_LENGTH:].startswith(SEAL_START):
-        is_whole = sealed(data[:-SEAL_LENGTH]) == data
+        is_intact = sealed(data[:-SEAL_LENGTH]) == data
     else:  # unsealed, or cut short
-        is_whole = _has_all_its_fields(data)
-    return is_whole, sorted({name.decode() for name in LOCATION.findall(data)})
+        is_intact = _has_all_its_fields(data)
+    return is_intact, sorted({name.decode() for name in LOCATION.findall(data)})
 
 
 def _has_all_its_fields(data: bytes) -> bool:

@@ -3,7 +3,7 @@
 import logging
 import time
 from dataclasses import dataclass
-from importlib.metadata import version
+from importlib.metadata import version as release
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,14 +13,14 @@ import torch
 from onlearn.export.file_names import FORMAT
 from onlearn.export.graph import pack, with_readout
 from onlearn.export.history import History
-from onlearn.export.integrity import check_whole
+from onlearn.export.integrity import check_intact
 from onlearn.export.parity import ParityError, Reference
-from onlearn.export.snapshot_folder import Shelf
+from onlearn.export.snapshot_folder import SnapshotFolder
 from onlearn.export.tracing import Trace
 from onlearn.trainer.errors import Damaged
 from onlearn.trainer.network.graphs.transformer import TransformerGraph
-from onlearn.trainer.pipeline.current_model import Model, Published
-from onlearn.trainer.pipeline.network_version import Edition
+from onlearn.trainer.pipeline.current_model import CurrentModel, Model
+from onlearn.trainer.pipeline.network_version import NetworkVersion
 
 log = logging.getLogger(__name__)
 
@@ -29,9 +29,9 @@ PARITY_IMAGES = 2
 
 @dataclass(frozen=True)
 class _Network:
-    """What the snapshots of one edition share."""
+    """What the snapshots of one version share."""
 
-    edition: Edition
+    version: NetworkVersion
     int8: bool
     graph: onnx.ModelProto
     weight_files: list[str]
@@ -39,15 +39,15 @@ class _Network:
 
 
 class Publisher:
-    def __init__(self, published: Published, folder: Path, keep: int | Literal["all"]) -> None:
+    def __init__(self, published: CurrentModel, folder: Path, keep: int | Literal["all"]) -> None:
         self.published, self.settings = published, published.settings
         self.backbone, self.database = published.cache.backbone, published.store.database
-        self.shelf = Shelf(folder, self.database, keep)
+        self.snapshots = SnapshotFolder(folder, self.database, keep)
         self.history = History(folder, self.database)
         self._is_damaged = False
         self._trace: Trace | None = None
         if not self.backbone.is_written_out:
-            self._trace = Trace(self.backbone.served(published.edition.embedder), self.settings.image_size)
+            self._trace = Trace(self.backbone.served(published.version.embedder), self.settings.image_size)
         self._network: _Network | None = None
         self._readout_settings = self.settings.model_dump(include={"reject", "readout_align"})
         self._basis = self.database.note("snapshot") or {}
@@ -66,8 +66,8 @@ class Publisher:
         if newest and self.is_corrected and not self.published.has_model:
             self.database.set_note("withdrawn", newest)
         is_withdrawn = newest and self.database.note("withdrawn") == newest
-        self.pointer: int | None = self.shelf.pinned or (0 if is_withdrawn else None)
-        self.shelf.point_at(self.pointer)
+        self.pointer: int | None = self.snapshots.pinned or (0 if is_withdrawn else None)
+        self.snapshots.point_at(self.pointer)
 
     @property
     def is_corrected(self) -> bool:
@@ -83,7 +83,7 @@ class Publisher:
         if self._is_damaged or not self._basis or not self.published.has_model:
             return
         try:
-            check_whole(self.shelf.path(self._basis["snapshot"]))
+            check_intact(self.snapshots.path(self._basis["snapshot"]))
         except Damaged as error:
             log.warning("%s, so snapshot %d is made again", error, self._basis["snapshot"])
             self._is_damaged, self._network = True, None
@@ -103,7 +103,7 @@ class Publisher:
         published, basis = self.published, self._basis
         if not published.has_model:
             return False
-        if basis.get("network") != published.edition.id or self._is_damaged:
+        if basis.get("network") != published.version.id or self._is_damaged:
             return True
         is_stale = self.revision != published.memory.revision or basis["settings"] != self._readout_settings
         return self.is_corrected or (is_stale and self.settings.readout == "solved")
@@ -114,44 +114,44 @@ class Publisher:
             "snapshot": self._basis.get("snapshot", 0) + 1,
             "time": round(time.time(), 3),
             "samples": model.samples,
-            "network": model.edition.id,
+            "network": model.version.id,
             "revision": model.revision,
             "class_ids": model.readout.class_ids.tolist(),
             "settings": self._readout_settings,
         }
         self.inspect()
-        self.shelf.forget_missing()
+        self.snapshots.forget_missing()
         network = self._stage(model, basis)
 
         def commit() -> None:
-            self.shelf.commit(basis["snapshot"], network.weight_files)
+            self.snapshots.commit(basis["snapshot"], network.weight_files)
             self.database.set_note("snapshot", basis)
 
         self.published.adopt(model, commit)
         self._basis, self._is_damaged = basis, False
-        self.shelf.expose(basis["snapshot"])
+        self.snapshots.expose(basis["snapshot"])
         self.point()
         return self._log(model)  # last, since with many classes scoring takes longer than all the rest
 
     def _stage(self, model: Model, basis: dict[str, Any]) -> _Network:
-        if self._network is None or self._network.edition is not model.edition:
-            self._network = self._prepare(model.edition, self.backbone.is_int8(model.edition.embedder))
+        if self._network is None or self._network.version is not model.version:
+            self._network = self._prepare(model.version, self.backbone.is_int8(model.version.embedder))
         while True:
             network = self._network
             graph = with_readout(network.graph, model.readout, self._metadata(model, basis, network.int8))
             try:
-                network.reference.check(self.shelf.stage(basis["snapshot"], graph), model.readout)
+                network.reference.check(self.snapshots.stage(basis["snapshot"], graph), model.readout)
                 return network
             except ParityError as error:
                 self._network = None
-                self.shelf.sweep()
+                self.snapshots.sweep()
                 if not network.int8:
                     raise
                 log.warning("this network's snapshots are in float32, since in int8 %s", error)
-                self._network = self._prepare(model.edition, int8=False)
+                self._network = self._prepare(model.version, int8=False)
 
-    def _prepare(self, edition: Edition, int8: bool) -> _Network:
-        served, graph = self.backbone.served(edition.embedder), onnx.ModelProto()
+    def _prepare(self, version: NetworkVersion, int8: bool) -> _Network:
+        served, graph = self.backbone.served(version.embedder), onnx.ModelProto()
         if self._trace:
             graph.CopyFrom(self._trace.model)
             weights = self._trace.weights(served)
@@ -162,15 +162,15 @@ class Publisher:
         for part in "trunk.", "embedder.":
             packed = pack({name: array for name, array in weights.items() if name.startswith(part)})
             if packed.references:
-                self.shelf.add_weights(packed.name, packed.data)
+                self.snapshots.add_weights(packed.name, packed.data)
                 graph.graph.initializer.extend(packed.references)
                 names.append(packed.name)
         stored = list(self.published.memory.reservoir)
         spread = stored[:: max(len(stored) // PARITY_IMAGES, 1)][:PARITY_IMAGES]
         images = self.published.store.images(spread, self.settings.image_size)
-        rounded = self.backbone.embed_images(edition.embedder, images) if int8 else None
+        rounded = self.backbone.embed_images(version.embedder, images) if int8 else None
         reference = Reference(images, served(torch.from_numpy(images)).numpy(), rounded)
-        return _Network(edition, int8, graph, names, reference)
+        return _Network(version, int8, graph, names, reference)
 
     def _log(self, model: Model) -> dict[str, Any]:
         line = {key: self._basis[key] for key in ("snapshot", "time", "samples", "network")}
@@ -180,7 +180,7 @@ class Publisher:
             self.history.commit(line)
 
         self.published.record(model, commit)
-        self.history.expose(line, self.shelf.numbers())
+        self.history.expose(line, self.snapshots.numbers())
         self.latest = line
         return line
 
@@ -191,6 +191,6 @@ class Publisher:
             "labels": model.labels,
             "image_size": self.settings.image_size,
             "precision": "int8" if int8 else "float32",
-            "version": version("onlearn"),
+            "version": release("onlearn"),
             "settings": self.settings.model_dump(exclude={"weights"}),  # that one may be a private path
         }

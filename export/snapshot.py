@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onlearn.export.file_names import FORMAT, METADATA_KEY
-from onlearn.export.integrity import check_whole
+from onlearn.export.integrity import check_intact
 from onlearn.export.providers import CUDA, providers_for
 from onlearn.trainer import pixels
 from onlearn.trainer.errors import OnlearnError
@@ -29,7 +29,7 @@ class Snapshot:
     def __init__(self, path: Path, device: str = "cpu", spin: bool = False) -> None:
         providers = providers_for(device)
         try:
-            check_whole(path)
+            check_intact(path)
             self._session = open_session(path, providers, spin)
         except Exception as error:  # onnxruntime's errors share no other base class
             cause = _one_line(error)

@@ -19,7 +19,7 @@ from onlearn.trainer.storage.durable import make_private_folder, rename_durably,
 from onlearn.trainer.storage.selection import NotFound
 
 
-class Shelf:
+class SnapshotFolder:
     def __init__(self, folder: Path, database: Database, keep: int | Literal["all"]) -> None:
         self.folder, self.database, self.keep = folder / FOLDER, database, keep
         make_private_folder(self.folder)

@@ -39,7 +39,7 @@ def _trace(network: nn.Module, image_size: int) -> onnx.ModelProto:
                 output_names=["embedding"],
                 dynamic_shapes=({0: "batch"},),
                 opset_version=OPSET,
-                optimize=False,  # the optimiser folds weights together and keeps their names
+                optimize=False,  # the optimizer folds weights together and keeps their names
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:

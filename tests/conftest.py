@@ -8,7 +8,7 @@ import pytest
 from pictures import TINY_FLAGS, stream
 
 from onlearn.runtime.client.local_daemon import LocalDaemon
-from onlearn.trainer.storage.state_folder import State
+from onlearn.trainer.storage.state_folder import StateFolder
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run side by side, and spinning threads would fight
@@ -24,7 +24,7 @@ def data():
 
 @pytest.fixture
 def state(tmp_path):
-    with closing(State(tmp_path / "state")) as opened:
+    with closing(StateFolder(tmp_path / "state")) as opened:
         yield opened
 
 

@@ -11,7 +11,7 @@ from onlearn.trainer.pipeline.stages import Stages
 from onlearn.trainer.prediction import Prediction
 from onlearn.trainer.samples import Arrival, Role, clean_domain, clean_name, clean_role
 from onlearn.trainer.settings import LearnerSettings
-from onlearn.trainer.storage.state_folder import State
+from onlearn.trainer.storage.state_folder import StateFolder
 
 CHECKPOINT_EVERY = 2000  # samples; evicted ones stay on disk until checkpoints have passed them
 
@@ -24,7 +24,7 @@ class Learner:
     """
 
     def __init__(self, settings: LearnerSettings | None = None, folder: Path | str | None = None) -> None:
-        self._state = State(folder)
+        self._state = StateFolder(folder)
         try:
             self._stages = Stages(settings or LearnerSettings(), self._state)
         except BaseException:
@@ -66,8 +66,8 @@ class Learner:
             pass
         refusal = None
         while stages.needs_consolidation:
-            if edition := stages.consolidate():
-                refusal = stages.published.offer(edition)
+            if version := stages.consolidate():
+                refusal = stages.published.offer(version)
         stages.published.score()
         return refusal
 
@@ -81,7 +81,7 @@ class Learner:
         if model is None:
             raise OnlearnError("there is no model yet: teach something, and with a trained readout flush it")
         frame = pixels.resize(pixels.as_rgb(image), self.settings.image_size)
-        embedding = self._stages.backbone.embed_images(model.edition.embedder, frame[None])
+        embedding = self._stages.backbone.embed_images(model.version.embedder, frame[None])
         [probabilities], [margin] = model.readout.probabilities(embedding), model.readout.margins(embedding)
         return Prediction.ranked(model.labels, probabilities, margin >= 0, top)
 

@@ -9,10 +9,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from onlearn.runtime.bench.methods import OwnLearner
-from onlearn.runtime.bench.sweep import Method
+from onlearn.runtime.bench.methods import OwnMethod
+from onlearn.runtime.bench.sweep import MethodSpec
 from onlearn.trainer import LearnerSettings
-from onlearn.trainer.paper.batches import Frames, FreshFeed
+from onlearn.trainer.paper.batches import MaskedImages, PaperBatches
 from onlearn.trainer.paper.cam_views import recolour
 from onlearn.trainer.samples import Sample
 from onlearn.trainer.training.batch import Batch
@@ -21,16 +21,20 @@ from onlearn.trainer.training.losses.classification import Head
 MNIST_CLASSES = 10
 
 
-class NoExpansion(FreshFeed):
+class NoExpansion(PaperBatches):
     def expansions(self, *_: Any) -> list[Tensor]:
         return []
 
     stream_expansions = expansions  # type: ignore[assignment]
 
 
-class NoClusters(FreshFeed):
+class NoClusters(PaperBatches):
     def stream_expansions(
-        self, stream: Sequence[Sample], frames: Frames, memory: Sequence[Sample], rng: np.random.Generator
+        self,
+        stream: Sequence[Sample],
+        frames: MaskedImages,
+        memory: Sequence[Sample],
+        rng: np.random.Generator,
     ) -> list[Tensor]:
         rows = np.arange(len(stream))
         return [
@@ -38,12 +42,12 @@ class NoClusters(FreshFeed):
         ]
 
 
-class NoMask(FreshFeed):
-    def recoloured(self, frames: Frames, rng: np.random.Generator) -> Tensor:
+class NoMask(PaperBatches):
+    def recoloured(self, frames: MaskedImages, rng: np.random.Generator) -> Tensor:
         return recolour(frames.images, torch.zeros_like(frames.masks), rng)
 
 
-class NoNewData(FreshFeed):
+class NoNewData(PaperBatches):
     """A sample is learned only once it is replayed. The first batch has no memory, and stands in for it."""
 
     def views_of(
@@ -56,7 +60,7 @@ class NoNewData(FreshFeed):
         return super().views_of([], replay or stream, memory, rng)
 
 
-class OneMean(FreshFeed):
+class OneMean(PaperBatches):
     """Eq. 4 over stream and replay together, so that a new sample weighs no more than a replayed one."""
 
     def views_of(
@@ -78,33 +82,33 @@ class UnmaskedHead(Head):
         return F.linear(embeddings, *self._affine())[:, : MNIST_CLASSES + 1]  # ids start at 1
 
 
-class Unmasked(OwnLearner):
+class Unmasked(OwnMethod):
     def __init__(self, settings: LearnerSettings) -> None:
         super().__init__(settings)
-        training = self._stages.training
+        training = self.stages.training
         assert training
-        training.head = UnmaskedHead(self._stages.backbone.width, settings, training.device)
+        training.head = UnmaskedHead(self.stages.backbone.width, settings, training.device)
 
 
-def fed_by(name: str, feed: type[FreshFeed], **settings: Any) -> Method:
-    class Student(OwnLearner):
+def fed_by(name: str, feed: type[PaperBatches], **settings: Any) -> MethodSpec:
+    class Ablated(OwnMethod):
         def __init__(self, settings: LearnerSettings) -> None:
             super().__init__(settings)
-            stages = self._stages
+            stages = self.stages
             assert stages.training
             stages.feed = feed(stages.store.images, stages.backbone, stages.training)
 
-    return Method(name, {"method": "ifo", **settings}, Student)
+    return MethodSpec(name, {"method": "ifo", **settings}, Ablated)
 
 
 ONE_MEAN = fed_by("ifo-one-mean", OneMean)
 TWO_MEANS = fed_by("er-two-means", NoExpansion, colour_views=0)  # Eq. 6 with no view to align
-UNMASKED = Method("ifo-unmasked", {"method": "ifo"}, Unmasked)
+UNMASKED = MethodSpec("ifo-unmasked", {"method": "ifo"}, Unmasked)
 ABLATIONS = [
-    Method("no-colour", {"method": "ifo", "colour_views": 0}),
+    MethodSpec("no-colour", {"method": "ifo", "colour_views": 0}),
     fed_by("no-expansion", NoExpansion),
     fed_by("no-clusters", NoClusters),
-    Method("no-alignment", {"method": "ifo", "align_weight": 0}),
+    MethodSpec("no-alignment", {"method": "ifo", "align_weight": 0}),
     fed_by("no-new-data", NoNewData),
     fed_by("no-mask", NoMask),
 ]

@@ -74,7 +74,7 @@ class Clib(Workbench):
         self._losses: dict[Sample, float] = {}
         self._period_decrease = 0.0
 
-    def study(self, images: Sequence[np.ndarray], items: Sequence[Item]) -> None:
+    def learn(self, images: Sequence[np.ndarray], items: Sequence[Item]) -> None:
         for sample in map(self.take, images, items):
             self.insert(sample)
             for _ in range(self.settings.inner_steps):
@@ -82,18 +82,18 @@ class Clib(Workbench):
             if sample.id % PERIOD == 0:
                 self.rates.end_period(self._period_decrease)
                 self._period_decrease = 0.0
-                for part in self.training.optimised, self.training.head.optimised:
-                    part.optimiser.param_groups[0]["lr"] = self.rates.rate
+                for part in self.training.group, self.training.head.group:
+                    part.optimizer.param_groups[0]["lr"] = self.rates.rate
 
     def insert(self, sample: Sample) -> None:
         if len(self.importance) >= self.settings.memory:
             sizes = Counter(member.class_id for member in (*self.importance, sample))
             held = {member.class_id for member in self.importance}
             largest = max(sorted(held), key=sizes.__getitem__)
-            loser = min(
+            victim = min(
                 (m for m in self.importance if m.class_id == largest), key=self.importance.__getitem__
             )
-            del self.importance[loser], self.frames[loser]
+            del self.importance[victim], self.frames[victim]
         peers = [value for member, value in self.importance.items() if member.class_id == sample.class_id]
         self.importance[sample] = float(np.mean(peers or list(self.importance.values()) or [0]))
 

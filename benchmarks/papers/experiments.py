@@ -10,13 +10,13 @@ from onlearn.benchmarks.papers.clib import Clib
 from onlearn.benchmarks.papers.ocm import Ocm
 from onlearn.benchmarks.papers.outside import AVALANCHE_ER
 from onlearn.runtime.bench.scenarios import Shift, Stream
-from onlearn.runtime.bench.sweep import Method
+from onlearn.runtime.bench.sweep import MethodSpec
 from onlearn.runtime.sources.orders import Order
 
-ER, IFO = (Method(name, {"method": name}) for name in ("er", "ifo"))
-OCM = [Method("ocm", {"method": "er"}, Ocm), Method("ifo+ocm", {"method": "ifo"}, Ocm)]
-CLIB = [Method("clib", {"method": "er"}, Clib), Method("clib+ifo", {"method": "ifo"}, Clib)]
-CIER = [ER, *(Method(name, {"method": name}) for name in ("aer", "cier", "cier-w"))]
+ER, IFO = (MethodSpec(name, {"method": name}) for name in ("er", "ifo"))
+OCM = [MethodSpec("ocm", {"method": "er"}, Ocm), MethodSpec("ifo+ocm", {"method": "ifo"}, Ocm)]
+CLIB = [MethodSpec("clib", {"method": "er"}, Clib), MethodSpec("clib+ifo", {"method": "ifo"}, Clib)]
+CIER = [ER, *(MethodSpec(name, {"method": name}) for name in ("aer", "cier", "cier-w"))]
 PACS_DOMAINS = ("art_painting", "cartoon", "photo", "sketch")
 
 
@@ -24,7 +24,7 @@ PACS_DOMAINS = ("art_painting", "cartoon", "photo", "sketch")
 class Experiment:
     read: datasets.Reader
     stream: Stream
-    methods: Sequence[Method]
+    methods: Sequence[MethodSpec]
     memories: Sequence[int]
     settings: Mapping[str, Any] = field(default_factory=dict)
     """Beside the `preset`'s."""

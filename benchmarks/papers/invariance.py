@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from onlearn.benchmarks.papers.corruptions import CORRUPTIONS, SEVERITIES, corrupted
-from onlearn.runtime.bench.methods import Student
-from onlearn.runtime.bench.run import EXAMINED_AT_ONCE, Pictures
+from onlearn.runtime.bench.methods import Method
+from onlearn.runtime.bench.run import PREDICTED_AT_ONCE, Pictures
 from onlearn.runtime.bench.scenarios import Scenario
 from onlearn.runtime.sources.item import Item
 from onlearn.trainer import pixels
@@ -31,7 +31,7 @@ def cka_between(environments: Sequence[np.ndarray], labels: np.ndarray) -> float
 
 
 def invariance(
-    published: Path | None, student: Student, scenario: Scenario, pictures: Pictures
+    published: Path | None, learner: Method, scenario: Scenario, pictures: Pictures
 ) -> dict[str, float | None]:
     """On CIFAR-10-C or CIFAR-100-C if `published` is its folder, and otherwise on corruptions made here."""
     items, figures = [item for task in scenario.tests["test"] for item in task], {}
@@ -41,7 +41,7 @@ def invariance(
             _from_files(published, items, severity) if published else _made(items, severity)
         ):
             frames = np.stack([pixels.resize(image, pictures.size) for image in images])
-            answers, embeddings = zip(*map(student.examine, _in_parts(frames)), strict=True)
+            answers, embeddings = zip(*map(learner.predict, _in_parts(frames)), strict=True)
             rights.append(np.mean(np.concatenate(answers) == labels))
             environments.append(np.concatenate(embeddings))
         figures[f"severity {severity}"] = float(np.mean(rights))
@@ -69,4 +69,4 @@ def _from_files(folder: Path, items: list[Item], severity: int) -> Environments:
 
 
 def _in_parts(frames: np.ndarray) -> list[np.ndarray]:
-    return [frames[first : first + EXAMINED_AT_ONCE] for first in range(0, len(frames), EXAMINED_AT_ONCE)]
+    return [frames[first : first + PREDICTED_AT_ONCE] for first in range(0, len(frames), PREDICTED_AT_ONCE)]

@@ -16,7 +16,7 @@ from onlearn.trainer.memory.reservoir import Reservoir
 from onlearn.trainer.network.device import upload
 from onlearn.trainer.paper.augment import augment
 from onlearn.trainer.samples import Sample
-from onlearn.trainer.training.optimizer import Optimised, are_finite
+from onlearn.trainer.training.optimizer import ParameterGroup, are_finite
 
 PROJECTED_WIDTH = 128
 TEMPERATURE = 0.07
@@ -78,13 +78,13 @@ class Ocm(Workbench):
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(settings.seed)
             self.projection = nn.Linear(self.backbone.width, PROJECTED_WIDTH).to(self.backbone.device)
-        own = Optimised(self.projection.parameters(), settings.optimizer, settings.lr)
-        self.parts = self.training.optimised, self.training.head.optimised, own
+        own = ParameterGroup(self.projection.parameters(), settings.optimizer, settings.lr)
+        self.parts = self.training.group, self.training.head.group, own
         for part in self.parts:
-            part.optimiser.param_groups[0].update(ADAM)
+            part.optimizer.param_groups[0].update(ADAM)
         self.past: _Past | None = None
 
-    def study(self, images: Sequence[np.ndarray], items: Sequence[Item]) -> None:
+    def learn(self, images: Sequence[np.ndarray], items: Sequence[Item]) -> None:
         stream = list(map(self.take, images, items))
         memory = list(self.reservoir) if self.past else []
         count = min(self.settings.replay_batch, REPLAYED_PER_CLASS * len(self.class_ids), len(memory))
@@ -97,10 +97,10 @@ class Ocm(Workbench):
         for part in self.parts:
             part.descend([next(remaining) for _ in part.parameters], is_sound)
         for sample in stream:
-            for loser in self.reservoir.offer(sample, self.rng):
-                del self.frames[loser]
+            for victim in self.reservoir.offer(sample, self.rng):
+                del self.frames[victim]
 
-    def catch_up(self, ends_task: bool) -> None:
+    def flush(self, ends_task: bool) -> None:
         if ends_task:
             tail, projection = (
                 copy.deepcopy(m).requires_grad_(False) for m in (self.training.tail, self.projection)

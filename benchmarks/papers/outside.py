@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from onlearn.runtime.bench.sweep import Method
+from onlearn.runtime.bench.sweep import MethodSpec
 from onlearn.runtime.sources.item import Item
 from onlearn.trainer import LearnerSettings, OnlearnError
 
@@ -43,7 +43,7 @@ class AvalancheReplay:
             evaluator=EvaluationPlugin(loggers=[]),
         )
 
-    def study(self, images: Sequence[np.ndarray], items: Sequence[Item]) -> None:
+    def learn(self, images: Sequence[np.ndarray], items: Sequence[Item]) -> None:
         from avalanche.benchmarks import benchmark_from_datasets
         from avalanche.benchmarks.utils import as_classification_dataset
 
@@ -54,11 +54,11 @@ class AvalancheReplay:
             benchmark: Any = benchmark_from_datasets(train=[as_classification_dataset(tensors)])
             self.strategy.train(benchmark.train_stream[0])
 
-    def catch_up(self, ends_task: bool) -> None:
+    def flush(self, ends_task: bool) -> None:
         pass
 
     @torch.no_grad()
-    def examine(self, images: np.ndarray) -> tuple[list[str], np.ndarray]:
+    def predict(self, images: np.ndarray) -> tuple[list[str], np.ndarray]:
         logits, labels = self.model.eval()(_grey(images))[:, : len(self.labels)], list(self.labels)
         return [labels[index] for index in logits.argmax(1)], logits.numpy()
 
@@ -73,4 +73,4 @@ def _grey(images: np.ndarray) -> Tensor:
     return torch.from_numpy(images.mean(3, np.float32) / 255)
 
 
-AVALANCHE_ER = Method("avalanche-er", {"method": "er"}, AvalancheReplay)
+AVALANCHE_ER = MethodSpec("avalanche-er", {"method": "er"}, AvalancheReplay)

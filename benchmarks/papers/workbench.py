@@ -11,7 +11,7 @@ from onlearn.trainer.errors import SettingsError
 from onlearn.trainer.network import architectures, pretrained
 from onlearn.trainer.network.backbone import Backbone
 from onlearn.trainer.network.device import choose_device, upload
-from onlearn.trainer.paper.batches import FreshFeed
+from onlearn.trainer.paper.batches import PaperBatches
 from onlearn.trainer.samples import Sample
 from onlearn.trainer.training.step import Training
 
@@ -32,7 +32,7 @@ class Workbench:
             self.training = Training(
                 self.backbone.untrained.tail, self.backbone.width, settings, self.backbone.bfloat16
             )
-        self.feed = FreshFeed(self._load, self.backbone, self.training)
+        self.feed = PaperBatches(self._load, self.backbone, self.training)
         self.class_ids: dict[str, int] = {}
         self.frames: dict[Sample, np.ndarray] = {}
         """Of the samples that are in the memory or in hand."""
@@ -44,11 +44,11 @@ class Workbench:
         self.frames[sample] = pixels.resize(image, self.settings.image_size)
         return sample
 
-    def catch_up(self, ends_task: bool) -> None:
+    def flush(self, ends_task: bool) -> None:
         pass
 
     @torch.no_grad()
-    def examine(self, images: np.ndarray) -> tuple[list[str], np.ndarray]:
+    def predict(self, images: np.ndarray) -> tuple[list[str], np.ndarray]:
         embeddings = self.training.embed(self.backbone.features(upload(images, self.backbone.device)))
         labels = list(self.class_ids)
         answers = self.training.head.logits(embeddings).argmax(1).tolist()

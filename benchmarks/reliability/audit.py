@@ -12,7 +12,7 @@ import numpy as np
 
 from onlearn.benchmarks.reliability.lessons import lesson
 from onlearn.export.file_names import snapshots_in
-from onlearn.export.integrity import is_whole
+from onlearn.export.integrity import is_intact
 from onlearn.export.snapshot import Snapshot
 from onlearn.trainer import pixels
 from onlearn.trainer.storage.database import Database
@@ -68,7 +68,7 @@ def check_at_rest(state: Path, acknowledged: Mapping[int, int]) -> None:
     require([int(path.stem) for path in paths] == [number for number, _ in kept], "so are the snapshots")
     names = {path.name for path in paths} | {name for _, listed in kept for name in json.loads(listed)}
     require({path.name for path in (state / "snapshots").iterdir()} == names, "nothing half made is left")
-    require(all(map(is_whole, paths)), "every kept snapshot is whole")
+    require(all(map(is_intact, paths)), "every kept snapshot is whole")
     require(set(Snapshot(paths[-1]).labels) == sent.keys(), "the newest snapshot has every class")
     logged = [json.loads(line)["snapshot"] for line in (state / "forgetting.jsonl").read_text().splitlines()]
     require(

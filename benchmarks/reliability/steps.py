@@ -25,7 +25,7 @@ from onlearn.runtime.settings import DaemonSettings
 from onlearn.trainer import LearnerSettings, pixels
 from onlearn.trainer.pipeline.stages import Stages
 from onlearn.trainer.samples import Arrival
-from onlearn.trainer.storage.state_folder import State
+from onlearn.trainer.storage.state_folder import StateFolder
 from onlearn.trainer.storage.store import Store
 
 LEARNER = LearnerSettings.model_validate(SMALL | {"memory": 30, "probes": 0})
@@ -38,7 +38,7 @@ TOLERANCE = 1e-4
 def steps(folder: Path, every: int = 1) -> dict[str, Any]:
     start = folder / "start"
     for numbers in ROUNDS:
-        with closing(State(start)) as state:
+        with closing(StateFolder(start)) as state:
             Store(state.database).accept(
                 [Arrival(pixels.compress(image, 32), *names) for image, *names in map(lesson, numbers)]  # type: ignore[arg-type]
             )
@@ -73,8 +73,8 @@ def _answers(state: Path) -> np.ndarray:
     return Snapshot(in_service(state)).run([lesson(number)[0] for number in range(0, 150, 10)]).embedding
 
 
-def _flush(folder: Path, on_open: Callable[[State], None] = lambda state: None) -> None:
-    with closing(State(folder)) as state:
+def _flush(folder: Path, on_open: Callable[[StateFolder], None] = lambda state: None) -> None:
+    with closing(StateFolder(folder)) as state:
         stages, stop = Stages(LEARNER, state), threading.Event()
         worker = Worker(
             stages, Publisher(stages.published, folder, DAEMON.keep_snapshots), state.disk, DAEMON
@@ -96,7 +96,7 @@ def _flush_until(folder: Path, fatal: int, note: Path) -> None:
         step("syncs")
         fsync(descriptor)
 
-    def watch(state: State) -> None:
+    def watch(state: StateFolder) -> None:
         connection = state.database._connection
 
         def trace(sql: str) -> None:

@@ -17,10 +17,10 @@ from onlearn.benchmarks.reliability.audit import require
 from onlearn.benchmarks.speed import films
 from onlearn.runtime import DaemonError
 from onlearn.runtime.client.local_daemon import LocalDaemon
-from onlearn.runtime.learner.write_budget import DAY, Wear
+from onlearn.runtime.learner.write_budget import DAY, WriteBudget
 from onlearn.runtime.settings import DaemonSettings
 from onlearn.runtime.wire import images
-from onlearn.trainer.storage.state_folder import State
+from onlearn.trainer.storage.state_folder import StateFolder
 
 FASTER = 12
 FRAMES_A_SECOND = 15
@@ -78,8 +78,8 @@ def writes(folder: Path) -> dict[str, Any]:
 
 
 def _spend_bursts(folder: Path) -> None:
-    with closing(State(folder)) as state:
-        wear = Wear(state.database, DaemonSettings(**BUDGETS))
+    with closing(StateFolder(folder)) as state:
+        wear = WriteBudget(state.database, DaemonSettings(**BUDGETS))
         for budget in wear.budgets.values():
             budget.spend(budget.level)
         wear.save()

@@ -21,7 +21,7 @@ from onlearn.trainer.network.graphs.sessions import CPU, open_session
 from onlearn.trainer.network.graphs.writer import Writer, self_contained
 from onlearn.trainer.pipeline.stages import Stages
 from onlearn.trainer.samples import Arrival
-from onlearn.trainer.storage.state_folder import State
+from onlearn.trainer.storage.state_folder import StateFolder
 
 SIDE = 1536
 FRAMES_AND_VIEWS = 30
@@ -43,7 +43,7 @@ def matrix_limits() -> dict[str, float]:
 
 def stage_times(folder: Path, settings: LearnerSettings) -> dict[str, float]:
     """Seconds for each stream batch of a filmed class, in one process. `backbone` is for frames and views."""
-    state = State(folder)
+    state = StateFolder(folder)
     stages = Stages(settings, state)
     publisher = Publisher(stages.published, folder, keep=2)
     size = settings.image_size
@@ -77,7 +77,7 @@ def stage_times(folder: Path, settings: LearnerSettings) -> dict[str, float]:
             pass
         spend("step", lambda: stages.train(partial=True))
     images = np.stack([pixels.resize(image, size) for image, _ in frames[:FRAMES_AND_VIEWS]])
-    embedder = stages.published.edition.embedder
+    embedder = stages.published.version.embedder
     backbone = median(timed(lambda: stages.backbone.embed_images(embedder, images)) for _ in range(3))
     state.close()
     return {name: total / len(starts[4:]) for name, total in seconds.items()} | {"backbone": backbone}

@@ -16,7 +16,7 @@ from onlearn.trainer.network.device import upload
 from onlearn.trainer.pipeline.consolidate import balanced_part
 from onlearn.trainer.pipeline.stages import Stages
 from onlearn.trainer.samples import Arrival, Embedded
-from onlearn.trainer.storage.state_folder import State
+from onlearn.trainer.storage.state_folder import StateFolder
 from onlearn.trainer.views.feature_cache import as_cached
 
 STORED_PER_CLASS, PROBES_PER_CLASS = 100, 20
@@ -25,7 +25,7 @@ STEPS = 15
 
 def build_and_step(folder: Path, settings: LearnerSettings, classes: int) -> dict[str, float]:
     """Fill the folder and the cache. Return the seconds of a step, and the megabytes of this process."""
-    state = State(folder)
+    state = StateFolder(folder)
     stages = Stages(settings.model_copy(update={"memory": classes * STORED_PER_CLASS}), state)
     images = [decode(image) for image, _ in small_images(STEPS * settings.stream_batch)]
     _fill(stages, images, classes)
@@ -57,7 +57,7 @@ def _fill(stages: Stages, images: list[np.ndarray], classes: int) -> None:
     features = backbone.features(
         upload(np.stack([pixels.resize(i, size) for i in images[:4]]), backbone.device)
     )
-    edition, stored = stages.published.edition, pixels.compress(images[0], size)
+    edition, stored = stages.published.version, pixels.compress(images[0], size)
     real = edition.vectors(features)[0]
     centres, spread = real + real.std() * rng.normal(size=(classes + 1, len(real))), real.std() / 2
     for number in range(classes):

@@ -7,19 +7,19 @@ from typing import Protocol
 import numpy as np
 
 from onlearn.runtime.sources.item import Item
-from onlearn.trainer import Learner, OnlearnError
+from onlearn.trainer import Learner, LearnerSettings, OnlearnError
 
 log = logging.getLogger(__name__)
 
 
-class Student(Protocol):
-    def study(self, images: Sequence[np.ndarray], items: Sequence[Item]) -> None:
+class Method(Protocol):
+    def learn(self, images: Sequence[np.ndarray], items: Sequence[Item]) -> None:
         """One stream batch. The last of a task may be short."""
 
-    def catch_up(self, ends_task: bool) -> None:
+    def flush(self, ends_task: bool) -> None:
         """Before a test."""
 
-    def examine(self, images: np.ndarray) -> tuple[list[str], np.ndarray]:
+    def predict(self, images: np.ndarray) -> tuple[list[str], np.ndarray]:
         """The labels, with no rejection, and the embeddings of images at the working size."""
 
     def has_diverged(self) -> bool:
@@ -28,27 +28,30 @@ class Student(Protocol):
     def close(self) -> None: ...
 
 
-class OwnLearner(Learner):
+class OwnMethod:
     """It is told of no task's end: it only puts its newest network in service."""
 
-    _was_held_back = False
+    def __init__(self, settings: LearnerSettings) -> None:
+        self.learner = Learner(settings)
+        self.stages, self.close = self.learner._stages, self.learner.close
+        self._was_held_back = False
 
-    def study(self, images: Sequence[np.ndarray], items: Sequence[Item]) -> None:
-        with self._state.database.transaction():
+    def learn(self, images: Sequence[np.ndarray], items: Sequence[Item]) -> None:
+        with self.learner._state.database.transaction():
             for image, item in zip(images, items, strict=True):
-                self.learn(image, item.label, item.domain)
+                self.learner.learn(image, item.label, item.domain)
 
-    def catch_up(self, ends_task: bool) -> None:
-        if refusal := self.flush():
+    def flush(self, ends_task: bool) -> None:
+        if refusal := self.learner.flush():
             self._was_held_back = True
             log.warning("an earlier network is tested, since the newest was held back: %s", refusal)
 
-    def examine(self, images: np.ndarray) -> tuple[list[str], np.ndarray]:
-        model = self._stages.published.model()
+    def predict(self, images: np.ndarray) -> tuple[list[str], np.ndarray]:
+        model = self.stages.published.model()
         if model is None:
             raise OnlearnError("training gave no network that can be tested: lower --lr")
-        embeddings = self._stages.backbone.embed_images(model.edition.embedder, images)
+        embeddings = self.stages.backbone.embed_images(model.version.embedder, images)
         return [model.labels[index] for index in model.readout.logits(embeddings).argmax(1)], embeddings
 
     def has_diverged(self) -> bool:
-        return self._was_held_back or self._stages.discarded_steps > 0
+        return self._was_held_back or self.stages.discarded_steps > 0

@@ -1,4 +1,4 @@
-"""One student through one scenario."""
+"""One method through one scenario."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from onlearn.export.retention import evenly
-from onlearn.runtime.bench.methods import Student
+from onlearn.runtime.bench.methods import Method
 from onlearn.runtime.bench.scenarios import Scenario
 from onlearn.runtime.sources.item import Item
 from onlearn.runtime.wire.images import BadImage
 from onlearn.trainer import OnlearnError, pixels
 
 CACHE_BYTES = 10**9
-EXAMINED_AT_ONCE = 256
+PREDICTED_AT_ONCE = 256
 MOST_ANYTIME_IMAGES = 2000
 
 
@@ -41,7 +41,7 @@ class Pictures:
 
 
 def run(
-    student: Student,
+    learner: Method,
     scenario: Scenario,
     pictures: Pictures,
     batch: int,
@@ -59,7 +59,7 @@ def run(
         for first in range(0, len(task), batch):
             items = task[first : first + batch]
             images, start = [pictures.small(item) for item in items], time.perf_counter()
-            student.study(images, items)
+            learner.learn(images, items)
             seconds += time.perf_counter() - start
             seen.update(item.label for item in items)
             on_progress(samples := samples + len(items))
@@ -67,26 +67,28 @@ def run(
             is_due = anytime_every and samples // anytime_every > (samples - len(items)) // anytime_every
             if not (is_due or ends_task):
                 continue
-            student.catch_up(ends_task)
-            exam = _Exam(student, pictures)
+            learner.flush(ends_task)
+            evaluation = _Evaluation(learner, pictures)
             for name, test in tests.items():
                 if is_due and (asked := [item for item in anytime[name] if item.label in seen]):
-                    test["curve"].append([samples, exam.accuracy(asked, seen)])
+                    test["curve"].append([samples, evaluation.accuracy(asked, seen)])
                 if ends_task:
-                    test["matrix"].append([exam.accuracy(asked, seen) for asked in scenario.tests[name]])
-    return {"samples": samples, "seconds": seconds, "diverged": student.has_diverged(), "tests": tests}
+                    test["matrix"].append(
+                        [evaluation.accuracy(asked, seen) for asked in scenario.tests[name]]
+                    )
+    return {"samples": samples, "seconds": seconds, "diverged": learner.has_diverged(), "tests": tests}
 
 
-class _Exam:
+class _Evaluation:
     """Of one network, which is asked about no image twice."""
 
-    def __init__(self, student: Student, pictures: Pictures) -> None:
-        self.student, self.pictures = student, pictures
+    def __init__(self, learner: Method, pictures: Pictures) -> None:
+        self.learner, self.pictures = learner, pictures
         self._answers: dict[Item, str] = {}
 
     def accuracy(self, items: Sequence[Item], seen: set[str]) -> float:
         new = [item for item in items if item.label in seen and item not in self._answers]
-        for first in range(0, len(new), EXAMINED_AT_ONCE):
-            part = new[first : first + EXAMINED_AT_ONCE]
-            self._answers.update(zip(part, self.student.examine(self.pictures.frames(part))[0], strict=True))
+        for first in range(0, len(new), PREDICTED_AT_ONCE):
+            part = new[first : first + PREDICTED_AT_ONCE]
+            self._answers.update(zip(part, self.learner.predict(self.pictures.frames(part))[0], strict=True))
         return sum(self._answers.get(item) == item.label for item in items) / len(items)

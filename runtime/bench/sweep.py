@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from onlearn.runtime.bench import measures
-from onlearn.runtime.bench.methods import OwnLearner, Student
+from onlearn.runtime.bench.methods import Method, OwnMethod
 from onlearn.runtime.bench.run import Pictures, run
 from onlearn.runtime.bench.scenarios import Scenario, Stream, scenarios
 from onlearn.runtime.display import progress_bars
@@ -30,14 +30,14 @@ class Measure(NamedTuple):
     """More figures of a final network. A saved run is reused only if it was measured under this `name`."""
 
     name: str
-    take: Callable[[Student, Scenario, Pictures], dict[str, Any]]
+    take: Callable[[Method, Scenario, Pictures], dict[str, Any]]
 
 
 @dataclass(frozen=True)
-class Method:
+class MethodSpec:
     name: str
     settings: Mapping[str, Any]
-    student: Callable[[LearnerSettings], Student] = OwnLearner
+    build: Callable[[LearnerSettings], Method] = OwnMethod
 
     def settings_for(self, seed: int) -> LearnerSettings:
         return validated(LearnerSettings, {"probes": 0, **self.settings, "seed": seed})
@@ -46,7 +46,7 @@ class Method:
 def sweep(
     items: Sequence[Item],
     stream: Stream,
-    methods: Sequence[Method],
+    methods: Sequence[MethodSpec],
     seeds: Sequence[int],
     folder: Path,
     anytime_every: int | None = None,
@@ -76,18 +76,18 @@ def sweep(
             path = folder / "runs" / f"{digest(json.dumps(about).encode())[:16]}.json"
             result, was_saved = _saved(path), "saved earlier: "
             if result is None:
-                with closing(method.student(settings)) as student, progress_bars() as bars:
+                with closing(method.build(settings)) as learner, progress_bars() as bars:
                     bar = bars.add_task(f"{method.name}, seed {seed}", total=length)
                     shown = pictures[settings.image_size]
                     result = about | run(
-                        student,
+                        learner,
                         scenario,
                         shown,
                         settings.stream_batch,
                         every,
                         lambda samples: bars.update(bar, completed=samples),  # noqa: B023
                     )
-                    result["afterwards"] = afterwards.take(student, scenario, shown) if afterwards else {}
+                    result["afterwards"] = afterwards.take(learner, scenario, shown) if afterwards else {}
                 write_durably(path, json.dumps(result).encode(), private=False)
                 was_saved = ""
             scores = (
@@ -100,7 +100,7 @@ def sweep(
     return results
 
 
-def _warn_of_idle_critics(items: Sequence[Item], methods: Sequence[Method]) -> None:
+def _warn_of_idle_critics(items: Sequence[Item], methods: Sequence[MethodSpec]) -> None:
     with_critics = [method.name for method in methods if method.settings_for(0).has_critics]
     if with_critics and len({item.domain for item in items} - {None}) < 2:
         log.warning(

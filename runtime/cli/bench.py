@@ -65,7 +65,7 @@ def bench(
     It takes the learner's settings of `onlearn run`, such as --preset and --memory.
     """
     from onlearn.runtime.bench.report import report
-    from onlearn.runtime.bench.sweep import Method, sweep
+    from onlearn.runtime.bench.sweep import MethodSpec, sweep
 
     given, chosen_seeds = given_settings(config, flags), parse_seeds(seeds)
     if blurry and order not in (Order.CLASS, Order.BLURRY):
@@ -79,8 +79,8 @@ def bench(
         split,
     )
     asked = [{"method": name} for name in parse_methods(method)] if method else [{"method": "er"}, {}]
-    names = dict.fromkeys(Method("", given | choice).settings_for(0).method for choice in asked)
-    methods = [Method(name, given | {"method": name}) for name in names]
+    names = dict.fromkeys(MethodSpec("", given | choice).settings_for(0).method for choice in asked)
+    methods = [MethodSpec(name, given | {"method": name}) for name in names]
     items = narrowed(read_splits(source), source, limit, domain or (), skip_domain or ())
     report(sweep(items, stream, methods, chosen_seeds, output, anytime_every), output, as_json)
 

@@ -13,12 +13,12 @@ from onlearn.trainer import LearnerSettings, OnlearnError
 from onlearn.trainer.pipeline.rebuild import changed_settings, start_over
 from onlearn.trainer.pipeline.stages import Stages
 from onlearn.trainer.storage.database import Database
-from onlearn.trainer.storage.state_folder import State
+from onlearn.trainer.storage.state_folder import StateFolder
 
 
 def rebuild_folder(folder: Path, given: Mapping[str, Any]) -> dict[str, Any]:
-    Database(folder, read_only=True).close()  # `State` would make a folder that is not there
-    with closing(State(folder)) as state, progress_bars() as bars:
+    Database(folder, read_only=True).close()  # `StateFolder` would make a folder that is not there
+    with closing(StateFolder(folder)) as state, progress_bars() as bars:
         if not state.database.value(
             "SELECT count(*) FROM samples WHERE released IS NULL AND role IS NOT 'probe'"
         ):
@@ -36,14 +36,14 @@ def rebuild_folder(folder: Path, given: Mapping[str, Any]) -> dict[str, Any]:
         model = refusal = None
         while stages.needs_consolidation:
             if (edition := stages.consolidate()) and (model := published.candidate(edition)):
-                refusal = published.objection(model)
+                refusal = published.refusal_reason(model)
         model = published.model() if refusal or not model else model
         if model is None:
             raise OnlearnError(f"training gave no model ({refusal}): rebuild with other settings")
         return {
             "samples": len(stages.memory.reservoir),
             "snapshot": publisher.publish(model)["snapshot"],
-            "pinned": publisher.shelf.pinned,
+            "pinned": publisher.snapshots.pinned,
             "published": not refusal,
             **({"reason": refusal} if refusal else {}),
         }

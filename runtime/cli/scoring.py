@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from onlearn.export.file_names import FOLDER, require_snapshots
-from onlearn.export.integrity import in_service, is_whole
+from onlearn.export.integrity import in_service, is_intact
 from onlearn.runtime.cli.offline import load_in_service, write_file
 from onlearn.runtime.cli.options import (
     AsJson,
@@ -60,7 +60,7 @@ def evaluate(
     for path in paths:
         if every and not path.exists():
             continue  # a running daemon has thinned it out meanwhile
-        if every and not is_whole(path) and any(map(is_whole, paths)):
+        if every and not is_intact(path) and any(map(is_intact, paths)):
             log.warning("%s is damaged, and is left out", path)
             continue
         snapshot = Snapshot(path, checked_device(device))

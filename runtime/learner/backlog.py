@@ -30,12 +30,12 @@ class Backlog:
         while self._places and self._places[0].sample <= trained:
             self._free(self._places.popleft())
 
-    def has_place(self, client: bytes, is_precious: bool) -> bool:
+    def has_place(self, client: bytes, is_priority: bool) -> bool:
         """A precious sample is among its class's first, or a correction."""
         if self.length < self.common:
             return True
         taken, half = self._held_in_reserve.total(), self.reserved // 2
-        if is_precious:  # a replay of a thousand classes must leave some
+        if is_priority:  # a replay of a thousand classes must leave some
             return taken < self.reserved and self._held_in_reserve[client] < max(half, FEW_SAMPLES)
         return taken < half and self._held[client] < half
 

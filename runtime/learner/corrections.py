@@ -65,6 +65,6 @@ def _correct(
 
 
 def _pin(worker: Worker, number: int | None) -> dict[str, Any]:
-    worker.publisher.shelf.pin(number)
+    worker.publisher.snapshots.pin(number)
     log.info("%s", f"pinned to snapshot {number}" if number else "following the newest snapshot")
     return worker.show_correction()

@@ -14,7 +14,7 @@ import zmq
 
 from onlearn.runtime.learner import corrections, queries
 from onlearn.runtime.learner.backlog import FEW_SAMPLES, Backlog
-from onlearn.runtime.learner.pending_replies import Deferred
+from onlearn.runtime.learner.pending_replies import PendingReplies
 from onlearn.runtime.learner.worker import Worker
 from onlearn.runtime.wire.listener import Listener
 from onlearn.runtime.wire.protocol import Request, RequestError, refusing_bad_values
@@ -47,7 +47,7 @@ class Intake:
     def __init__(self, listeners: list[Listener], worker: Worker, folder: Path) -> None:
         self.listeners, self.worker = {listener.socket: listener for listener in listeners}, worker
         self.stages, self.store, self.folder = worker.stages, worker.stages.store, folder
-        self._deferred = Deferred(worker, folder, self._refuse)
+        self._pending = PendingReplies(worker, folder, self._refuse)
         self._group: list[tuple[Request, Arrival]] = []
         common = worker.settings.common_backlog
         self._backlog = Backlog(common, worker.settings.backlog - common, self.store.last_id())
@@ -56,13 +56,13 @@ class Intake:
         self._complaints: dict[str, float] = {}
         self._wasted_seconds = 0.0
 
-    def run(self, stop: threading.Event, pulse: Callable[[str], None]) -> None:
+    def run(self, stop: threading.Event, heartbeat: Callable[[str], None]) -> None:
         poller = zmq.Poller()
         for socket in self.listeners:
             poller.register(socket, zmq.POLLIN)
         while not stop.is_set():
-            pulse("intake")
-            ready = poller.poll(10 if self._deferred or self._held else 200)
+            heartbeat("intake")
+            ready = poller.poll(10 if self._pending or self._held else 200)
             for _ in range(len(self._held)):
                 self._handle(self._held.popleft())
             deadline = time.monotonic() + GROUP_SECONDS
@@ -73,7 +73,7 @@ class Intake:
                     self._handle(request)
                 ready = poller.poll(0) if time.monotonic() < deadline else []
             self._commit()
-            self._deferred.answer()
+            self._pending.answer()
             # Refusing a flood must not take the time that would learn it. ZeroMQ holds the sender back.
             if self._wasted_seconds > GROUP_SECONDS / 4:
                 time.sleep(min(REST_PER_WASTED_SECOND * self._wasted_seconds, LONGEST_REST_SECONDS))
@@ -95,19 +95,19 @@ class Intake:
     def _dispatch(self, request: Request, operation: str) -> None:
         match operation:
             case "flush":
-                self._deferred.flush(request)
+                self._pending.flush(request)
             case "status":
                 request.reply(**self._status())
             case "samples":
                 request.reply(**queries.samples(self.stages, request))
             case "suspects":
-                self._deferred.submit(request, partial(queries.suspects, self.stages, request))
+                self._pending.submit(request, partial(queries.suspects, self.stages, request))
             case "snapshots":
                 request.reply(**queries.snapshots(self.worker.publisher))
             case "history":
                 request.reply(history=self.worker.publisher.history.summaries())
             case _:
-                self._deferred.submit(request, corrections.job_for(self.worker, request, operation))
+                self._pending.submit(request, corrections.job_for(self.worker, request, operation))
 
     def _status(self) -> dict[str, Any]:
         publisher = self.worker.publisher
@@ -148,13 +148,13 @@ class Intake:
         if is_within_budget and self._backlog.length < self._backlog.common:
             return
         seen = self.store.seen(label) + sum(arrival.label == label for _, arrival in self._group)
-        is_precious = keep or seen < FEW_SAMPLES
-        if not (is_within_budget or is_precious):
+        is_priority = keep or seen < FEW_SAMPLES
+        if not (is_within_budget or is_priority):
             self._complain(
                 "budget", "--sample-budget-gb is spent, so the stream is slowed", BUDGET_COMPLAINT_SECONDS
             )
             raise RequestError("busy", "--sample-budget-gb is spent: send this one again later, or raise it")
-        if not self._backlog.has_place(client, is_precious):
+        if not self._backlog.has_place(client, is_priority):
             raise RequestError(
                 "busy", f"{self._backlog.length} samples are waiting to be learned: send this one again later"
             )

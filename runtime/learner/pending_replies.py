@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from onlearn.export.integrity import is_whole
+from onlearn.export.integrity import is_intact
 from onlearn.runtime.learner.worker import Worker
 from onlearn.runtime.server import served_snapshot
 from onlearn.runtime.wire.protocol import Request, RequestError
@@ -26,7 +26,7 @@ class _Waiting:
     done_at: float | None = None
 
 
-class Deferred:
+class PendingReplies:
     def __init__(self, worker: Worker, folder: Path, refuse: Callable[[Request, Exception], None]) -> None:
         self.worker, self.folder, self.refuse = worker, folder, refuse
         self._waiting: list[_Waiting] = []
@@ -95,4 +95,6 @@ class Deferred:
         if pointer is None:
             return serving >= snapshot
         # In place of a pinned snapshot that is damaged, the server has another.
-        return serving == pointer or bool(pointer and not is_whole(self.worker.publisher.shelf.path(pointer)))
+        return serving == pointer or bool(
+            pointer and not is_intact(self.worker.publisher.snapshots.path(pointer))
+        )

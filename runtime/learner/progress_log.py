@@ -16,7 +16,7 @@ WORRYING_FORGETTING = 0.2
 LEAST_PROBES_LOST = 2
 
 
-class Commentary:
+class ProgressLog:
     def __init__(self, stages: Stages, latest: dict[str, Any] | None) -> None:
         self.stages = stages
         self._labels = set(latest["classes"]) if latest else set()
@@ -33,7 +33,7 @@ class Commentary:
             log.info("%s", _describe(line, new, is_consolidated))
         self._watch_memory()
         # A new class takes other classes' probes in its scene, but only until it has its views.
-        if is_consolidated or not self.stages.admitting.has_work:
+        if is_consolidated or not self.stages.admit_stage.has_work:
             for label, score in classes.items():
                 self._watch(label, score)
         if is_consolidated and not self._has_checked_domains:

@@ -45,8 +45,8 @@ def suspects(stages: Stages, request: Request) -> dict[str, Any]:
 
 def snapshots(publisher: Publisher) -> dict[str, Any]:
     return {
-        "snapshots": publisher.history.summaries(publisher.shelf.numbers()),
-        "pinned": publisher.shelf.pinned,
+        "snapshots": publisher.history.summaries(publisher.snapshots.numbers()),
+        "pinned": publisher.snapshots.pinned,
     }
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 OWED_SECONDS_BEFORE_A_TURN = 0.5
 
 
-class Turns:
+class StageScheduler:
     """The earliest stage that has work goes first, but a later one is owed its share of the time it waits."""
 
     def __init__(self, shares: Mapping[str, float]) -> None:

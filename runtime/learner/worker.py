@@ -10,16 +10,16 @@ from typing import Any, NamedTuple
 
 from onlearn.export.parity import ParityError
 from onlearn.export.publisher import Publisher
-from onlearn.runtime.learner.progress_log import Commentary
-from onlearn.runtime.learner.scheduling import Budget, Turns
-from onlearn.runtime.learner.write_budget import Wear
+from onlearn.runtime.learner.progress_log import ProgressLog
+from onlearn.runtime.learner.scheduling import Budget, StageScheduler
+from onlearn.runtime.learner.write_budget import WriteBudget
 from onlearn.runtime.settings import DaemonSettings
 from onlearn.runtime.wire.protocol import RequestError
 from onlearn.trainer.errors import OnlearnError
 from onlearn.trainer.pipeline.current_model import Model
-from onlearn.trainer.pipeline.network_version import Edition
+from onlearn.trainer.pipeline.network_version import NetworkVersion
 from onlearn.trainer.pipeline.stages import Stages
-from onlearn.trainer.storage.disk_space import Disk
+from onlearn.trainer.storage.disk_space import DiskSpace
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ PAUSE_SECONDS = 2.0
 IDLE_SECONDS = 0.1
 LONG_IDLE_SECONDS = 0.5
 SNAPSHOT_BURST_SECONDS = 0.5
-TEND_SECONDS = 1
+POLL_SECONDS = 1
 
 
 class Settled(NamedTuple):
@@ -42,10 +42,12 @@ class Settled(NamedTuple):
 class Worker:
     """The intake thread sets `flush_through` and calls `notice_arrival` and `submit`; it reads `settled`."""
 
-    def __init__(self, stages: Stages, publisher: Publisher, disk: Disk, settings: DaemonSettings) -> None:
+    def __init__(
+        self, stages: Stages, publisher: Publisher, disk: DiskSpace, settings: DaemonSettings
+    ) -> None:
         self.stages, self.publisher, self.disk, self.settings = stages, publisher, disk, settings
-        self.wear = Wear(stages.store.database, settings)
-        disk.tend()
+        self.wear = WriteBudget(stages.store.database, settings)
+        disk.poll()
         self.is_paused = False
         """For want of room on the disk."""
         self.hopeless_flush: int | None = None
@@ -55,12 +57,12 @@ class Worker:
         self.wake = threading.Event()
         self._jobs: SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = SimpleQueue()
         self._owes_erasure = True  # a stop may have come just after a deletion
-        self._commentary = Commentary(stages, publisher.latest)
-        self._turns = Turns(SHARES)
+        self._progress_log = ProgressLog(stages, publisher.latest)
+        self._turns = StageScheduler(SHARES)
         self._refusal: str | None = None
         self._unexportable: tuple[int, str] | None = None  # the memory's state when parity failed, and why
         self._last_arrival = self._last_consolidation = time.monotonic()
-        self._last_snapshot = self._last_tended = -float("inf")
+        self._last_snapshot = self._last_polled = -float("inf")
         self._snapshot_time = Budget(SHARES["snapshot"], SNAPSHOT_BURST_SECONDS)
 
     def notice_arrival(self) -> None:
@@ -83,7 +85,7 @@ class Worker:
         self.settled = Settled(-1, None, None)  # a flush must name the corrected snapshot
         return {"snapshot": self._newest()}
 
-    def run(self, stop: threading.Event, pulse: Callable[[str], None]) -> None:
+    def run(self, stop: threading.Event, heartbeat: Callable[[str], None]) -> None:
         actions: dict[str, Callable[[], object]] = {
             "snapshot": self._snapshot,
             "admit": self.stages.admit,
@@ -92,9 +94,9 @@ class Worker:
         }
         while not stop.is_set():
             self.wake.clear()
-            pulse("learning")
+            heartbeat("learning")
             self._do_jobs()
-            self._tend()
+            self._poll()
             self._settle_flush()
             ready = [] if self.is_paused else self._ready()
             if not ready:
@@ -109,10 +111,10 @@ class Worker:
                 self.stages.checkpoint()
             self.wear.save()
 
-    def _tend(self) -> None:
-        if time.monotonic() - self._last_tended > TEND_SECONDS:
-            self._last_tended = time.monotonic()
-            self.disk.tend()
+    def _poll(self) -> None:
+        if time.monotonic() - self._last_polled > POLL_SECONDS:
+            self._last_polled = time.monotonic()
+            self.disk.poll()
             self.publisher.inspect()
         was_paused, self.is_paused = self.is_paused, not self.disk.has_room_to_work
         if self.is_paused and not was_paused:
@@ -120,7 +122,7 @@ class Worker:
         elif was_paused and not self.is_paused:
             log.info("there is room on the disk again, so learning resumes")
         if not self.is_paused:
-            self.wear.tend()
+            self.wear.poll()
 
     def _do_jobs(self) -> None:
         for _ in range(self._jobs.qsize()):
@@ -148,7 +150,7 @@ class Worker:
         is_quiet = now - self._last_arrival > PAUSE_SECONDS
         is_flushing = flush is not None and stages.consolidated < flush
         flush_awaits_consolidation = is_flushing and stages.trained >= (flush or 0)
-        can_admit = stages.admitting.has_work
+        can_admit = stages.admit_stage.has_work
         is_full = stages.store.last_id() - stages.trained >= self.settings.common_backlog
         cannot_fill_batch = (is_quiet or is_full) and not can_admit
         can_train = stages.can_train(partial=cannot_fill_batch or self._ends_flush(flush))
@@ -169,16 +171,16 @@ class Worker:
         return [stage for stage in order if ready[stage]]
 
     def _ends_flush(self, flush: int | None) -> bool:
-        return flush is not None and self.stages.trained < flush <= self.stages.admitting.finished_through()
+        return flush is not None and self.stages.trained < flush <= self.stages.admit_stage.finished_through()
 
     def _snapshot_is_due(self, now: float, is_idle: bool) -> bool:
         if now - self._last_snapshot < self.settings.snapshot_interval or not self.publisher.is_behind:
             return False
         if self._unexportable and self._unexportable[0] == self.stages.memory.revision:
             return False
-        if self.stages.admitting.is_mid_lesson:
+        if self.stages.admit_stage.is_mid_class:
             return False
-        is_awaited = self.publisher.is_urgent or self.stages.admitting.last_urgent > self.publisher.revision
+        is_awaited = self.publisher.is_urgent or self.stages.admit_stage.last_urgent > self.publisher.revision
         may_write = self.wear.budgets["readouts"].is_open or self.publisher.lacks_a_class
         return is_awaited or (may_write and (is_idle or self._snapshot_time.is_open))
 
@@ -208,16 +210,16 @@ class Worker:
                     log.warning("the newly trained network was not published: %s", self._refusal)
         self._last_consolidation = time.monotonic()
 
-    def _publish(self, edition: Edition) -> str | None:
+    def _publish(self, edition: NetworkVersion) -> str | None:
         """Return the reason if the edition is refused."""
         model = self.stages.published.candidate(edition)
         if model is None:  # every class has been deleted
             return None
-        return self.stages.published.objection(model) or self._export(model, is_consolidated=True)
+        return self.stages.published.refusal_reason(model) or self._export(model, is_consolidated=True)
 
     def _export(self, model: Model, is_consolidated: bool) -> str | None:
         try:
-            self._commentary.on_snapshot(self.publisher.publish(model), is_consolidated)
+            self._progress_log.on_snapshot(self.publisher.publish(model), is_consolidated)
         except ParityError as error:
             return str(error)
         finally:

@@ -22,7 +22,7 @@ Account = Literal["samples", "readouts", "networks", "requested"]
 """What a user waits for is `requested`, and has no budget."""
 
 
-class Wear:
+class WriteBudget:
     """It is saved in the folder, or a device that is switched on every morning would get a new burst."""
 
     def __init__(self, database: Database, settings: DaemonSettings) -> None:
@@ -61,7 +61,7 @@ class Wear:
             self._charge()
             self._account = outer
 
-    def tend(self) -> None:
+    def poll(self) -> None:
         self._charge()
         if self._counted - self._saved_at >= SAVE_EVERY_BYTES:
             self.save()

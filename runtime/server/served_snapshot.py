@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from onlearn.trainer.storage.durable import jot, jotted
+from onlearn.trainer.storage.durable import read_marker, write_marker
 
 NAME = "serving"
 
 
 def write(state: Path, snapshot: int) -> None:
-    jot(state / NAME, snapshot)
+    write_marker(state / NAME, snapshot)
 
 
 def read(state: Path) -> int:
-    return snapshot if isinstance(snapshot := jotted(state / NAME), int) else 0
+    return snapshot if isinstance(snapshot := read_marker(state / NAME), int) else 0

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onlearn.export.snapshot import Snapshot
-from onlearn.runtime.server.snapshot_loader import Follower
+from onlearn.runtime.server.snapshot_loader import SnapshotLoader
 from onlearn.runtime.wire.listener import Access, Listener, Sockets
 from onlearn.runtime.wire.protocol import Request, RequestError, bad_request, is_integer
 from onlearn.trainer import pixels
@@ -18,7 +18,7 @@ from onlearn.trainer.errors import OnlearnError
 DEFAULT_TOP = 5
 
 
-class Question(NamedTuple):
+class Query(NamedTuple):
     request: Request
     image: np.ndarray
     top: int
@@ -32,42 +32,42 @@ def serve(
     stop: threading.Event,
     on_ready: Callable[[], None],
     on_swap: Callable[[Snapshot | None], None],
-    pulse: Callable[[str], None] = lambda loop: None,
+    heartbeat: Callable[[str], None] = lambda loop: None,
 ) -> None:
     with Sockets(access) as sockets:
         listener = sockets.listen(endpoint, "predict")
-        follower = Follower(target, device, on_swap)
-        thread = threading.Thread(target=follower.follow, args=(stop, pulse), name="follower", daemon=True)
+        loader = SnapshotLoader(target, device, on_swap)
+        thread = threading.Thread(target=loader.follow, args=(stop, heartbeat), name="loader", daemon=True)
         thread.start()
         on_ready()
         served = {"predictions": 0, "unknown": 0, "seconds": 0.0}
         while not stop.is_set():
-            pulse("answering")
+            heartbeat("answering")
             if listener.socket.poll(200):
-                _answer_waiting(listener, follower, served)
+                _answer_waiting(listener, loader, served)
         thread.join()
 
 
-def _answer_waiting(listener: Listener, follower: Follower, served: dict[str, float]) -> None:
+def _answer_waiting(listener: Listener, loader: SnapshotLoader, served: dict[str, float]) -> None:
     """Requests that are already there share a run. A lone one waits for nothing."""
-    snapshot, questions, start = follower.current, [], time.perf_counter()
+    snapshot, queries, start = loader.current, [], time.perf_counter()
     for _ in range(snapshot.best_batch if snapshot else 1):
         request = listener.receive()
         try:
-            if question := _read(request, snapshot, served):
-                questions.append(question)
+            if query := _read(request, snapshot, served):
+                queries.append(query)
         except Exception as error:
             request.fail(error)
         if not listener.socket.poll(0):
             break
-    if snapshot is None or not questions:
+    if snapshot is None or not queries:
         return
-    requests, images, tops = zip(*questions, strict=True)
+    requests, images, tops = zip(*queries, strict=True)
     try:
         try:
             predictions = snapshot.predict_each(images, tops)
         except OnlearnError as error:
-            predictions = follower.leave_gpu(snapshot, error).predict_each(images, tops)
+            predictions = loader.leave_gpu(snapshot, error).predict_each(images, tops)
     except Exception as error:
         for request in requests:
             request.fail(error)
@@ -79,7 +79,7 @@ def _answer_waiting(listener: Listener, follower: Follower, served: dict[str, fl
         served["seconds"] += time.perf_counter() - start
 
 
-def _read(request: Request, snapshot: Snapshot | None, served: dict[str, float]) -> Question | None:
+def _read(request: Request, snapshot: Snapshot | None, served: dict[str, float]) -> Query | None:
     """None if the request has been answered."""
     if request.parse(("predict", "status")) == "status":
         request.reply(
@@ -96,4 +96,4 @@ def _read(request: Request, snapshot: Snapshot | None, served: dict[str, float])
     image = request.image(snapshot.image_size if snapshot else 1)
     if snapshot is None:
         raise RequestError("no_model", "no snapshot is in service: teach something first")
-    return Question(request, pixels.resize(image, snapshot.image_size), top or DEFAULT_TOP)
+    return Query(request, pixels.resize(image, snapshot.image_size), top or DEFAULT_TOP)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from onlearn.export.file_names import folder_of, pointed_at
-from onlearn.export.integrity import by_preference, check_whole
+from onlearn.export.integrity import by_preference, check_intact
 from onlearn.export.providers import CUDA, providers_for
 from onlearn.export.snapshot import Snapshot
 from onlearn.trainer.errors import OnlearnError
@@ -21,7 +21,7 @@ SOON_SECONDS = 1
 RARELY_SECONDS = 10
 
 
-class Follower:
+class SnapshotLoader:
     """Keeps `current` at the pinned snapshot, or the newest that loads. It is warm when swapped in."""
 
     def __init__(self, target: Path, device: str, on_swap: Callable[[Snapshot | None], None]) -> None:
@@ -35,11 +35,11 @@ class Follower:
         with contextlib.suppress(FileNotFoundError):  # one was thinned out just now; `follow` looks again
             self.look()
 
-    def follow(self, stop: threading.Event, pulse: Callable[[str], None]) -> None:
+    def follow(self, stop: threading.Event, heartbeat: Callable[[str], None]) -> None:
         """Look when the folder changes; again soon, in case a file was half copied; and then rarely."""
         seen, due = None, 0.0
         while not stop.wait(WATCH_SECONDS):
-            pulse("loading")
+            heartbeat("loading")
             with contextlib.suppress(OnlearnError, OSError):  # if the folder is away, the session still works
                 modified = folder_of(self.target).stat().st_mtime_ns
                 if modified != seen or time.monotonic() > due:
@@ -54,7 +54,7 @@ class Follower:
             self.on_swap(None)
         for path in by_preference(self.target):
             try:
-                check_whole(path)  # the loaded one too, since its weights are mapped
+                check_intact(path)  # the loaded one too, since its weights are mapped
                 if self._loaded != (path, path.stat().st_mtime_ns):
                     self._load(path)
                 break

@@ -23,13 +23,13 @@ from onlearn.runtime.settings import DaemonSettings, validated
 from onlearn.runtime.wire.listener import Listener, Sockets
 from onlearn.trainer.errors import OnlearnError, explaining_storage
 from onlearn.trainer.settings import LearnerSettings
-from onlearn.trainer.storage.state_folder import State
+from onlearn.trainer.storage.state_folder import StateFolder
 
 log = logging.getLogger("onlearn.runtime")  # this module runs as __main__
 
 # The server wins a contested core, and constant requests still leave a fifth to learning.
 LEARNER_NICENESS = 6
-PULSE_SECONDS = 1
+HEARTBEAT_SECONDS = 1
 PR_SET_PDEATHSIG = 1
 
 
@@ -56,15 +56,15 @@ class Reports:
     def __init__(self) -> None:
         self._pipe = os.fdopen(os.dup(1), "wb", buffering=0)
         os.dup2(2, 1)  # libraries print
-        self._last_pulses: dict[str, float] = {}
+        self._last_heartbeats: dict[str, float] = {}
 
     def tell(self, **report: Any) -> None:
         self._pipe.write(json.dumps(report).encode() + b"\n")
 
-    def pulse(self, loop: str) -> None:
+    def heartbeat(self, loop: str) -> None:
         """From inside a loop that must keep turning."""
-        if time.monotonic() - self._last_pulses.get(loop, -PULSE_SECONDS) >= PULSE_SECONDS:
-            self._last_pulses[loop] = time.monotonic()
+        if time.monotonic() - self._last_heartbeats.get(loop, -HEARTBEAT_SECONDS) >= HEARTBEAT_SECONDS:
+            self._last_heartbeats[loop] = time.monotonic()
             self.tell(alive=loop)
 
 
@@ -107,12 +107,12 @@ def _be_server(plan: Plan, reports: Reports, stop: threading.Event) -> None:
         stop,
         on_ready=lambda: reports.tell(ready=True),
         on_swap=lambda snapshot: served_snapshot.write(plan.folder, snapshot.number if snapshot else 0),
-        pulse=reports.pulse,
+        heartbeat=reports.heartbeat,
     )
 
 
 def _be_learner(plan: Plan, reports: Reports, stop: threading.Event) -> None:
-    with closing(State(plan.folder)) as state:  # the lock comes before anything is opened or bound
+    with closing(StateFolder(plan.folder)) as state:  # the lock comes before anything is opened or bound
         # `insecure` is never remembered: each start must ask for it.
         given = plan.daemon.model_dump(exclude_unset=True)
         daemon = validated(DaemonSettings, (state.database.note("daemon") or {}) | given)
@@ -125,7 +125,7 @@ def _be_learner(plan: Plan, reports: Reports, stop: threading.Event) -> None:
 
 
 def _learn(
-    state: State, plan: Plan, listeners: list[Listener], reports: Reports, stop: threading.Event
+    state: StateFolder, plan: Plan, listeners: list[Listener], reports: Reports, stop: threading.Event
 ) -> None:
     from onlearn.export.publisher import Publisher
     from onlearn.runtime.learner.intake import Intake
@@ -140,7 +140,7 @@ def _learn(
     def take_in() -> None:
         try:
             if worker := made.get():
-                Intake(listeners, worker, state.folder).run(stop, reports.pulse)
+                Intake(listeners, worker, state.folder).run(stop, reports.heartbeat)
         finally:
             stop.set()  # a learner that cannot hear must be restarted
 
@@ -160,7 +160,7 @@ def _learn(
             f"resumed at {status['accepted']:,} samples" if status["accepted"] else "nothing taught yet",
         )
         reports.tell(ready=True)
-        worker.run(stop, reports.pulse)
+        worker.run(stop, reports.heartbeat)
     finally:
         stop.set()
         made.put(None)

@@ -12,7 +12,6 @@ import numpy as np
 import pytest
 import scipy.stats
 import torch
-from internals import stages_of
 from pictures import COLOURS, png, stream, write_folder
 
 from onlearn.benchmarks.papers import datasets, ocm
@@ -23,7 +22,7 @@ from onlearn.benchmarks.papers.experiments import CLIB, FULL, IFO, OCM, SMALL
 from onlearn.benchmarks.papers.invariance import cka_between, invariance, linear_cka
 from onlearn.runtime.bench.run import Pictures
 from onlearn.runtime.bench.scenarios import Stream, scenarios
-from onlearn.runtime.bench.sweep import Method, sweep
+from onlearn.runtime.bench.sweep import MethodSpec, sweep
 from onlearn.runtime.bench.tables import rows_of
 from onlearn.runtime.sources.item import Item
 from onlearn.trainer import OnlearnError
@@ -97,7 +96,7 @@ def test_each_rival_keeps_its_first_task_and_repeats_itself(method, tmp_path):
 def test_a_first_task_is_learned_in_bfloat16_and_with_no_replay(method, changes, tmp_path):
     method = replace(method, settings=SETTINGS | {"memory": 24, "lr": 3e-3} | changes | method.settings)
     learn = partial(sweep, bars(40), Stream(classes_per_task=2), [method], [0], tmp_path, 0)
-    if method.student is Clib and not method.settings.get("replay_batch", 1):
+    if method.build is Clib and not method.settings.get("replay_batch", 1):
         with pytest.raises(OnlearnError, match="--replay-batch"):
             learn()
     else:
@@ -130,7 +129,7 @@ def test_clibs_rates_move_toward_the_better_one(gain_at_high, factor):
 
 
 def test_clib_evicts_the_least_important_of_the_largest_class():
-    clib = Clib(Method("", SETTINGS | {"method": "er", "memory": 4}).settings_for(0))
+    clib = Clib(MethodSpec("", SETTINGS | {"method": "er", "memory": 4}).settings_for(0))
     a, b, c, d, e = (clib.take(PICTURE, Item("", label, None, None, PICTURE)) for label in "xxxyy")
     clib.importance = {a: 3.0, b: 1.0, c: 2.0, d: 0.5}
     clib.insert(e)
@@ -159,7 +158,7 @@ def test_a_corruption_grows_with_its_severity(name):
 
 
 class Photometer:
-    def examine(self, images):
+    def predict(self, images):
         return ["light" if image.mean() > 100 else "dark" for image in images], images.reshape(
             len(images), -1
         )
@@ -176,7 +175,7 @@ def test_invariance_is_measured_on_cifar_cs_files_or_on_made_corruptions(tmp_pat
         for n in range(6)
     ]
     measure = partial(
-        invariance, student=Photometer(), scenario=scenarios(items, Stream(), 0)[0], pictures=Pictures(32)
+        invariance, learner=Photometer(), scenario=scenarios(items, Stream(), 0)[0], pictures=Pictures(32)
     )
     np.save(tmp_path / "labels.npy", np.tile([0, 1], 15))
     np.save(tmp_path / "same.npy", np.concatenate([shades] * 5))
@@ -192,14 +191,14 @@ def test_each_ablation_leaves_out_its_part_and_no_other():
         settings = (
             SETTINGS | {"backbone": "resnet18-slim", "image_size": 16, "replay_batch": 3} | method.settings
         )
-        with closing(method.student(Method("", settings).settings_for(0))) as student:
+        with closing(method.build(MethodSpec("", settings).settings_for(0))) as learner:
             for image, label, _ in stream(["red"], 12):
-                student.learn(image, label)
-            memory = stages_of(student).memory.reservoir.by_class
-            batches[method.name] = stages_of(student).feed.batch(
+                learner.learner.learn(image, label)
+            memory = learner.stages.memory.reservoir.by_class
+            batches[method.name] = learner.stages.feed.batch(
                 [Sample(11, 1), Sample(12, 1)], memory, np.random.default_rng(0)
             )
-            assert student.settings.align_weight == (method.name != "no-alignment")
+            assert learner.stages.settings.align_weight == (method.name != "no-alignment")
     rows = {name: (int(b.from_stream.sum()), int((~b.from_stream).sum())) for name, b in batches.items()}
     assert rows == dict.fromkeys(rows, (2 * 8, 3 * 7)) | {
         "no-colour": (2 * 3, 3 * 2),
@@ -299,7 +298,7 @@ def test_every_experiment_has_valid_settings():
     for experiment in (FULL | SMALL).values():
         for method in experiment.methods:
             given = {"preset": experiment.preset, **experiment.settings, **method.settings}
-            assert Method("", given).settings_for(0).model_dump().items() >= given.items()
+            assert MethodSpec("", given).settings_for(0).model_dump().items() >= given.items()
 
 
 def summary_of(experiment, flags, folder, memory):

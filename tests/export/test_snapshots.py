@@ -18,8 +18,8 @@ from onlearn.export.parity import ParityError, Reference
 from onlearn.export.publisher import Publisher
 from onlearn.export.retention import to_drop
 from onlearn.export.snapshot import Snapshot
-from onlearn.export.snapshot_folder import Shelf
-from onlearn.runtime.server.snapshot_loader import Follower
+from onlearn.export.snapshot_folder import SnapshotFolder
+from onlearn.runtime.server.snapshot_loader import SnapshotLoader
 from onlearn.trainer import Learner, OnlearnError
 
 IMAGES = [image for image, *_ in stream(["red", "green"], 2, seed=9)]
@@ -32,7 +32,7 @@ def teach(learner, labels, seed=0):
 
 
 def publish(publisher):
-    return publisher.shelf.path(publisher.publish(publisher.published.model())["snapshot"])
+    return publisher.snapshots.path(publisher.publish(publisher.published.model())["snapshot"])
 
 
 @pytest.fixture(scope="module")
@@ -118,7 +118,7 @@ def test_the_parity_check_notices_another_network_and_another_readout(published)
     stages, model = stages_of(learner), stages_of(learner).published.model()
     images = stages.store.images(list(stages.memory.reservoir)[:2], 64)
     reference = Reference(
-        images, stages.backbone.served(model.edition.embedder)(torch.tensor(images)).numpy()
+        images, stages.backbone.served(model.version.embedder)(torch.tensor(images)).numpy()
     )
     reference.check(folder / "snapshots/000003.onnx", model.readout)
     with pytest.raises(ParityError, match="embedding"):
@@ -159,11 +159,11 @@ def test_a_stop_between_a_snapshot_and_its_score_leaves_no_gap_in_the_log(tmp_pa
 
 
 def test_a_server_keeps_its_session_when_a_newer_snapshot_is_damaged(copied):
-    follower = Follower(copied, "cpu", lambda _: None)
+    loader = SnapshotLoader(copied, "cpu", lambda _: None)
     (copied / "000004.onnx").write_bytes((copied / "000003.onnx").read_bytes()[:1000])
-    follower.look()
-    assert follower.current.number == 3
-    assert Follower(copied, "cpu", lambda _: None).current.number == 3
+    loader.look()
+    assert loader.current.number == 3
+    assert SnapshotLoader(copied, "cpu", lambda _: None).current.number == 3
 
 
 def test_snapshot_numbers_may_outgrow_six_digits(copied):
@@ -183,36 +183,40 @@ def test_a_snapshot_without_its_weights_or_from_a_newer_release_is_refused(copie
 
 
 def test_start_up_finishes_a_committed_snapshot_and_sweeps_an_uncommitted_one(state):
-    shelf, used, unused = Shelf(state.folder, state.database, 5), f"{'a' * 32}.weights", f"{'b' * 32}.weights"
+    snapshots, used, unused = (
+        SnapshotFolder(state.folder, state.database, 5),
+        f"{'a' * 32}.weights",
+        f"{'b' * 32}.weights",
+    )
     for number, name in (1, used), (2, unused):
-        shelf.add_weights(name, b"weights")
-        shelf.stage(number, b"graph")
-    shelf.commit(1, [used])
-    (shelf.folder / "notes.txt").write_text("a user's own")
+        snapshots.add_weights(name, b"weights")
+        snapshots.stage(number, b"graph")
+    snapshots.commit(1, [used])
+    (snapshots.folder / "notes.txt").write_text("a user's own")
     assert snapshots_in(state.folder) == []
-    Shelf(state.folder, state.database, 5)
-    assert {path.name for path in shelf.folder.iterdir()} == {"000001.onnx", used, "notes.txt"}
+    SnapshotFolder(state.folder, state.database, 5)
+    assert {path.name for path in snapshots.folder.iterdir()} == {"000001.onnx", used, "notes.txt"}
 
 
 def test_a_weight_file_is_never_rewritten_and_goes_with_its_last_snapshot(state):
-    shelf, first = Shelf(state.folder, state.database, 2), f"{0:032}.weights"
+    snapshots, first = SnapshotFolder(state.folder, state.database, 2), f"{0:032}.weights"
     there = []
     for number in range(1, 5):
         name = f"{number // 3:032}.weights"
-        shelf.add_weights(name, name.encode())
-        shelf.stage(number, b"graph")
-        shelf.commit(number, [name])
-        shelf.expose(number)
-        there.append((shelf.folder / first).exists() and (shelf.folder / first).stat().st_ino)
+        snapshots.add_weights(name, name.encode())
+        snapshots.stage(number, b"graph")
+        snapshots.commit(number, [name])
+        snapshots.expose(number)
+        there.append((snapshots.folder / first).exists() and (snapshots.folder / first).stat().st_ino)
     assert there[0] and there == [there[0]] * 3 + [False]
 
 
 def test_a_damaged_weight_file_is_replaced_without_touching_a_reader_of_it(state):
-    shelf = Shelf(state.folder, state.database, 2)
-    (shelf.folder / "a.weights").write_bytes(b"wei")
-    with (shelf.folder / "a.weights").open("rb") as reader:
-        shelf.add_weights("a.weights", b"weights")
-        assert (reader.read(), (shelf.folder / "a.weights").read_bytes()) == (b"wei", b"weights")
+    snapshots = SnapshotFolder(state.folder, state.database, 2)
+    (snapshots.folder / "a.weights").write_bytes(b"wei")
+    with (snapshots.folder / "a.weights").open("rb") as reader:
+        snapshots.add_weights("a.weights", b"weights")
+        assert (reader.read(), (snapshots.folder / "a.weights").read_bytes()) == (b"wei", b"weights")
 
 
 def test_two_labels_for_almost_one_image_can_still_be_published(tmp_path):

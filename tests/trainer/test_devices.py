@@ -16,8 +16,8 @@ from onlearn.trainer.network import architectures
 from onlearn.trainer.network.backbone import Backbone
 from onlearn.trainer.network.device import at_fixed_size
 from onlearn.trainer.network.trunk_tail import Tail, Trunk
-from onlearn.trainer.paper.batches import FreshFeed
-from onlearn.trainer.training.replay_batches import CachedFeed
+from onlearn.trainer.paper.batches import PaperBatches
+from onlearn.trainer.training.replay_batches import ReplayBatches
 from onlearn.trainer.training.step import Training
 from onlearn.trainer.views.feature_cache import FeatureCache
 from onlearn.trainer.views.object_views import ObjectViews
@@ -54,9 +54,9 @@ def test_a_step_stays_on_its_device_and_never_waits_for_it(device, name):
         model = architectures.create_model(settings.backbone, settings.image_size, from_scratch=True)
         backbone = Backbone(model, settings, torch.device(device))
         training = Training(copy.deepcopy(backbone.untrained.tail), backbone.width, settings)
-        feed = CachedFeed(FeatureCache(stages.store, backbone, ObjectViews(stages.memory, backbone)))
+        feed = ReplayBatches(FeatureCache(stages.store, backbone, ObjectViews(stages.memory, backbone)))
         if settings.views == "paper":
-            feed = FreshFeed(stages.store.images, backbone, training)
+            feed = PaperBatches(stages.store.images, backbone, training)
         stored, rng = list(stages.memory.reservoir), np.random.default_rng(0)
         try:
             if device == "cuda":

@@ -51,7 +51,7 @@ def films(count):
 
 
 def has_views(learner):
-    return any(len(entry.rows) > 1 for entry in stages_of(learner).published.edition.embeddings.values())
+    return any(len(entry.rows) > 1 for entry in stages_of(learner).published.version.embeddings.values())
 
 
 def weights(learner):
@@ -190,7 +190,7 @@ def test_with_every_checkpoint_lost_training_goes_on_from_the_published_tail(tmp
     with Learner(tiny(), tmp_path) as learner:
         teach(learner, stream(LABELS, 20))
         learner.flush()
-        published = stages_of(learner).published.edition.embedder.tail.state_dict()
+        published = stages_of(learner).published.version.embedder.tail.state_dict()
     for path in (tmp_path / "weights").glob("checkpoint-*"):
         path.unlink()
     with Learner(folder=tmp_path) as learner:

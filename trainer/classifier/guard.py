@@ -13,7 +13,7 @@ LEAST_PROBES_LOST = 3
 LEAST_SPREAD = 0.01
 
 
-def objection(candidate: Results, rivals: Mapping[str, Results]) -> str | None:
+def refusal_reason(candidate: Results, rivals: Mapping[str, Results]) -> str | None:
     """Why the candidate must not be published, if it is far below any of the named rivals."""
     for name, rival in rivals.items():
         lost = sum(rival.values()) - sum(candidate.values())

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from onlearn.trainer.classifier.readout import Readout
-from onlearn.trainer.classifier.statistics import Moments
+from onlearn.trainer.classifier.statistics import Statistics
 
 SHRINKAGE = 0.3
 MOST_DOUBT = 0.3
@@ -15,16 +15,16 @@ LONE_PROGRESS = 0.4
 SAMPLES_FOR_PERCENTILE = 2000
 
 
-def solve(moments: Moments, alignment: float = 0.0, reject: float = 0.0) -> Readout:
+def solve(statistics: Statistics, alignment: float = 0.0, reject: float = 0.0) -> Readout:
     """Linear discriminant analysis on originals and views alike."""
-    moments.settle()
-    class_ids = np.array(sorted(moments.classes))
-    totals = [moments.classes[class_id] for class_id in class_ids.tolist()]
+    statistics.settle()
+    class_ids = np.array(sorted(statistics.classes))
+    totals = [statistics.classes[class_id] for class_id in class_ids.tolist()]
     means = torch.from_numpy(np.stack([total.sum / total.rows for total in totals], dtype=np.float32))
 
     # Centring shifts all logits alike. Without it they can be so large that float32 loses their differences.
     centre = means.mean(0)
-    factor = torch.linalg.cholesky_ex(_covariance(moments, alignment)).L  # a NaN is left for the guard
+    factor = torch.linalg.cholesky_ex(_covariance(statistics, alignment)).L  # a NaN is left for the guard
     whitened = torch.linalg.solve_triangular(factor, (means - centre).T, upper=False)
     weight = torch.linalg.solve_triangular(factor.T, whitened, upper=True).T.contiguous()
     products = whitened.T @ whitened
@@ -32,41 +32,43 @@ def solve(moments: Moments, alignment: float = 0.0, reject: float = 0.0) -> Read
     bias = -own / 2 - weight @ centre
     gaps = ((own[:, None] + own) / 2 - products).clamp(min=0)
 
-    trained_means = means[:, : moments.trained_width].contiguous().numpy()
-    origins = np.zeros((1 + bool(moments.empty_count), moments.trained_width), np.float32)
-    origins[1:] = moments.empty_sum / max(moments.empty_count, 1)
-    limits = _limits(moments, class_ids, trained_means, origins, reject).astype(np.float32)
+    trained_means = means[:, : statistics.trained_width].contiguous().numpy()
+    origins = np.zeros((1 + bool(statistics.empty_count), statistics.trained_width), np.float32)
+    origins[1:] = statistics.empty_sum / max(statistics.empty_count, 1)
+    limits = _limits(statistics, class_ids, trained_means, origins, reject).astype(np.float32)
     return Readout(class_ids, weight.numpy(), bias.numpy(), gaps.numpy(), trained_means, origins, limits)
 
 
-def _covariance(moments: Moments, alignment: float) -> Tensor:
-    rows, samples = sum(total.rows for total in moments.classes.values()), len(moments.members)
-    spread = max(float(moments.within.trace()) / rows, 0)
-    covariance = moments.within.float().mul_((1 - SHRINKAGE) / rows)
+def _covariance(statistics: Statistics, alignment: float) -> Tensor:
+    rows, samples = sum(total.rows for total in statistics.classes.values()), len(statistics.members)
+    spread = max(float(statistics.within.trace()) / rows, 0)
+    covariance = statistics.within.float().mul_((1 - SHRINKAGE) / rows)
     covariance.diagonal().add_(SHRINKAGE * max(spread / len(covariance), LEAST_VARIANCE))
     if rows > samples:
         # IFO's alignment: directions in which a view leaves its original count for little.
-        covariance.add_(moments.moved.float(), alpha=alignment / (rows - samples))
-    if width := len(moments.drift):
+        covariance.add_(statistics.moved.float(), alpha=alignment / (rows - samples))
+    if width := len(statistics.drift):
         # Trained samples look tighter than new ones will. Doubt what training moved, unless views back it.
-        drift = moments.drift.float() / samples
+        drift = statistics.drift.float() / samples
         covariance[:width, :width] += min(MOST_DOUBT, spread / max(float(drift.trace()), 1e-9)) * drift
     return covariance
 
 
 def _limits(
-    moments: Moments, class_ids: np.ndarray, means: np.ndarray, origins: np.ndarray, reject: float
+    statistics: Statistics, class_ids: np.ndarray, means: np.ndarray, origins: np.ndarray, reject: float
 ) -> np.ndarray:
     """To be known, an embedding must get `reject` times as far from an origin toward its class's mean
     as the least typical of the memory's own samples do.
     """
     if not reject:
         return np.full((len(means), len(origins)), -np.inf)
-    members = list(moments.members.values())
+    members = list(statistics.members.values())
     members = members[:: -(-len(members) // SAMPLES_FOR_PERCENTILE)]
     sampled = np.concatenate([m.embedded.rows[:, : means.shape[1]] for m in members], dtype=np.float32)
     labels = np.searchsorted(class_ids, [m.class_id for m in members for _ in m.embedded.rows])
-    counts, squares = np.array([(t.rows, t.squares) for t in map(moments.classes.__getitem__, class_ids)]).T
+    counts, squares = np.array(
+        [(t.rows, t.squares) for t in map(statistics.classes.__getitem__, class_ids)]
+    ).T
     peers = (counts - 1).clip(min=1)
 
     def dot(one: np.ndarray, other: np.ndarray) -> np.ndarray:

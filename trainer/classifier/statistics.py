@@ -27,7 +27,7 @@ class Totals(NamedTuple):
     """The squared lengths of the trained columns."""
 
 
-class Moments:
+class Statistics:
     """In float64, so that what is taken out again leaves no trace. Call `settle` before reading them."""
 
     def __init__(self, trained_width: int) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from onlearn.trainer.memory.probes import Probes
 from onlearn.trainer.memory.reservoir import Reservoir
-from onlearn.trainer.memory.similarity import Likeness
+from onlearn.trainer.memory.similarity import Similarity
 from onlearn.trainer.samples import Sample
 from onlearn.trainer.seeds import Purpose, generator
 from onlearn.trainer.settings import LearnerSettings
@@ -23,7 +23,7 @@ FIRST_SAMPLES = 10
 @dataclass
 class Admission:
     arrivals: Sequence[Sample]
-    losers: list[Sample] = field(default_factory=list)
+    evicted: list[Sample] = field(default_factory=list)
     """The samples that lost their slots to these arrivals, or never had one."""
 
     @property
@@ -51,8 +51,8 @@ class Memory:
         signatures = store.signatures()
         self.signatures = {sample.id: signatures[sample.id] for sample in held}
         """Embeddings by the untrained network, which stay comparable for ever."""
-        self._likeness = Likeness(self.signatures)
-        self.probes = Probes(settings.probes, self._likeness, [s for s in held if s.use == "probe"])
+        self._similarity = Similarity(self.signatures)
+        self.probes = Probes(settings.probes, self._similarity, [s for s in held if s.use == "probe"])
         self.revision: int = store.database.note("revision") or 0
         """Counts the changes that call for a new readout or a new score."""
         self.corrected: int = store.database.note("corrected") or 0
@@ -76,14 +76,14 @@ class Memory:
     def admit(self, arrivals: Sequence[Sample], signatures: np.ndarray) -> Admission:
         self.signatures.update(zip((s.id for s in arrivals), signatures.astype(VECTOR_TYPE), strict=True))
         if self.settings.probes or self.probes.by_class:  # only they need the whitening
-            self._likeness.notice(len(arrivals), chain(self.reservoir, self.probes, arrivals))
+            self._similarity.notice(len(arrivals), chain(self.reservoir, self.probes, arrivals))
         admission = Admission(arrivals)
 
-        def release(losers: list[Sample], at: Sample) -> None:
-            for loser in losers:
-                loser.released = max(at.id, loser.id)  # an urgent one may lose to an earlier one
-                del self.signatures[loser.id]
-            admission.losers += losers
+        def release(evicted: list[Sample], at: Sample) -> None:
+            for victim in evicted:
+                victim.released = max(at.id, victim.id)  # an urgent one may lose to an earlier one
+                del self.signatures[victim.id]
+            admission.evicted += evicted
 
         for sample in arrivals:
             release(self._place(sample), sample)
@@ -91,8 +91,8 @@ class Memory:
             release(
                 self.probes.drop_leaked(class_id, self.reservoir.by_class.get(class_id, [])), arrivals[-1]
             )
-        self._leaving += [loser for loser in admission.losers if loser.use == "train"]
-        if admission.held or set(admission.losers) - set(arrivals):
+        self._leaving += [victim for victim in admission.evicted if victim.use == "train"]
+        if admission.held or set(admission.evicted) - set(arrivals):
             self.revision += 1
         return admission
 
@@ -100,7 +100,7 @@ class Memory:
         stored = self.reservoir.by_class.get(sample.class_id, [])
         is_asked_for = sample.keep or sample.role == "probe"
         may_skip = self.reservoir.balanced and not is_asked_for and len(stored) >= KEPT_EVEN_IF_COPIES
-        if may_skip and self._likeness.is_copy(sample, stored[-MOST_COMPARED:]):
+        if may_skip and self._similarity.is_copy(sample, stored[-MOST_COMPARED:]):
             sample.use = "copy"
             return [sample]
         if self.probes.wants(sample, stored, self.reservoir.offers_by_domain(sample.class_id)):
@@ -112,7 +112,7 @@ class Memory:
     def save(self, admission: Admission) -> None:
         groups = {(sample.class_id, sample.domain_id) for sample in admission.arrivals}
         self.store.save_admission(
-            [*admission.arrivals, *admission.losers],
+            [*admission.arrivals, *admission.evicted],
             {sample.id: self.signatures[sample.id] for sample in admission.held},
             {group: self.reservoir.offers[group] for group in groups},
         )

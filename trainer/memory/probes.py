@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from onlearn.trainer.memory.similarity import Likeness
+from onlearn.trainer.memory.similarity import Similarity
 from onlearn.trainer.samples import Sample
 
 FIRST_TO_TRAINING = 5
@@ -16,8 +16,8 @@ MOST_EXPLICIT_PER_CLASS = 1000
 
 
 class Probes:
-    def __init__(self, per_class: int, likeness: Likeness, members: Iterable[Sample] = ()) -> None:
-        self.per_class, self.likeness = per_class, likeness
+    def __init__(self, per_class: int, similarity: Similarity, members: Iterable[Sample] = ()) -> None:
+        self.per_class, self.similarity = per_class, similarity
         self.by_class: dict[int, list[Sample]] = {}
         for probe in members:
             self.by_class.setdefault(probe.class_id, []).append(probe)
@@ -41,7 +41,7 @@ class Probes:
         has_room = len(probes) < self.per_class or own + 1 < max(counts.values(), default=0)
         if not (has_room and stored and total >= FIRST_TO_TRAINING and can_spare(TRAINED_PER_FOLLOWER)):
             return False
-        [alike] = self.likeness.resemblance([sample], [*probes, *stored[-MOST_COMPARED:]])
+        [alike] = self.similarity.resemblance([sample], [*probes, *stored[-MOST_COMPARED:]])
         to_probes, to_trained = alike[: len(probes)].max(initial=-1), alike[len(probes) :].max()
         # The next frame of a probe's shot is held out with it, or training on it would spoil the probe.
         follows_a_probe = to_probes > max(to_trained, ALIKE)
@@ -64,7 +64,7 @@ class Probes:
         probes = self._automatic(class_id)
         if not probes or not stored:
             return []
-        nearest = self.likeness.resemblance(probes, stored[-MOST_COMPARED:]).max(1)
+        nearest = self.similarity.resemblance(probes, stored[-MOST_COMPARED:]).max(1)
         leaked = [probe for probe, alike in zip(probes, nearest, strict=True) if alike > LEAKED]
         for probe in leaked:
             self.by_class[class_id].remove(probe)

@@ -38,12 +38,12 @@ class Reservoir:
         """Return the samples that lose their slots, which may include the one offered."""
         self.offers[sample.class_id, sample.domain_id] += 1
         self._add(sample)
-        choose = self._balanced_loser if self.balanced else self._plain_loser
-        losers = []
+        choose = self._balanced_victim if self.balanced else self._plain_victim
+        evicted = []
         while self._size > self.capacity:  # more than once only after `--memory` was lowered
-            losers.append(choose(sample, rng))
-            self.remove(losers[-1])
-        return losers
+            evicted.append(choose(sample, rng))
+            self.remove(evicted[-1])
+        return evicted
 
     def offers_by_domain(self, class_id: int) -> dict[int, int]:
         return {domain: count for (owner, domain), count in self.offers.items() if owner == class_id}
@@ -59,14 +59,14 @@ class Reservoir:
         self.by_class.setdefault(sample.class_id, []).append(sample)
         self._size, self._kept = self._size + 1, self._kept + sample.keep
 
-    def _plain_loser(self, newcomer: Sample, rng: np.random.Generator) -> Sample:
+    def _plain_victim(self, newcomer: Sample, rng: np.random.Generator) -> Sample:
         # Algorithm R, with its usual outcome first, which needs no list of the members.
         if not newcomer.keep and rng.integers(self.offers.total()) >= self._size - self._kept - 1:
             return newcomer
         holders = [sample for sample in self if not sample.keep and sample is not newcomer]
         return holders[rng.integers(len(holders))] if holders else min(self, key=lambda sample: sample.id)
 
-    def _balanced_loser(self, newcomer: Sample, rng: np.random.Generator) -> Sample:
+    def _balanced_victim(self, newcomer: Sample, rng: np.random.Generator) -> Sample:
         def claim_to_shrink(class_id: int) -> tuple[int, bool]:
             size = len(self.by_class[class_id])
             # On a tie the newcomer's own class pays, unless that would leave it with nothing.

@@ -22,7 +22,7 @@ def thumbnail_signatures(images: np.ndarray) -> np.ndarray:
     return rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
 
-class Likeness:
+class Similarity:
     def __init__(self, signatures: dict[int, np.ndarray]) -> None:
         self.signatures = signatures
         self._whitener = np.empty((0, 0), np.float32)

@@ -25,17 +25,17 @@ Load = Callable[[Sequence[Sample], int], np.ndarray]
 """From samples and a size to their images."""
 
 
-class Frames(NamedTuple):
+class MaskedImages(NamedTuple):
     images: Tensor
     masks: Tensor
     embeddings: Tensor
 
 
-class FreshFeed:
+class PaperBatches:
     def __init__(self, load: Load, backbone: Backbone, training: Training) -> None:
         self.load, self.backbone, self.training = load, backbone, training
         self.settings = training.settings
-        self._environments: dict[int, tuple[PseudoEnvironments, Frames]] = {}
+        self._environments: dict[int, tuple[PseudoEnvironments, MaskedImages]] = {}
         self._batches = 0
         self._frame = functools.lru_cache(DECODED_BYTES // (4 * self.settings.image_size**2))(self._decode)
 
@@ -73,10 +73,10 @@ class FreshFeed:
         rows += [(sample, slot) for slot in range(len(replay_views)) for sample in replay]
         return Batch.of(self.backbone.features(torch.cat(stream_views + replay_views)), rows, stream_rows)
 
-    def recoloured(self, frames: Frames, rng: np.random.Generator) -> Tensor:
+    def recoloured(self, frames: MaskedImages, rng: np.random.Generator) -> Tensor:
         return recolour(frames.images, frames.masks, rng)
 
-    def expansions(self, rows: np.ndarray, frames: Frames, rng: np.random.Generator) -> list[Tensor]:
+    def expansions(self, rows: np.ndarray, frames: MaskedImages, rng: np.random.Generator) -> list[Tensor]:
         """Of these rows, onto other images of the batch."""
         count, device = len(frames.images), frames.images.device
         donors = upload((rows + rng.integers(1, max(count, 2), len(rows))) % count, device)
@@ -84,7 +84,11 @@ class FreshFeed:
         return [expand(images, frames.images[donors], frames.masks[donors], self.settings.expand_scale)]
 
     def stream_expansions(
-        self, stream: Sequence[Sample], frames: Frames, memory: Sequence[Sample], rng: np.random.Generator
+        self,
+        stream: Sequence[Sample],
+        frames: MaskedImages,
+        memory: Sequence[Sample],
+        rng: np.random.Generator,
     ) -> list[Tensor]:
         """Onto the other clusters of each one's class."""
         if self._batches % self.settings.cluster_every == 0:
@@ -119,7 +123,7 @@ class FreshFeed:
             environments = PseudoEnvironments(stored.embeddings, self.settings.clusters, rng)
             self._environments[class_id] = environments, stored
 
-    def _look_at(self, images: Tensor, samples: Sequence[Sample]) -> Frames:
+    def _look_at(self, images: Tensor, samples: Sequence[Sample]) -> MaskedImages:
         features = self.backbone.features(images)
         with self.backbone.autocast():
             embeddings, patches = self.training.tail.with_patches(features.float())
@@ -128,7 +132,7 @@ class FreshFeed:
         else:
             class_weights, _ = self.training.head.rows(np.array([sample.class_id for sample in samples]))
             masks = cam_masks(patches.float(), class_weights, images.shape[1], self.settings.mask_threshold)
-        return Frames(images, masks, embeddings.float())
+        return MaskedImages(images, masks, embeddings.float())
 
     def images(self, samples: Sequence[Sample]) -> Tensor:
         frames = np.stack([self._frame(sample) for sample in samples])

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from itertools import chain, islice, zip_longest
 
 from onlearn.trainer.memory.memory import Memory
-from onlearn.trainer.pipeline.crash_tracker import Custody
-from onlearn.trainer.pipeline.network_version import Edition
+from onlearn.trainer.pipeline.crash_tracker import CrashTracker
+from onlearn.trainer.pipeline.network_version import NetworkVersion
 from onlearn.trainer.samples import Sample
 from onlearn.trainer.views.feature_cache import FeatureCache
 
@@ -14,22 +14,22 @@ UNCACHED_IN_A_SLICE = 4  # each costs the trunk, for its views too
 
 
 class Consolidation:
-    def __init__(self, edition: Edition, custody: Custody) -> None:
-        self.edition, self.cache, self.custody = edition, edition.cache, custody
+    def __init__(self, version: NetworkVersion, crashes: CrashTracker) -> None:
+        self.version, self.cache, self.crashes = version, version.cache, crashes
         samples = [
-            *edition.memory.probes,
-            *([] if edition.head else balanced_part(edition.memory, self.cache)),
+            *version.memory.probes,
+            *([] if version.head else balanced_part(version.memory, self.cache)),
         ]
         # Cached samples are taken first, before making the others can push them out.
         self._pending = sorted(samples, key=lambda sample: sample in self.cache)
 
-    def take_in(self, changed: list[Sample], losers: list[Sample]) -> None:
+    def take_in(self, changed: list[Sample], evicted: list[Sample]) -> None:
         """Catch up with what is admitted meanwhile."""
-        self.edition.forget(losers)
+        self.version.forget(evicted)
         self._pending += changed
 
     def follow_correction(self, ids: list[int], held: Mapping[int, Sample]) -> None:
-        self.edition.follow_correction(ids, held)
+        self.version.follow_correction(ids, held)
         self._pending = [held[sample.id] for sample in self._pending if sample.id in held]
 
     def advance(self) -> bool:
@@ -38,10 +38,10 @@ class Consolidation:
         uncached = [index for index, sample in enumerate(due) if sample not in self.cache]
         if len(uncached) > UNCACHED_IN_A_SLICE and self.cache.backbone.device.type == "cpu":
             due = due[uncached[-UNCACHED_IN_A_SLICE] :]
-        due = self.custody.narrowed("embed", due[::-1])[::-1]
+        due = self.crashes.narrowed("embed", due[::-1])[::-1]
         held = [sample for sample in due if sample.released is None]
-        with self.custody.holding("embed", [sample.id for sample in held]):
-            self.edition.embed(held)
+        with self.crashes.watching("embed", [sample.id for sample in held]):
+            self.version.embed(held)
         del self._pending[len(self._pending) - len(due) :]
         return not self._pending
 

@@ -14,7 +14,7 @@ import torch
 from onlearn.trainer.errors import OnlearnError
 from onlearn.trainer.samples import Sample
 from onlearn.trainer.storage.database import Database
-from onlearn.trainer.storage.durable import jot, jotted
+from onlearn.trainer.storage.durable import read_marker, write_marker
 
 FILE_NAME = "in-hand"
 STRIKES_TO_GO_ALONE = 2  # one may be a kill that had nothing to do with it
@@ -24,14 +24,14 @@ NO_SAMPLES_FAULT = (OnlearnError, OSError, sqlite3.Error, torch.OutOfMemoryError
 Task = Literal["place", "trace", "view", "train", "embed"]
 
 
-class Custody:
+class CrashTracker:
     def __init__(self, folder: Path, database: Database) -> None:
         self._path, self._database = folder / FILE_NAME, database
         self._strikes: dict[str, int] = database.note("strikes") or {}
         """By task and sample: crashes since that task last succeeded with it."""
         self.culprit: int | None = None
         """The sample that this start must quarantine."""
-        match jotted(self._path):
+        match read_marker(self._path):
             case [str(task), [*ids]]:
                 for key in ids:
                     self._strikes[f"{task} {key}"] = self._strikes.get(f"{task} {key}", 0) + 1
@@ -39,7 +39,7 @@ class Custody:
                     self.culprit = ids[0]
                     del self._strikes[f"{task} {ids[0]}"]
                 database.set_note("strikes", self._strikes)
-        jot(self._path, None)
+        write_marker(self._path, None)
 
     def is_suspect(self, task: Task, sample_id: int) -> bool:
         return self._strikes.get(f"{task} {sample_id}", 0) >= STRIKES_TO_GO_ALONE
@@ -50,13 +50,13 @@ class Custody:
         return samples[: max(next(suspects, len(samples)), 1)]
 
     @contextmanager
-    def holding(self, task: Task, ids: Sequence[int]) -> Iterator[None]:
-        jot(self._path, [task, ids])
+    def watching(self, task: Task, ids: Sequence[int]) -> Iterator[None]:
+        write_marker(self._path, [task, ids])
         try:
             yield
         except NO_SAMPLES_FAULT:
-            jot(self._path, None)
+            write_marker(self._path, None)
             raise
-        jot(self._path, None)
+        write_marker(self._path, None)
         if [key for key in ids if self._strikes.pop(f"{task} {key}", 0)]:
             self._database.set_note("strikes", self._strikes)

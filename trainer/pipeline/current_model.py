@@ -10,10 +10,10 @@ import numpy as np
 from onlearn.trainer.classifier import guard, scores
 from onlearn.trainer.classifier.lda import solve
 from onlearn.trainer.classifier.readout import Readout
-from onlearn.trainer.classifier.statistics import Member, Moments
+from onlearn.trainer.classifier.statistics import Member, Statistics
 from onlearn.trainer.memory.memory import Memory
 from onlearn.trainer.pipeline.consolidate import SLICE
-from onlearn.trainer.pipeline.network_version import Edition
+from onlearn.trainer.pipeline.network_version import NetworkVersion
 from onlearn.trainer.samples import Embedded, Sample
 from onlearn.trainer.storage.tensor_files import TensorFiles
 from onlearn.trainer.views.feature_cache import FeatureCache
@@ -23,7 +23,7 @@ from onlearn.trainer.views.feature_cache import FeatureCache
 class Model:
     """All that a snapshot holds."""
 
-    edition: Edition
+    version: NetworkVersion
     readout: Readout
     labels: list[str]
     samples: int
@@ -34,22 +34,22 @@ class Model:
     @cached_property
     def results(self) -> scores.Results:
         """Its score on the probes. Ask before the memory changes."""
-        return scores.score(self.readout, list(self.edition.memory.probes), self.edition.embeddings)
+        return scores.score(self.readout, list(self.version.memory.probes), self.version.embeddings)
 
 
-class Published:
+class CurrentModel:
     def __init__(self, memory: Memory, cache: FeatureCache, files: TensorFiles) -> None:
         self.memory, self.cache, self.files = memory, cache, files
         self.store, self.settings = memory.store, memory.settings
-        self.edition = Edition(cache.backbone.embedder(cache.backbone.untrained.tail), memory, cache)
+        self.version = NetworkVersion(cache.backbone.embedder(cache.backbone.untrained.tail), memory, cache)
         if saved := files.load("network"):
-            self.edition.id = saved.trained
-            self.edition.restore(saved.tensors)
-        self.store.keep_only_embeddings_of(self.edition.id)
-        stored = self.store.embeddings(self.edition.id)
+            self.version.id = saved.trained
+            self.version.restore(saved.tensors)
+        self.store.keep_only_embeddings_of(self.version.id)
+        stored = self.store.embeddings(self.version.id)
         for sample in (*memory.reservoir, *memory.probes):
             if sample.id in stored:
-                self.edition.put(sample, stored[sample.id])
+                self.version.put(sample, stored[sample.id])
         self.scores: dict[str, Any] = self.store.database.note("scores") or {}
         self.refusals = 0
         self._model: Model | None = None
@@ -59,13 +59,13 @@ class Published:
     def has_model(self) -> bool:
         if self.settings.readout == "solved" or not self.memory.reservoir:
             return bool(self.memory.reservoir)
-        return bool(self.edition.head and self.edition.head.only(self.store.labels()))
+        return bool(self.version.head and self.version.head.only(self.store.labels()))
 
     def model(self) -> Model | None:
         """The network in service, with a readout for everything admitted so far."""
         if self._model is None or self._model.revision != self.memory.revision:
-            self.store.save_embeddings(self.edition.id, self._fill_gaps(self.edition))
-            self._model = self._build(self.edition)
+            self.store.save_embeddings(self.version.id, self._fill_gaps(self.version))
+            self._model = self._build(self.version)
         return self._model
 
     def score(self) -> None:
@@ -83,10 +83,10 @@ class Published:
                 in_same_commit(report)
         self._scored, self.scores = model, report
 
-    def offer(self, edition: Edition) -> str | None:
-        """Put a consolidated edition in service unless the guard objects, in which case say why."""
-        model = self.candidate(edition)
-        reason = self.objection(model) if model else None
+    def offer(self, version: NetworkVersion) -> str | None:
+        """Put a consolidated version in service unless the guard objects, in which case say why."""
+        model = self.candidate(version)
+        reason = self.refusal_reason(model) if model else None
         if reason:
             self.refusals += 1
         elif model:
@@ -94,37 +94,37 @@ class Published:
             self.record(model)
         return reason
 
-    def candidate(self, edition: Edition) -> Model | None:
-        self._fill_gaps(edition)
-        return self._build(edition)
+    def candidate(self, version: NetworkVersion) -> Model | None:
+        self._fill_gaps(version)
+        return self._build(version)
 
-    def objection(self, model: Model) -> str | None:
-        if not all(np.isfinite(entry.rows).all() for entry in model.edition.embeddings.values()):
+    def refusal_reason(self, model: Model) -> str | None:
+        if not all(np.isfinite(entry.rows).all() for entry in model.version.embeddings.values()):
             return "its embeddings are not finite"
         # With a trained readout, forgetting is what the user came to see.
-        if model.edition.head:
+        if model.version.head:
             return None
-        if (reason := self._collapse(model.edition)) or not model.results:
+        if (reason := self._collapse(model.version)) or not model.results:
             return reason
         rivals = {}
         if self.settings.is_pretrained:
-            untrained = {key: Embedded(self.memory.signatures[key][None]) for key in model.edition.embeddings}
-            moments = Moments(self.cache.backbone.width)
-            for key, member in model.edition.moments.members.items():
-                moments.put(key, Member(member.class_id, untrained[key]))
-            rivals["the untrained backbone"] = scores.score(solve(moments), list(model.results), untrained)
+            untrained = {key: Embedded(self.memory.signatures[key][None]) for key in model.version.embeddings}
+            statistics = Statistics(self.cache.backbone.width)
+            for key, member in model.version.statistics.members.items():
+                statistics.put(key, Member(member.class_id, untrained[key]))
+            rivals["the untrained backbone"] = scores.score(solve(statistics), list(model.results), untrained)
         if current := self.model():
             rivals["the published one"] = current.results
-        return guard.objection(model.results, rivals)
+        return guard.refusal_reason(model.results, rivals)
 
-    def _collapse(self, edition: Edition) -> str | None:
-        members, width = edition.moments.members, self.cache.backbone.width
-        keys = [key for key in members if key in self.edition.embeddings]
+    def _collapse(self, version: NetworkVersion) -> str | None:
+        members, width = version.statistics.members, self.cache.backbone.width
+        keys = [key for key in members if key in self.version.embeddings]
         if len({members[key].class_id for key in keys}) < 2:
             return None
         candidate, published = (
             np.stack([source.embeddings[key].rows[0, :width] for key in keys])
-            for source in (edition, self.edition)
+            for source in (version, self.version)
         )
         rivals = {"the published one": published}
         if self.settings.is_pretrained:
@@ -133,40 +133,40 @@ class Published:
 
     def adopt(self, model: Model, in_same_commit: Callable[[], None] | None = None) -> None:
         """Put the model in service and, if its network is new, store the network."""
-        edition, sha256 = model.edition, None
-        if edition is not self.edition:
-            sha256 = self.files.write("network", edition.tensors())
-            self.store.save_embeddings(edition.id, edition.embeddings)
+        version, sha256 = model.version, None
+        if version is not self.version:
+            sha256 = self.files.write("network", version.tensors())
+            self.store.save_embeddings(version.id, version.embeddings)
         with self.store.database.transaction():
             if sha256:
-                self.files.commit("network", sha256, edition.id)
+                self.files.commit("network", sha256, version.id)
             if in_same_commit:
                 in_same_commit()
-        self.edition, self._model = edition, model
+        self.version, self._model = version, model
         if sha256:
             self.refusals = 0
             self.files.sweep()
-            self.store.keep_only_embeddings_of(edition.id)
+            self.store.keep_only_embeddings_of(version.id)
 
-    def _build(self, edition: Edition) -> Model | None:
+    def _build(self, version: NetworkVersion) -> Model | None:
         labels = self.store.labels()
-        readout = edition.head.only(labels) if edition.head and self.memory.reservoir else None
-        if self.settings.readout == "solved" and edition.moments.members:
-            readout = solve(edition.moments, self.settings.readout_align, self.settings.reject)
+        readout = version.head.only(labels) if version.head and self.memory.reservoir else None
+        if self.settings.readout == "solved" and version.statistics.members:
+            readout = solve(version.statistics, self.settings.readout_align, self.settings.reject)
         if readout is None:
             return None
         names = [labels[class_id] for class_id in readout.class_ids]
-        return Model(edition, readout, names, self.store.admitted_count(), self.memory.revision)
+        return Model(version, readout, names, self.store.admitted_count(), self.memory.revision)
 
-    def _fill_gaps(self, edition: Edition) -> dict[int, Embedded]:
+    def _fill_gaps(self, version: NetworkVersion) -> dict[int, Embedded]:
         """No class or probe may lack embeddings, as evictions or a damaged network file could leave it."""
-        missing: list[Sample] = [probe for probe in self.memory.probes if probe.id not in edition.embeddings]
+        missing: list[Sample] = [probe for probe in self.memory.probes if probe.id not in version.embeddings]
         if self.settings.readout == "solved":
-            edition.moments.settle()
+            version.statistics.settle()
             for class_id, members in self.memory.reservoir.by_class.items():
-                if class_id not in edition.moments.classes:
+                if class_id not in version.statistics.classes:
                     missing += members[-SLICE:]
         made: dict[int, Embedded] = {}
         for start in range(0, len(missing), SLICE):
-            made |= edition.embed(missing[start : start + SLICE])
+            made |= version.embed(missing[start : start + SLICE])
         return made

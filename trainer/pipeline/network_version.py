@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from onlearn.trainer.classifier.readout import Readout
-from onlearn.trainer.classifier.statistics import Member, Moments
+from onlearn.trainer.classifier.statistics import Member, Statistics
 from onlearn.trainer.memory.memory import Memory
 from onlearn.trainer.network.embedder import Embedder
 from onlearn.trainer.samples import Embedded, Sample
@@ -20,7 +20,7 @@ UNTRAINED = 0
 HEAD_PARTS = ("class_ids", "weight", "bias")
 
 
-class Edition:
+class NetworkVersion:
     def __init__(self, embedder: Embedder, memory: Memory, cache: FeatureCache, id: int = UNTRAINED) -> None:
         self.embedder, self.memory, self.cache = embedder, memory, cache
         self.id = id
@@ -28,7 +28,7 @@ class Edition:
         self.head: Readout | None = None
         """The training head as it was, with `--readout trained`."""
         self.embeddings: dict[int, Embedded] = {}
-        self.moments = Moments(cache.backbone.width)
+        self.statistics = Statistics(cache.backbone.width)
 
     def embed(self, samples: Sequence[Sample]) -> dict[int, Embedded]:
         made = {}
@@ -52,17 +52,17 @@ class Edition:
         if sample.use == "train":
             has_drifted = self.memory.settings.is_pretrained and self.id != UNTRAINED
             untrained = self.memory.signatures[sample.id] if has_drifted else None
-            self.moments.put(sample.id, Member(sample.class_id, embedded, untrained))
+            self.statistics.put(sample.id, Member(sample.class_id, embedded, untrained))
 
     def forget(self, samples: Iterable[Sample]) -> None:
         for sample in samples:
             self.embeddings.pop(sample.id, None)
-            self.moments.remove(sample.id)
+            self.statistics.remove(sample.id)
 
     def follow_correction(self, ids: Iterable[int], held: Mapping[int, Sample]) -> None:
         """A relabelled sample keeps its embeddings, and they move to its new class."""
         for key in ids:
-            self.moments.remove(key)
+            self.statistics.remove(key)
             if (embedded := self.embeddings.pop(key, None)) and key in held:
                 self.put(held[key], embedded)
 

@@ -11,7 +11,7 @@ from onlearn.trainer.network.backbone import Backbone
 from onlearn.trainer.network.device import choose_device, upload
 from onlearn.trainer.samples import Sample
 from onlearn.trainer.settings import MLP_DEFAULTS, PRESETS, LearnerSettings
-from onlearn.trainer.storage.state_folder import State
+from onlearn.trainer.storage.state_folder import StateFolder
 from onlearn.trainer.storage.store import Store
 from onlearn.trainer.storage.tensor_files import TensorFiles
 
@@ -30,7 +30,7 @@ def changed_settings(remembered: Mapping[str, Any], given: Mapping[str, Any]) ->
     return {name: value for name, value in remembered.items() if name not in stale} | dict(given)
 
 
-def start_over(state: State, settings: LearnerSettings, track: Track = iter) -> None:
+def start_over(state: StateFolder, settings: LearnerSettings, track: Track = iter) -> None:
     """One commit does it. Before that nothing has changed, and after it all the memory is backlog."""
     database, store, files = state.database, Store(state.database), TensorFiles(state.folder, state.database)
     old = LearnerSettings(**database.note("learner"))

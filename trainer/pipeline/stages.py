@@ -14,20 +14,20 @@ from onlearn.trainer.errors import OnlearnError, UnusableSample, explaining_stor
 from onlearn.trainer.memory.memory import Memory
 from onlearn.trainer.network.backbone import load_backbone
 from onlearn.trainer.network.device import GPU_ROWS, choose_device
-from onlearn.trainer.paper.batches import FreshFeed
-from onlearn.trainer.pipeline.admit import Admitting
+from onlearn.trainer.paper.batches import PaperBatches
+from onlearn.trainer.pipeline.admit import AdmitStage
 from onlearn.trainer.pipeline.consolidate import SLICE, Consolidation
-from onlearn.trainer.pipeline.crash_tracker import Custody
-from onlearn.trainer.pipeline.current_model import Published
-from onlearn.trainer.pipeline.network_version import Edition
+from onlearn.trainer.pipeline.crash_tracker import CrashTracker
+from onlearn.trainer.pipeline.current_model import CurrentModel
+from onlearn.trainer.pipeline.network_version import NetworkVersion
 from onlearn.trainer.samples import Sample
 from onlearn.trainer.seeds import Purpose, generator
 from onlearn.trainer.settings import LearnerSettings
 from onlearn.trainer.storage.corrections import Corrected, quarantine
-from onlearn.trainer.storage.state_folder import State
+from onlearn.trainer.storage.state_folder import StateFolder
 from onlearn.trainer.storage.store import Store
 from onlearn.trainer.storage.tensor_files import TensorFiles
-from onlearn.trainer.training.replay_batches import CachedFeed
+from onlearn.trainer.training.replay_batches import ReplayBatches
 from onlearn.trainer.training.step import Training
 from onlearn.trainer.views.feature_cache import FeatureCache
 from onlearn.trainer.views.object_views import ObjectViews
@@ -51,7 +51,7 @@ def _recovering(
 
 
 class Stages:
-    def __init__(self, settings: LearnerSettings, state: State) -> None:
+    def __init__(self, settings: LearnerSettings, state: StateFolder) -> None:
         self.settings = settings = settings.resumed_from(state.database.note("learner"))
         self.store = Store(state.database)
         self.files = TensorFiles(state.folder, state.database)
@@ -66,27 +66,27 @@ class Stages:
 
         self.memory = Memory(self.store, settings)
         self.cache = FeatureCache(self.store, self.backbone, ObjectViews(self.memory, self.backbone))
-        self.published = Published(self.memory, self.cache, self.files)
-        self.feed: CachedFeed | FreshFeed = CachedFeed(self.cache)
+        self.published = CurrentModel(self.memory, self.cache, self.files)
+        self.feed: ReplayBatches | PaperBatches = ReplayBatches(self.cache)
         if self.training and settings.views == "paper":
-            self.feed = FreshFeed(self.store.images, self.backbone, self.training)
+            self.feed = PaperBatches(self.store.images, self.backbone, self.training)
 
         self.trained = 0
         """Every sample up to this id has been trained on, or set aside."""
         self._stepped = 0  # the last sample that took a step: near copies and probes take none
         self._restore()
-        self.custody = Custody(state.folder, state.database)
-        self.admitting = Admitting(self.published, self.custody, self.trained)
+        self.crashes = CrashTracker(state.folder, state.database)
+        self.admit_stage = AdmitStage(self.published, self.crashes, self.trained)
         self.checkpointed, self._checkpointed_step = self.trained, self._stepped
-        self._frozen_at = self.published.edition.id
+        self._frozen_at = self.published.version.id
         self.consolidated = self._frozen_at if self._stepped > self._frozen_at else self.trained
         """The last sample that a finished consolidation covered."""
         self._consolidation: Consolidation | None = None
         self._consolidating_through = 0
         self.discarded_steps = 0
         """Those that were not finite, since the start, as of the last consolidation."""
-        if self.custody.culprit:
-            self._quarantine(self.custody.culprit, "crashed the learner again and again")
+        if self.crashes.culprit:
+            self._quarantine(self.crashes.culprit, "crashed the learner again and again")
 
     def _restore(self) -> None:
         saved = self.files.load("checkpoint")
@@ -96,7 +96,7 @@ class Stages:
         if self.training and saved:
             self.training.restore(saved.tensors)
         elif self.training:  # if both checkpoints are lost, the published tail is the best there is
-            self.training.restart_from(self.published.edition.embedder.tail)
+            self.training.restart_from(self.published.version.embedder.tail)
         self._forget_dead_classes()
 
     def recovering(self, work: Callable[[], Result]) -> Result:
@@ -126,7 +126,7 @@ class Stages:
     @_recovering
     def admit(self) -> bool:
         """Do a slice of admission. Return whether there was any to do."""
-        changes = self.admitting.advance()
+        changes = self.admit_stage.advance()
         if changes and self._consolidation:
             self._consolidation.take_in(*changes)
         return changes is not None
@@ -144,7 +144,7 @@ class Stages:
         if self.training and stream:
             memory = self.memory.as_before(stream[0].id)
             rng = generator(self.settings.seed, Purpose.STEP, stream[0].id)
-            with self.custody.holding("train", [sample.id for sample in stream]):
+            with self.crashes.watching("train", [sample.id for sample in stream]):
                 for _ in range(self.settings.inner_steps):
                     self.training.step(self.feed.batch(stream, memory, rng))
             self._stepped = stream[-1].id
@@ -153,9 +153,9 @@ class Stages:
 
     def _next_batch(self, partial: bool) -> tuple[list[Sample], int] | None:
         """The samples to train on, and the id that training has then reached."""
-        admitted = self.admitting.finished_through()
+        admitted = self.admit_stage.finished_through()
         stream = self.store.to_train(self.trained, admitted, self.settings.stream_batch)
-        narrowed = self.custody.narrowed("train", stream)
+        narrowed = self.crashes.narrowed("train", stream)
         if len(narrowed) < len(stream) or len(stream) == self.settings.stream_batch:
             return narrowed, narrowed[-1].id
         return (stream, admitted) if admitted > self.trained and (partial or not stream) else None
@@ -174,22 +174,22 @@ class Stages:
 
     def _not_embedded(self) -> list[Sample]:
         return [
-            sample for sample in self.memory.reservoir if sample.id not in self.published.edition.embeddings
+            sample for sample in self.memory.reservoir if sample.id not in self.published.version.embeddings
         ]
 
     @_recovering
-    def consolidate(self) -> Edition | None:
+    def consolidate(self) -> NetworkVersion | None:
         """Embed a slice of the memory with a copy of the working tail. The last slice returns the result."""
         if self._consolidation is None:
             if self.training and self.published.refusals >= REFUSALS_BEFORE_RESTART:
-                self.training.restart_from(self.published.edition.embedder.tail)
+                self.training.restart_from(self.published.version.embedder.tail)
                 self.published.refusals = 0
             self._count_discarded_steps()
             self.checkpoint()
             # With no steps, as after a rebuild, the memory may still have to be embedded.
             if self.training is None and (missing := self._not_embedded()):
-                edition = self.published.edition
-                self.store.save_embeddings(edition.id, edition.embed(missing[:SLICE]))
+                version = self.published.version
+                self.store.save_embeddings(version.id, version.embed(missing[:SLICE]))
                 self.memory.revision += 1
                 self.memory.save_revision()
                 return None
@@ -197,16 +197,16 @@ class Stages:
                 self.consolidated = self.trained
                 return None
             embedder = self.backbone.embedder(self.training.average)
-            edition = Edition(embedder, self.memory, self.cache, self._stepped)
+            version = NetworkVersion(embedder, self.memory, self.cache, self._stepped)
             if self.settings.readout == "trained" and self.training.head.class_ids:
-                edition.head = _head_as_readout(self.training)
-            self._consolidation = Consolidation(edition, self.custody)
+                version.head = _head_as_readout(self.training)
+            self._consolidation = Consolidation(version, self.crashes)
             self._frozen_at, self._consolidating_through = self._stepped, self.trained
         if not self._consolidation.advance():
             return None
-        edition, self._consolidation = self._consolidation.edition, None
+        version, self._consolidation = self._consolidation.version, None
         self.consolidated = self._consolidating_through
-        return edition
+        return version
 
     def _count_discarded_steps(self) -> None:
         """Here and not at each step, since it waits for the device."""
@@ -228,9 +228,9 @@ class Stages:
         held = {sample.id: sample for sample in (*memory.reservoir, *memory.probes)}
         self.cache.discard_ids(set(ids))
         for key in set(ids) - held.keys():
-            self.cache.views.outlines.pop(key, None)
-        self.published.edition.follow_correction(ids, held)
-        self.admitting.follow_correction(held)
+            self.cache.views.masks.pop(key, None)
+        self.published.version.follow_correction(ids, held)
+        self.admit_stage.follow_correction(held)
         if self._consolidation:
             self._consolidation.follow_correction(ids, held)
         self._forget_dead_classes()

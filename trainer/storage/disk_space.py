@@ -16,7 +16,7 @@ START_BYTES = 2**18
 KEPT_FOR_STARTS = 16 * START_BYTES
 
 
-class Disk:
+class DiskSpace:
     def __init__(self, folder: Path) -> None:
         self._folder, self._reserve = folder, folder / RESERVE_NAME
         self._working_room = STEP_BYTES
@@ -34,7 +34,7 @@ class Disk:
     def has_room_to_work(self) -> bool:
         return self.free >= self._working_room
 
-    def tend(self) -> None:
+    def poll(self) -> None:
         """Follow the folder's growth."""
         # About what a consolidation writes before it deletes: a checkpoint, a network and its snapshot.
         self._working_room = STEP_BYTES + sum(map(_size, self._folder.glob("weights/*")))
@@ -63,7 +63,7 @@ class Disk:
         try:
             yield
         finally:
-            self.tend()
+            self.poll()
 
 
 def _resize(path: Path, size: int) -> None:

@@ -52,13 +52,13 @@ def sweep(folder: Path, ours: str, keep: set[str]) -> None:
             path.unlink()
 
 
-def jot(path: Path, value: Any) -> None:
+def write_marker(path: Path, value: Any) -> None:
     """A note that outlives the process, though not a power cut. In place, it needs no room and no sync."""
     with suppress(OSError), _open(path, 0) as file:
         file.write(json.dumps(value).encode() + b"\n")
 
 
-def jotted(path: Path) -> Any:
+def read_marker(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes().partition(b"\n")[0])
     except (OSError, ValueError):

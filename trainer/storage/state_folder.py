@@ -9,7 +9,7 @@ import filelock
 
 from onlearn.trainer.errors import OnlearnError, explaining_storage
 from onlearn.trainer.storage.database import FILE_NAME, Database
-from onlearn.trainer.storage.disk_space import Disk
+from onlearn.trainer.storage.disk_space import DiskSpace
 from onlearn.trainer.storage.durable import make_private_folder
 
 LOCK_NAME = "lock"
@@ -17,7 +17,7 @@ LOCK_WAIT_SECONDS = 3  # for a learner that is still stopping
 SUBFOLDERS = ("weights", "snapshots")
 
 
-class State:
+class StateFolder:
     """With no folder, a temporary one that goes when it is closed."""
 
     def __init__(self, folder: Path | str | None) -> None:
@@ -40,7 +40,7 @@ class State:
                 raise OnlearnError(
                     f"cannot write in {folder} ({error.strerror}): give a writable folder"
                 ) from error
-            self.disk = Disk(self.folder)
+            self.disk = DiskSpace(self.folder)
             with explaining_storage(self.folder), self.disk.opening_database():
                 self.database = Database(self.folder)
             stack.callback(self.database.close)

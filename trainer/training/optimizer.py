@@ -1,4 +1,4 @@
-"""Weights together with their optimiser, so that both grow, are saved and are restored as one."""
+"""Weights together with their optimizer, so that both grow, are saved and are restored as one."""
 
 from collections.abc import Iterable, Mapping
 
@@ -7,14 +7,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 
-class Optimised:
+class ParameterGroup:
     def __init__(self, parameters: Iterable[nn.Parameter], kind: str, rate: float) -> None:
         self.parameters = list(parameters)
         fused = self.parameters[0].device.type in ("cpu", "cuda")
         if kind == "adam":
-            self.optimiser: torch.optim.Optimizer = torch.optim.Adam(self.parameters, rate, fused=fused)
+            self.optimizer: torch.optim.Optimizer = torch.optim.Adam(self.parameters, rate, fused=fused)
         else:
-            self.optimiser = torch.optim.SGD(self.parameters, rate, fused=fused)
+            self.optimizer = torch.optim.SGD(self.parameters, rate, fused=fused)
 
     def descend(self, gradients: Iterable[Tensor], is_sound: Tensor | None = None) -> None:
         """Take one step, unless the gradients are not finite: then weights and momentum stay as they were."""
@@ -22,14 +22,14 @@ class Optimised:
         is_sound = are_finite(gradients) if is_sound is None else is_sound
         for parameter, gradient in zip(self.parameters, gradients, strict=True):
             parameter.grad = gradient.contiguous()
-        if self.optimiser.defaults["fused"]:  # it skips on the device, where an `if` would wait for it
-            self.optimiser.found_inf = (~is_sound).float()  # type: ignore[attr-defined]
+        if self.optimizer.defaults["fused"]:  # it skips on the device, where an `if` would wait for it
+            self.optimizer.found_inf = (~is_sound).float()  # type: ignore[attr-defined]
         try:
-            self.optimiser.step()
+            self.optimizer.step()
         except torch.OutOfMemoryError:
-            self.optimiser.state.clear()  # it may be half made
+            self.optimizer.state.clear()  # it may be half made
             raise
-        self.optimiser.zero_grad()
+        self.optimizer.zero_grad()
 
     def grow(self, parameter: nn.Parameter, least: tuple[int, ...], spread: float) -> None:
         """Enlarge the leading dimensions to at least `least`, with new weights uniform in ±`spread`.
@@ -49,12 +49,12 @@ class Optimised:
         grown = grown.to(parameter.device, non_blocking=True)
         grown[tuple(slice(size) for size in old)] = parameter.data
         parameter.data = grown
-        state = self.optimiser.state.get(parameter, {})
+        state = self.optimizer.state.get(parameter, {})
         state.update({name: F.pad(value, padding) for name, value in state.items() if value.ndim})
 
     def tensors(self) -> dict[str, Tensor]:
         saved = {f"{index}.value": parameter.data for index, parameter in enumerate(self.parameters)}
-        for index, state in self.optimiser.state_dict()["state"].items():
+        for index, state in self.optimizer.state_dict()["state"].items():
             saved |= {f"{index}.{name}": value for name, value in state.items()}
         return saved
 
@@ -62,8 +62,8 @@ class Optimised:
         states = {index: under(str(index), saved) for index in range(len(self.parameters))}
         for parameter, state in zip(self.parameters, states.values(), strict=True):
             parameter.data = state.pop("value").to(parameter.device, copy=True)
-        groups = self.optimiser.state_dict()["param_groups"]
-        self.optimiser.load_state_dict(
+        groups = self.optimizer.state_dict()["param_groups"]
+        self.optimizer.load_state_dict(
             {"state": {i: s for i, s in states.items() if s}, "param_groups": groups}
         )
 

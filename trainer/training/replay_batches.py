@@ -13,7 +13,7 @@ LEAST_CACHED_PER_CLASS = 8  # below this, as after a restart, replay pays for th
 TURNOVER_PER_STEP = 2
 
 
-class CachedFeed:
+class ReplayBatches:
     def __init__(self, cache: FeatureCache) -> None:
         self.cache, self.settings = cache, cache.backbone.settings
 

@@ -14,7 +14,7 @@ from onlearn.trainer.training.batch import Batch
 from onlearn.trainer.training.losses.alignment import alignment
 from onlearn.trainer.training.losses.classification import Head, cross_entropy
 from onlearn.trainer.training.losses.critics import DomainCritics
-from onlearn.trainer.training.optimizer import Optimised, are_finite, prefixed, under
+from onlearn.trainer.training.optimizer import ParameterGroup, are_finite, prefixed, under
 
 AVERAGE_WARM_UP = 10
 
@@ -27,8 +27,8 @@ class Training:
         is_averaged = settings.readout == "solved" and settings.average > 0
         self.average = copy.deepcopy(tail).requires_grad_(False) if is_averaged else tail
         self.steps = 0
-        self.optimised = Optimised(tail.parameters(), settings.optimizer, settings.lr)
-        self.device = self.optimised.parameters[0].device
+        self.group = ParameterGroup(tail.parameters(), settings.optimizer, settings.lr)
+        self.device = self.group.parameters[0].device
         self.discarded = torch.zeros((), dtype=torch.int64, device=self.device)
         self.head = Head(width, settings, self.device)
         self.critics = DomainCritics(width, settings, self.device) if settings.has_critics else None
@@ -41,10 +41,10 @@ class Training:
         if self.critics:
             class_share = self.settings.cier_alpha
             loss = class_share * loss
-            if contest := self.critics.prepare(embeddings.detach(), batch):
-                loss = loss + (1 - class_share) * self.critics.discrepancy(embeddings, contest)
+            if critic_batch := self.critics.prepare(embeddings.detach(), batch):
+                loss = loss + (1 - class_share) * self.critics.discrepancy(embeddings, critic_batch)
 
-        tail, head = self.optimised, self.head.optimised
+        tail, head = self.group, self.head.group
         gradients = torch.autograd.grad(loss, tail.parameters + head.parameters, materialize_grads=True)
         is_sound = are_finite(
             [loss.detach(), *gradients, *filter(torch.is_floating_point, self.tail.buffers())]
@@ -96,11 +96,11 @@ class Training:
         """Take another tail's weights, and drop the momentum that led away from them."""
         self.tail.load_state_dict(tail.state_dict())
         self.average.load_state_dict(tail.state_dict())
-        self.optimised.optimiser.state.clear()
+        self.group.optimizer.state.clear()
 
     def tensors(self) -> dict[str, Tensor]:
         return (
-            prefixed("tail", self.optimised.tensors())
+            prefixed("tail", self.group.tensors())
             | prefixed("statistics", dict(self.tail.named_buffers()))
             | prefixed("average", {} if self.average is self.tail else self.average.state_dict())
             | {"steps": torch.tensor(self.steps)}
@@ -109,7 +109,7 @@ class Training:
         )
 
     def restore(self, saved: Mapping[str, Tensor]) -> None:
-        self.optimised.restore(under("tail", saved))
+        self.group.restore(under("tail", saved))
         self.tail.load_state_dict(under("statistics", saved), strict=False)
         self.steps = int(saved["steps"])
         if self.average is not self.tail:

@@ -72,15 +72,15 @@ class FeatureCache:
     def originals(self, samples: list[Sample]) -> Tensor:
         return torch.stack([entry.original for entry in self.get(samples)])
 
-    def make_views(self, traced: list[Sample]) -> list[Sample]:
+    def make_views(self, masked: list[Sample]) -> list[Sample]:
         """For samples that have just got outlines. Return all the samples whose views are new."""
-        self._give_views([sample for sample in traced if sample in self])
+        self._give_views([sample for sample in masked if sample in self])
         visits = self.views.into_these_scenes(
-            traced, lambda s: len(self._entry(s).views) if s in self else None
+            masked, lambda s: len(self._entry(s).views) if s in self else None
         )
         self._add_views(visits)
         self._trim()
-        return traced + [visitor for visitor, _ in visits]
+        return masked + [visitor for visitor, _ in visits]
 
     def shrink(self) -> None:
         """Give up half of what is held, for good."""

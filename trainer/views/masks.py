@@ -29,7 +29,7 @@ def find_objects(images: Tensor, transforms: Tensor, patches: Tensor | None) -> 
     distance, is_known = scene.difference(scene.is_visible)
     changed = _fill(blur((distance > CHANGE) & is_known) > 0.6)
     score = (
-        changed.float() if patches is None else _likeness_to(changed, scene.share_of_time(changed), patches)
+        changed.float() if patches is None else _similarity_to(changed, scene.share_of_time(changed), patches)
     )
     # Patches are coarse, so sharpen the edges against the scene as it looks without the object.
     distance, is_known = scene.difference(scene.is_visible & (warp(score, transforms) < SURELY_SCENE))
@@ -61,7 +61,7 @@ class _Scene:
         return warp(marked / self.is_visible.sum(0).clamp(min=1), self.back)
 
 
-def _likeness_to(changed: Tensor, busy: Tensor, patches: Tensor) -> Tensor:
+def _similarity_to(changed: Tensor, busy: Tensor, patches: Tensor) -> Tensor:
     """Ridge regression from a patch's features to whether it changed: near 1 on the object, near 0 off it."""
     side = min(patches.shape[1], MOST_PATCHES_A_SIDE)
     patches = (

@@ -14,7 +14,7 @@ from onlearn.trainer.network.device import upload
 from onlearn.trainer.samples import Sample
 from onlearn.trainer.seeds import Purpose, generator
 from onlearn.trainer.views.registration import are_other_scenes
-from onlearn.trainer.views.stored_masks import Outlines, latest_shot
+from onlearn.trainer.views.stored_masks import StoredMasks, latest_shot
 from onlearn.trainer.views.swaps import erase, swap
 
 VIEWS = 2  # one is a fifth less work, and costs over a point of accuracy in other scenes
@@ -30,17 +30,17 @@ class ObjectViews:
     def __init__(self, memory: Memory, backbone: Backbone) -> None:
         self.memory, self.backbone = memory, backbone
         self.store, self.settings = memory.store, memory.settings
-        self.outlines = Outlines(memory.store)
+        self.masks = StoredMasks(memory.store)
 
-    def find_outlines(self, class_id: int, originals: Callable[[list[Sample]], Tensor]) -> list[Sample]:
+    def find_masks(self, class_id: int, originals: Callable[[list[Sample]], Tensor]) -> list[Sample]:
         """Trace the class's latest frames. Return those that got an outline, and had none."""
         shot = latest_shot(self.memory.reservoir.by_class.get(class_id, [])[-RECENT_FRAMES:], self.store)
         if shot is None:
             return []
-        return self.outlines.trace(shot, self.backbone.grid(originals(shot.samples)), self.backbone.device)
+        return self.masks.find(shot, self.backbone.grid(originals(shot.samples)), self.backbone.device)
 
     def in_other_scenes(self, samples: Sequence[Sample]) -> list[Pair]:
-        outlined = [sample for sample in samples if sample.id in self.outlines]
+        outlined = [sample for sample in samples if sample.id in self.masks]
         pool = self._pool() if outlined else []
         return [
             (sample, donor)
@@ -69,7 +69,7 @@ class ObjectViews:
         return swap(*self._images_and_masks(objects), *self._images_and_masks(scenes), rng)
 
     def shows_empty(self, sample: Sample) -> bool:
-        return sample.id in self.outlines and self.outlines[sample.id].shows_empty
+        return sample.id in self.masks and self.masks[sample.id].shows_empty
 
     def render_empty(self, samples: Sequence[Sample]) -> Tensor:
         return erase(*self._images_and_masks(samples))
@@ -77,7 +77,7 @@ class ObjectViews:
     def _pool(self) -> list[Sample]:
         classes = self.memory.reservoir.by_class.values()
         most = max(MOST_IN_POOL // max(len(classes), 1), 2)
-        return [sample for members in classes for sample in members[-most:] if sample.id in self.outlines]
+        return [sample for members in classes for sample in members[-most:] if sample.id in self.masks]
 
     def _partners(self, sample: Sample, pool: list[Sample], purpose: Purpose) -> list[Sample]:
         """In random order, samples of other classes in other scenes."""
@@ -85,13 +85,13 @@ class ObjectViews:
         if not others:
             return []
         drawn = self._generator(purpose, sample).permutation(len(others))[:DONORS_CONSIDERED]
-        rims = np.stack([self.outlines[others[index].id].rim for index in drawn])
-        return [others[index] for index in drawn[are_other_scenes(self.outlines[sample.id].rim, rims)]]
+        rims = np.stack([self.masks[others[index].id].rim for index in drawn])
+        return [others[index] for index in drawn[are_other_scenes(self.masks[sample.id].rim, rims)]]
 
     def _generator(self, purpose: Purpose, sample: Sample) -> np.random.Generator:
         return generator(self.settings.seed, purpose, sample.id, self.memory.reservoir.offers.total())
 
     def _images_and_masks(self, samples: Sequence[Sample]) -> tuple[Tensor, Tensor]:
         images = self.store.images(samples, self.settings.image_size)
-        masks = np.stack([self.outlines[sample.id].mask for sample in samples])
+        masks = np.stack([self.masks[sample.id].mask for sample in samples])
         return upload(images, self.backbone.device), upload(masks, self.backbone.device)

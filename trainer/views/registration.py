@@ -18,7 +18,7 @@ SAME_WALL = 0.02
 OTHER_SCENE = 0.08
 
 
-class Frame:
+class Still:
     def __init__(self, image: np.ndarray) -> None:
         self.image = pixels.resize(image, SIDE)
 
@@ -34,7 +34,7 @@ class Frame:
         return pixels.resize(self.image, CELLS)[RIM]
 
 
-def register(newest: Frame, frame: Frame) -> np.ndarray | None:
+def register(newest: Still, frame: Still) -> np.ndarray | None:
     """The transform that lines `frame` up with `newest`, or None if the scene is another."""
     moved, status, _ = cv2.calcOpticalFlowPyrLK(
         newest.grey, frame.grey, RIM_POINTS, RIM_POINTS.copy(), winSize=(21, 21), maxLevel=3

@@ -12,10 +12,10 @@ from PIL import Image
 
 from onlearn.benchmarks.reliability.lessons import lesson
 from onlearn.runtime.bench import measures, tables
-from onlearn.runtime.bench.methods import OwnLearner
+from onlearn.runtime.bench.methods import OwnMethod
 from onlearn.runtime.bench.run import Pictures, run
 from onlearn.runtime.bench.scenarios import Shift, Stream, scenarios
-from onlearn.runtime.bench.sweep import Measure, Method, sweep
+from onlearn.runtime.bench.sweep import Measure, MethodSpec, sweep
 from onlearn.runtime.cli.bench import parse_seeds
 from onlearn.runtime.sources.item import Item
 from onlearn.runtime.sources.orders import Blur, Order
@@ -134,13 +134,13 @@ def test_seeds_are_a_count_or_a_list():
 class Goldfish:
     """Right about the classes of its latest batch, and about no other."""
 
-    def study(self, images, items):
+    def learn(self, images, items):
         self.known = {item.label for item in items}
 
-    def catch_up(self, ends_task):
+    def flush(self, ends_task):
         pass
 
-    def examine(self, images):
+    def predict(self, images):
         return [label if label in self.known else "?" for label in map(chr, images[:, 0, 0, 0])], None
 
     def has_diverged(self):
@@ -163,14 +163,14 @@ def test_an_interrupted_sweep_resumes_to_the_figures_of_a_whole_one(tmp_path):
     items = [Item(str(n), label, None, None, image) for n, (image, label, _) in enumerate(lessons)]
     settings, started = TINY | {"memory": 10, "image_size": 32, "layout": "none"}, []
 
-    def student(settings):
+    def learner(settings):
         started.append(settings.seed)
         if len(started) == 3:
             raise KeyboardInterrupt
-        return OwnLearner(settings)
+        return OwnMethod(settings)
 
     def figures(folder, **changes):
-        methods = [Method(name, settings | changes | {"method": name}, student) for name in ("er", "ifo")]
+        methods = [MethodSpec(name, settings | changes | {"method": name}, learner) for name in ("er", "ifo")]
         return [
             row | {"ms_per_sample": 0}
             for row in tables.rows_of(sweep(items, Stream(), methods, [0, 1], folder))
@@ -187,7 +187,7 @@ def test_an_interrupted_sweep_resumes_to_the_figures_of_a_whole_one(tmp_path):
 
 
 def test_a_saved_run_is_not_reused_for_another_measure(tmp_path):
-    items, methods = items_of("ab", [None], 8), [Method("goldfish", TINY, lambda settings: Goldfish())]
+    items, methods = items_of("ab", [None], 8), [MethodSpec("goldfish", TINY, lambda settings: Goldfish())]
 
     def measured(name, figure):
         measure = Measure(name, lambda *_: {"figure": figure})
@@ -198,7 +198,7 @@ def test_a_saved_run_is_not_reused_for_another_measure(tmp_path):
 
 
 def test_a_saved_run_is_not_reused_for_other_pixels_of_the_same_names(tmp_path):
-    items, methods = items_of("ab", [None], 8), [Method("goldfish", TINY, lambda settings: Goldfish())]
+    items, methods = items_of("ab", [None], 8), [MethodSpec("goldfish", TINY, lambda settings: Goldfish())]
     blank = [replace(item, content=item.content * 0) for item in items]
     rows = [tables.rows_of(sweep(each, Stream(), methods, [0], tmp_path)) for each in (items, blank)]
     assert [row["acc"] for [row] in rows] == [0.5, 0]
@@ -207,7 +207,7 @@ def test_a_saved_run_is_not_reused_for_other_pixels_of_the_same_names(tmp_path):
 def test_a_run_that_diverged_is_marked_in_the_table_even_when_it_was_saved_earlier(tmp_path):
     items = [Item(str(n), label, None, None, image) for n in range(80) for image, label, _ in [lesson(n)]]
     settings = TINY | {"method": "er", "optimizer": "sgd"}
-    methods = [Method("calm", settings), Method("wild", settings | {"lr": 1e30})]
+    methods = [MethodSpec("calm", settings), MethodSpec("wild", settings | {"lr": 1e30})]
     for _ in range(2):
         rows = tables.rows_of(sweep(items, Stream(), methods, [0], tmp_path))
         assert [line[2] for line in tables.table(rows)] == ["seeds", "1", "1 (1 diverged)"]

@@ -88,7 +88,7 @@ def test_any_mix_of_stages_and_corrections_leaves_ram_as_a_restart_would_find_it
         assert bool(model) == stages.published.has_model
         assert not model or set(model.labels) <= set(stages.store.labels().values())
         assert {
-            key: m.class_id for key, m in stages.published.edition.moments.members.items()
+            key: m.class_id for key, m in stages.published.version.statistics.members.items()
         }.items() <= held.items()
         assert len(held) <= 25
     teach()

@@ -22,11 +22,11 @@ from onlearn.benchmarks.reliability.overload import never_reading
 from onlearn.runtime import Client, DaemonError
 from onlearn.runtime.client.local_daemon import LocalDaemon
 from onlearn.runtime.learner.backlog import Backlog
-from onlearn.runtime.learner.write_budget import Wear
+from onlearn.runtime.learner.write_budget import WriteBudget
 from onlearn.runtime.settings import DaemonSettings
 from onlearn.trainer import Learner, OnlearnError
 from onlearn.trainer.samples import clean_name
-from onlearn.trainer.storage.state_folder import State
+from onlearn.trainer.storage.state_folder import StateFolder
 
 RED = stream(["red"], 1, seed=9)[0][0]
 HEADROOM_BYTES = 400 * 2**20
@@ -158,8 +158,8 @@ def test_a_flood_never_passes_the_bound_or_locks_out_a_teacher(floods_new_classe
             accepted += 1
         assert backlog.length == accepted - trained <= 900
         for _ in range(100):
-            assert backlog.has_place(b"teacher", is_precious=True)
-            assert backlog.has_place(b"teacher", is_precious=False) or floods_new_classes
+            assert backlog.has_place(b"teacher", is_priority=True)
+            assert backlog.has_place(b"teacher", is_priority=False) or floods_new_classes
             backlog.add(b"teacher")
         backlog.take_back(accepted)
 
@@ -167,7 +167,7 @@ def test_a_flood_never_passes_the_bound_or_locks_out_a_teacher(floods_new_classe
 def test_a_teacher_has_room_while_a_restart_repeats_much_training():
     backlog = Backlog(800, 200, accepted=5000)
     backlog.follow(trained=0)
-    assert backlog.has_place(b"teacher", is_precious=True)
+    assert backlog.has_place(b"teacher", is_priority=True)
 
 
 def test_a_spent_sample_budget_slows_the_stream_but_not_a_new_class_and_outlasts_a_restart(tmp_path):
@@ -189,7 +189,11 @@ def test_a_spent_sample_budget_slows_the_stream_but_not_a_new_class_and_outlasts
         until(lambda: daemon.client.status()["bytes_written"] == learner.io_counters().write_bytes)
         written = daemon.client.status()["bytes_written"]
     assert written > sum(path.stat().st_size for path in daemon.state.glob("weights/*"))
-    with closing(State(daemon.state)) as state:
+    with closing(StateFolder(daemon.state)) as state:
         assert sum(state.database.note("wear")["written"].values()) >= written
-        assert not Wear(state.database, DaemonSettings(sample_budget_gb=0.0005)).budgets["samples"].is_open
-        assert Wear(state.database, DaemonSettings()).budgets["samples"].is_open
+        assert (
+            not WriteBudget(state.database, DaemonSettings(sample_budget_gb=0.0005))
+            .budgets["samples"]
+            .is_open
+        )
+        assert WriteBudget(state.database, DaemonSettings()).budgets["samples"].is_open

@@ -18,7 +18,7 @@ from pictures import TINY_FLAGS, stream
 
 from onlearn.runtime import Client, DaemonError
 from onlearn.runtime.client.local_daemon import LocalDaemon, free_endpoints
-from onlearn.runtime.learner.scheduling import Budget, Turns
+from onlearn.runtime.learner.scheduling import Budget, StageScheduler
 
 RED = stream(["red"], 1, seed=9)[0][0]
 
@@ -191,7 +191,7 @@ def test_the_client_gives_up_on_a_daemon_that_is_not_there():
 
 def test_the_earliest_stage_goes_first_and_each_gets_its_share():
     shares = {"admit": 0.3, "train": 0.35, "consolidate": 0.15}
-    turns, taken = Turns(shares), []
+    turns, taken = StageScheduler(shares), []
     for _ in range(5000):
         taken.append(turns.choose(list(shares)))
         turns.charge(taken[-1], 0.1, list(shares))

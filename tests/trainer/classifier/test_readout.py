@@ -5,7 +5,7 @@ from scipy.stats import multivariate_normal
 from onlearn.export.evaluation import Outcome, calibration_error
 from onlearn.trainer.classifier import lda
 from onlearn.trainer.classifier.readout import Readout
-from onlearn.trainer.classifier.statistics import Member, Moments
+from onlearn.trainer.classifier.statistics import Member, Statistics
 from onlearn.trainer.samples import Embedded
 
 WIDTH = 24
@@ -20,10 +20,10 @@ def around(axis, count, rng, noise=0.1):
 
 
 def solve(entries, class_ids, trained_width, untrained=None, **options):
-    moments = Moments(trained_width)
+    statistics = Statistics(trained_width)
     for key, (entry, class_id) in enumerate(zip(entries, class_ids, strict=True)):
-        moments.put(key, Member(class_id, entry, None if untrained is None else untrained[key]))
-    return lda.solve(moments, **options)
+        statistics.put(key, Member(class_id, entry, None if untrained is None else untrained[key]))
+    return lda.solve(statistics, **options)
 
 
 def solved(counts, rng, **options):
@@ -62,7 +62,7 @@ def test_the_logits_are_gaussian_log_densities_under_the_documented_covariance()
 
 
 def test_sums_that_have_followed_many_changes_equal_those_made_afresh():
-    rng, followed, afresh = np.random.default_rng(0), Moments(16), Moments(16)
+    rng, followed, afresh = np.random.default_rng(0), Statistics(16), Statistics(16)
     for step in range(3000):
         key, class_id = rng.integers(60), 1 + rng.integers(4) + step // 1000  # the first classes die out
         rows, other = around(class_id, rng.integers(1, 4), rng), unit(rng.normal(size=WIDTH))
@@ -72,7 +72,7 @@ def test_sums_that_have_followed_many_changes_equal_those_made_afresh():
             followed.settle()
     for key, member in followed.members.items():
         afresh.put(key, member)
-    one, other = (lda.solve(moments, alignment=1, reject=0.75) for moments in (followed, afresh))
+    one, other = (lda.solve(statistics, alignment=1, reject=0.75) for statistics in (followed, afresh))
     assert one.class_ids.tolist() == [3, 4, 5, 6]
     for name, value in vars(one).items():
         assert value == pytest.approx(getattr(other, name), abs=1e-4), name

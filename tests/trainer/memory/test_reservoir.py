@@ -57,6 +57,6 @@ def test_any_stream_fills_the_memory_exactly_and_a_kept_sample_is_never_turned_a
     reservoir = Reservoir(int(rng.integers(1, 12)), bool(seed % 2), rng.uniform(0, 0.9))
     for number in range(1, 120):
         sample = Sample(number, int(rng.integers(1, 8)), int(rng.integers(3)), keep=rng.random() < 0.3)
-        losers = reservoir.offer(sample, rng)
+        evicted = reservoir.offer(sample, rng)
         assert len(reservoir) == len(list(reservoir)) == min(number, reservoir.capacity)
-        assert not (sample.keep and sample in losers)
+        assert not (sample.keep and sample in evicted)

@@ -44,7 +44,7 @@ def published(learner, folder):
         learner.learn(*sample)
     learner.flush()
     publisher = Publisher(stages_of(learner).published, folder, keep=2)
-    return Snapshot(publisher.shelf.path(publisher.publish(publisher.published.model())["snapshot"]))
+    return Snapshot(publisher.snapshots.path(publisher.publish(publisher.published.model())["snapshot"]))
 
 
 def test_the_rotation_keeps_lengths_and_commutes_with_a_layer_norm():
@@ -81,7 +81,9 @@ def test_the_default_backbone_is_served_in_int8_and_an_answer_does_not_depend_on
             learner.learn(frame, label)
         expected = [dict(learner.predict(frame).top) for frame in frames]
         publisher = Publisher(stages_of(learner).published, tmp_path, keep=2)
-        snapshot = Snapshot(publisher.shelf.path(publisher.publish(publisher.published.model())["snapshot"]))
+        snapshot = Snapshot(
+            publisher.snapshots.path(publisher.publish(publisher.published.model())["snapshot"])
+        )
     assert snapshot.metadata["precision"] == "int8"
     assert sum(path.stat().st_size for path in tmp_path.glob("snapshots/*")) < 30e6
     together = snapshot.run(frames)
@@ -106,5 +108,5 @@ def test_a_snapshot_whose_int8_fails_parity_is_published_in_float32(tmp_path, mo
         monkeypatch.setattr("onlearn.trainer.network.graphs.linear.WEIGHT_STEPS", 0.4)
         publisher = Publisher(stages_of(learner).published, tmp_path, keep=2)
         number = publisher.publish(publisher.published.model())["snapshot"]
-    assert Snapshot(publisher.shelf.path(number)).metadata["precision"] == "float32"
+    assert Snapshot(publisher.snapshots.path(number)).metadata["precision"] == "float32"
     assert "snapshots are in float32" in caplog.text

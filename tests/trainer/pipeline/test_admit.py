@@ -56,7 +56,7 @@ def test_a_class_is_served_before_its_views_and_trained_after_them_even_across_a
     stages = Stages(stages.settings, state)
     assert not stages.can_train(partial=True)
     finish(stages)
-    assert np.mean([len(stages.published.edition.embeddings[key].rows) for key in ids]) > 1.5
+    assert np.mean([len(stages.published.version.embeddings[key].rows) for key in ids]) > 1.5
 
 
 def test_a_run_of_corrections_gets_its_masks_too(state):

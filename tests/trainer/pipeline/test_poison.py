@@ -14,9 +14,9 @@ from onlearn.runtime import Client
 from onlearn.runtime.client.local_daemon import LocalDaemon
 from onlearn.trainer import Learner
 from onlearn.trainer.network.backbone import Backbone
-from onlearn.trainer.pipeline.network_version import Edition
+from onlearn.trainer.pipeline.network_version import NetworkVersion
 from onlearn.trainer.training.batch import Batch
-from onlearn.trainer.training.replay_batches import CachedFeed
+from onlearn.trainer.training.replay_batches import ReplayBatches
 from onlearn.trainer.views.feature_cache import FeatureCache
 from onlearn.trainer.views.object_views import ObjectViews
 
@@ -54,7 +54,9 @@ def test_a_step_that_is_not_finite_changes_no_weight_momentum_or_statistic(optim
 
 
 @pytest.mark.parametrize(
-    ("owner", "method"), [(CachedFeed, "batch"), (Edition, "embed")], ids=["training", "consolidation"]
+    ("owner", "method"),
+    [(ReplayBatches, "batch"), (NetworkVersion, "embed")],
+    ids=["training", "consolidation"],
 )
 def test_only_the_sample_that_keeps_crashing_a_stage_is_quarantined(owner, method, tmp_path, monkeypatch):
     original = getattr(owner, method)
@@ -88,7 +90,7 @@ def crashes_until_flushed(folder, settings):
 
 @pytest.mark.parametrize(
     ("owner", "method", "crashes", "quarantined"),
-    [(ObjectViews, "find_outlines", 2, 0), (FeatureCache, "make_views", 4, 1)],
+    [(ObjectViews, "find_masks", 2, 0), (FeatureCache, "make_views", 4, 1)],
     ids=["outlines", "views"],
 )
 def test_a_crash_over_outlines_or_views_ends_too(owner, method, crashes, quarantined, tmp_path, monkeypatch):
@@ -108,7 +110,7 @@ def test_a_crash_over_outlines_or_views_ends_too(owner, method, crashes, quarant
 
 
 def test_crashes_that_move_from_sample_to_sample_blame_none(tmp_path, monkeypatch):
-    original, calls = CachedFeed.batch, iter(range(1000))
+    original, calls = ReplayBatches.batch, iter(range(1000))
 
     def crashing(self, *arguments):
         if next(calls) in (0, 1, 3, 6, 9):
@@ -117,7 +119,7 @@ def test_crashes_that_move_from_sample_to_sample_blame_none(tmp_path, monkeypatc
 
     with Learner(tiny(probes=0, stream_batch=100), tmp_path) as learner:
         teach(learner, LESSONS)
-    monkeypatch.setattr(CachedFeed, "batch", crashing)
+    monkeypatch.setattr(ReplayBatches, "batch", crashing)
     assert crashes_until_flushed(tmp_path, tiny()) == 5
     with Learner(tiny(), tmp_path) as learner:
         assert learner.status()["quarantined"] == 0

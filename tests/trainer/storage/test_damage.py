@@ -17,13 +17,13 @@ from internals import stages_of
 from pictures import TINY_FLAGS, stream, tiny
 
 from onlearn.export.file_names import snapshots_in
-from onlearn.export.integrity import in_service, is_whole, sealed
+from onlearn.export.integrity import in_service, is_intact, sealed
 from onlearn.export.publisher import Publisher
 from onlearn.export.snapshot import Snapshot
 from onlearn.export.standalone import standalone
 from onlearn.runtime import Client
 from onlearn.runtime.client.local_daemon import LocalDaemon, free_endpoints
-from onlearn.runtime.server.snapshot_loader import Follower
+from onlearn.runtime.server.snapshot_loader import SnapshotLoader
 from onlearn.trainer import Learner, OnlearnError
 from onlearn.trainer.network import architectures
 
@@ -79,7 +79,7 @@ def test_the_learner_passes_over_a_damaged_file_says_so_and_recovers(folder, kin
 @pytest.mark.parametrize("part", ["graph", "tail"])
 def test_servers_and_commands_fall_back_from_a_damaged_snapshot(folder, part, harm, caplog):
     harm(newest_files(folder)[part])
-    assert Follower(folder, "cpu", lambda _: None).current.number == 1
+    assert SnapshotLoader(folder, "cpu", lambda _: None).current.number == 1
     assert in_service(folder).name == "000001.onnx"
     if (part, harm) != ("graph", os.unlink):
         assert "serving snapshot 1" in caplog.text and "000001.onnx takes its place" in caplog.text
@@ -91,7 +91,7 @@ def test_servers_and_commands_fall_back_from_a_damaged_snapshot(folder, part, ha
 def test_a_later_snapshot_stands_in_for_a_damaged_pinned_one_that_is_the_oldest(folder, harm, caplog):
     (folder / "snapshots/in-service").write_text("1")
     harm(folder / "snapshots/000001.onnx")
-    assert Follower(folder, "cpu", lambda _: None).current.number == int(in_service(folder).stem) == 2
+    assert SnapshotLoader(folder, "cpu", lambda _: None).current.number == int(in_service(folder).stem) == 2
     assert "serving snapshot 2" in caplog.text
 
 
@@ -131,10 +131,10 @@ def test_an_exported_file_is_sealed_and_one_that_a_tool_edited_still_loads(folde
     (path := tmp_path / "model.onnx").write_bytes(standalone(Snapshot(in_service(folder))))
     assert sealed(path.read_bytes()[:-73]) == path.read_bytes()
     model = onnx.load(path)
-    model.producer_name = "an optimiser"
+    model.producer_name = "an optimizer"
     onnx.save(model, tmp_path / "edited.onnx")
     flip_a_bit(path)
-    assert not is_whole(path) and Snapshot(tmp_path / "edited.onnx").labels == ["red", "blue"]
+    assert not is_intact(path) and Snapshot(tmp_path / "edited.onnx").labels == ["red", "blue"]
 
 
 def test_a_daemon_mends_weights_log_and_snapshots_whether_it_finds_the_damage_or_suffers_it(folder, tmp_path):
@@ -150,7 +150,7 @@ def test_a_daemon_mends_weights_log_and_snapshots_whether_it_finds_the_damage_or
             harm()
             until(lambda: client.server_status()["snapshot"] == number)  # noqa: B023
             assert client.predict(RED).top[0][0] == "red"
-            assert all(map(is_whole, snapshots_in(folder)))
+            assert all(map(is_intact, snapshots_in(folder)))
             until(lambda: client.status()["snapshot"] == number)  # noqa: B023
         assert [line["snapshot"] for line in client.snapshots()["snapshots"]] == [5]
     lines = (folder / "forgetting.jsonl").read_text().splitlines()

@@ -29,7 +29,7 @@ def test_a_stored_folder_answers_as_it_did_and_learns_on(version, tmp_path, capl
         for label, row in expected["classes"].items():
             assert status["classes"][label].items() >= row.items()
         assert status["backlog"] == 3 and stages.training.steps and stages.training.critics.domains_met
-        assert status["classes"]["disc"]["masks"] and stages.published.edition.id
+        assert status["classes"]["disc"]["masks"] and stages.published.version.id
     assert not caplog.text
 
     with LocalDaemon(state, tmp_path / "log") as daemon:

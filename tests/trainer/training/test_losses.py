@@ -98,7 +98,7 @@ def cells_by_loop(critics, batch, shared):
 def test_the_discrepancy_is_equation_4_or_5(method, reduction, seed):
     batch = random_batch(seed, rows=20)
     critics = DomainCritics(WIDTH, LearnerSettings(method=method, critic_reduction=reduction), CPU)
-    contest = critics.contest(batch)
+    critic_batch = critics.select(batch)
     per_critic = []
     for domains in cells_by_loop(critics, batch, shared=method == "aer"):
         if method == "cier-w":
@@ -109,14 +109,16 @@ def test_the_discrepancy_is_equation_4_or_5(method, reduction, seed):
                 -sum(np.mean([negative_log_softmax(s, d) for s in rows]) for d, rows in domains.items())
             )
     expected = sum(per_critic) / (len(per_critic) if reduction == "mean" else 1)
-    assert critics.discrepancy(batch.features, contest).item() == pytest.approx(expected, rel=1e-4, abs=1e-7)
+    assert critics.discrepancy(batch.features, critic_batch).item() == pytest.approx(
+        expected, rel=1e-4, abs=1e-7
+    )
 
 
 def test_classes_with_one_domain_each_leave_cier_idle_but_not_aer():
     batch = random_batch(0)
     batch.domains[:] = batch.classes
-    assert DomainCritics(WIDTH, LearnerSettings(method="cier"), CPU).contest(batch) is None
-    assert DomainCritics(WIDTH, LearnerSettings(method="aer"), CPU).contest(batch) is not None
+    assert DomainCritics(WIDTH, LearnerSettings(method="cier"), CPU).select(batch) is None
+    assert DomainCritics(WIDTH, LearnerSettings(method="aer"), CPU).select(batch) is not None
 
 
 def test_the_critics_have_the_papers_parameter_counts():
@@ -136,19 +138,19 @@ def test_critics_raise_the_discrepancy_and_features_lower_it(method):
     )
     training = Training(Tail([nn.Linear(WIDTH, WIDTH)]), WIDTH, settings)
     critics, before = training.critics, training.embed(batch.features).detach()
-    contest = critics.prepare(before, batch)  # the first also clips
-    untrained = critics.discrepancy(before, contest).item()
+    critic_batch = critics.prepare(before, batch)  # the first also clips
+    untrained = critics.discrepancy(before, critic_batch).item()
     training.step(batch)
-    trained = critics.discrepancy(before, contest).item()
+    trained = critics.discrepancy(before, critic_batch).item()
     assert trained > untrained
-    assert critics.discrepancy(training.embed(batch.features), contest).item() < trained
+    assert critics.discrepancy(training.embed(batch.features), critic_batch).item() < trained
 
 
 @pytest.mark.parametrize(("method", "is_clipped"), [("cier-w", True), ("cier", False)])
 def test_only_wasserstein_critics_are_clipped(method, is_clipped):
     batch, critics = random_batch(0), DomainCritics(WIDTH, LearnerSettings(method=method), CPU)
     critics.prepare(batch.features, batch)
-    assert all(p.abs().max() <= 0.01 for p in critics.optimised.parameters) == is_clipped
+    assert all(p.abs().max() <= 0.01 for p in critics.group.parameters) == is_clipped
 
 
 def test_a_step_is_lines_11_and_12_of_algorithm_1():
@@ -163,7 +165,7 @@ def test_a_step_is_lines_11_and_12_of_algorithm_1():
     classification = nn.functional.cross_entropy(
         (embeddings @ weight.T + bias)[:, 1:], torch.tensor(batch.classes - 1)
     )
-    discrepancy = training.critics.discrepancy(embeddings, training.critics.contest(batch))
+    discrepancy = training.critics.discrepancy(embeddings, training.critics.select(batch))
     layer = tail.layers[0].weight
     [on_features] = torch.autograd.grad(0.95 * classification + 0.05 * discrepancy, layer, retain_graph=True)
     [on_head] = torch.autograd.grad(classification, weight)

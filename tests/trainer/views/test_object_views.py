@@ -8,7 +8,7 @@ from onlearn.runtime.demo import drawing
 from onlearn.runtime.wire.images import decode
 from onlearn.trainer import Learner, LearnerSettings, pixels
 from onlearn.trainer.views import masks
-from onlearn.trainer.views.registration import SIDE, Frame, are_other_scenes, register
+from onlearn.trainer.views.registration import SIDE, Still, are_other_scenes, register
 from onlearn.trainer.views.swaps import erase, swap
 
 
@@ -28,13 +28,13 @@ def admitted(learner, samples):
 def test_registration_finds_the_cameras_shift_despite_the_exposure():
     scene = np.asarray(drawing.place(np.random.default_rng(0)))
     darker = (scene[6 : 6 + SIDE, 10 : 10 + SIDE] * 0.7).astype(np.uint8)
-    transform = register(Frame(scene[:SIDE, :SIDE]), Frame(darker))
+    transform = register(Still(scene[:SIDE, :SIDE]), Still(darker))
     assert transform == pytest.approx(np.array([[1, 0, -10 * 2 / SIDE], [0, 1, -6 * 2 / SIDE]]), abs=0.01)
 
 
 def test_other_scenes_do_not_register_and_a_plain_wall_does():
-    one, other = (Frame(np.asarray(drawing.place(np.random.default_rng(seed)))) for seed in (0, 1))
-    wall, dim_wall = (Frame(np.full((50, 50, 3), level, np.uint8)) for level in (200, 180))
+    one, other = (Still(np.asarray(drawing.place(np.random.default_rng(seed)))) for seed in (0, 1))
+    wall, dim_wall = (Still(np.full((50, 50, 3), level, np.uint8)) for level in (200, 180))
     assert register(one, other) is None
     assert np.array_equal(register(wall, dim_wall), np.eye(2, 3))
     assert are_other_scenes(wall.rim, np.stack([dim_wall.rim, one.rim])).tolist() == [False, True]
@@ -42,7 +42,7 @@ def test_other_scenes_do_not_register_and_a_plain_wall_does():
 
 def test_the_mask_finds_an_object_anywhere_in_the_frame_from_pixels_alone():
     images, truths = zip(*filmed("red", 0, 16), strict=True)
-    frames = [Frame(image) for image in images]
+    frames = [Still(image) for image in images]
     transforms = torch.tensor(np.stack([register(frames[0], frame) for frame in frames])).float()
     found = masks.find_objects(torch.tensor(np.stack(images)), transforms, None).numpy()
     assert np.mean([overlap(mask, truth) for mask, truth in zip(found, truths, strict=True)]) > 0.8
@@ -75,7 +75,7 @@ def test_objects_in_repeating_scenes_get_views_even_those_taught_first(tmp_path)
     ]
     with Learner(tiny(probes=0, image_size=160), tmp_path) as learner:
         stored, entries = admitted(learner, lessons)
-        outlines = {key: outline.bits for key, outline in stages_of(learner).cache.views.outlines.items()}
+        outlines = {key: outline.bits for key, outline in stages_of(learner).cache.views.masks.items()}
         assert len(outlines) > 50
         for class_id in 1, 2, 3:
             own = [
@@ -87,7 +87,7 @@ def test_objects_in_repeating_scenes_get_views_even_those_taught_first(tmp_path)
         before = learner.predict(lessons[0][0])
     with Learner(folder=tmp_path) as learner:
         assert {
-            key: outline.bits for key, outline in stages_of(learner).cache.views.outlines.items()
+            key: outline.bits for key, outline in stages_of(learner).cache.views.masks.items()
         } == outlines
         assert learner.predict(lessons[0][0]) == before
 
@@ -115,7 +115,7 @@ def test_the_default_learner_knows_real_objects_in_another_scene(data):
         stored, _ = admitted(
             learner, [(image, label) for label in labels for image in pictures("teach", label)]
         )
-        outlines = stages_of(learner).cache.views.outlines
+        outlines = stages_of(learner).cache.views.masks
         truths = [truth[..., 0] > 127 for label in labels for truth in pictures("teach-masks", label)]
         overlaps = [overlap(outlines[s.id].mask > 0, truths[s.id - 1]) for s in stored if s.id in outlines]
         assert len(overlaps) > 70 and np.mean(overlaps) > 0.7

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from onlearn.trainer.network.device import upload
 from onlearn.trainer.settings import LearnerSettings
 from onlearn.trainer.training.batch import Batch
-from onlearn.trainer.training.optimizer import Optimised
+from onlearn.trainer.training.optimizer import ParameterGroup
 
 COSINE_SCALE = 16.0
 
@@ -29,7 +29,7 @@ class Head:
         self.cosine = settings.head == "cosine"
         self.weight = nn.Parameter(torch.zeros(1, width, device=device))
         self.bias = nn.Parameter(torch.zeros(1, device=device))
-        self.optimised = Optimised(
+        self.group = ParameterGroup(
             [self.weight, self.bias], settings.optimizer, settings.head_lr or settings.lr
         )
         self.class_ids: set[int] = set()
@@ -55,12 +55,10 @@ class Head:
         return F.linear(embeddings, *self._affine()).masked_fill(upload(spare, embeddings.device), -torch.inf)
 
     def tensors(self) -> dict[str, Tensor]:
-        return self.optimised.tensors() | {
-            "class_ids": torch.tensor(sorted(self.class_ids), dtype=torch.int64)
-        }
+        return self.group.tensors() | {"class_ids": torch.tensor(sorted(self.class_ids), dtype=torch.int64)}
 
     def restore(self, saved: Mapping[str, Tensor]) -> None:
-        self.optimised.restore(saved)
+        self.group.restore(saved)
         self.class_ids = set(saved["class_ids"].tolist())
 
     def _affine(self) -> tuple[Tensor, Tensor]:
@@ -70,5 +68,5 @@ class Head:
 
     def _make_room(self, class_ids: np.ndarray) -> None:
         rows = (int(class_ids.max()) + 1,)
-        self.optimised.grow(self.weight, rows, spread=self.weight.shape[1] ** -0.5)
-        self.optimised.grow(self.bias, rows, spread=0.0)
+        self.group.grow(self.weight, rows, spread=self.weight.shape[1] ** -0.5)
+        self.group.grow(self.bias, rows, spread=0.0)

@@ -13,7 +13,7 @@ from onlearn.trainer.network.device import upload
 from onlearn.trainer.samples import NO_DOMAIN
 from onlearn.trainer.settings import LearnerSettings
 from onlearn.trainer.training.batch import ORIGINAL, Batch
-from onlearn.trainer.training.optimizer import Optimised
+from onlearn.trainer.training.optimizer import ParameterGroup
 
 HIDDEN_WIDTH = 256
 SHARED_CRITIC = 0
@@ -21,7 +21,7 @@ MOST_DOMAINS_TOLD_APART = 64  # every class gets room for the most that any has;
 
 
 @dataclass(frozen=True)
-class Contest:
+class CriticBatch:
     """The rows of a batch whose critic has two or more domains in it to tell apart."""
 
     rows: np.ndarray
@@ -39,19 +39,21 @@ class Contest:
         return cells
 
 
-def log_likelihood(scores: Tensor, contest: Contest) -> Tensor:
+def log_likelihood(scores: Tensor, critic_batch: CriticBatch) -> Tensor:
     """Eq. 4, the Jensen-Shannon form: averaged within a domain, summed over domains and critics."""
     device = scores.device
-    never_met = np.arange(scores.shape[1]) >= contest.domains_known[:, None]
+    never_met = np.arange(scores.shape[1]) >= critic_batch.domains_known[:, None]
     log_probabilities = scores.masked_fill(upload(never_met, device), -torch.inf).log_softmax(1)
-    of_true_domain = log_probabilities.gather(1, upload(contest.domains[:, None], device))[:, 0]
-    shares = np.sum([cell for cells in contest.cells().values() for cell in cells], axis=0)
+    of_true_domain = log_probabilities.gather(1, upload(critic_batch.domains[:, None], device))[:, 0]
+    shares = np.sum([cell for cells in critic_batch.cells().values() for cell in cells], axis=0)
     return of_true_domain @ upload(shares, device)
 
 
-def wasserstein(scores: Tensor, contest: Contest) -> Tensor:
+def wasserstein(scores: Tensor, critic_batch: CriticBatch) -> Tensor:
     """Eq. 5, with the absolute value for each pair of domains: as printed its terms cancel."""
-    contrasts = [one - other for cells in contest.cells().values() for one, other in combinations(cells, 2)]
+    contrasts = [
+        one - other for cells in critic_batch.cells().values() for one, other in combinations(cells, 2)
+    ]
     return (upload(np.stack(contrasts), scores.device) @ scores[:, 0]).abs().sum()
 
 
@@ -70,30 +72,30 @@ class DomainCritics:
         self.weight = nn.Parameter(torch.empty(1, 1, HIDDEN_WIDTH).uniform_(-0.01, 0.01).to(device))
         self.bias = nn.Parameter(torch.zeros(1, 1, device=device))
         parameters = [*self.body.parameters(), self.weight, self.bias]
-        self.optimised = Optimised(parameters, settings.optimizer, settings.head_lr or settings.lr)
+        self.group = ParameterGroup(parameters, settings.optimizer, settings.head_lr or settings.lr)
         self.domains_met: dict[int, list[int]] = {}
 
-    def prepare(self, embeddings: Tensor, batch: Batch) -> Contest | None:
+    def prepare(self, embeddings: Tensor, batch: Batch) -> CriticBatch | None:
         """Algorithm 1, lines 7 to 10."""
-        contest = self.contest(batch)
-        if contest is None:
+        critic_batch = self.select(batch)
+        if critic_batch is None:
             return None
         for _ in range(self.settings.critic_steps):
-            loss = -self.discrepancy(embeddings, contest)
-            self.optimised.descend(torch.autograd.grad(loss, self.optimised.parameters))
+            loss = -self.discrepancy(embeddings, critic_batch)
+            self.group.descend(torch.autograd.grad(loss, self.group.parameters))
             if self.is_wasserstein:
-                for parameter in self.optimised.parameters:
+                for parameter in self.group.parameters:
                     parameter.data.clamp_(-self.settings.critic_clip, self.settings.critic_clip)
-        return contest
+        return critic_batch
 
-    def discrepancy(self, embeddings: Tensor, contest: Contest) -> Tensor:
-        hidden = self.body(embeddings[upload(contest.rows, embeddings.device)])
-        critics = upload(contest.critics, embeddings.device)
+    def discrepancy(self, embeddings: Tensor, critic_batch: CriticBatch) -> Tensor:
+        hidden = self.body(embeddings[upload(critic_batch.rows, embeddings.device)])
+        critics = upload(critic_batch.critics, embeddings.device)
         scores = (self.weight[critics] @ hidden[:, :, None])[:, :, 0] + self.bias[critics]  # [rows, domains]
-        total = (wasserstein if self.is_wasserstein else log_likelihood)(scores, contest)
-        return total / len(set(contest.critics)) if self.settings.critic_reduction == "mean" else total
+        total = (wasserstein if self.is_wasserstein else log_likelihood)(scores, critic_batch)
+        return total / len(set(critic_batch.critics)) if self.settings.critic_reduction == "mean" else total
 
-    def contest(self, batch: Batch) -> Contest | None:
+    def select(self, batch: Batch) -> CriticBatch | None:
         # Only originals: a pasted background would falsify the tag.
         rows = np.flatnonzero((batch.slots == ORIGINAL) & (batch.domains != NO_DOMAIN))
         critics = batch.classes[rows]
@@ -108,16 +110,16 @@ class DomainCritics:
         rows, critics, domains = rows[contested], critics[contested], domains[contested]
         known = np.array([min(len(self.domains_met[critic]), MOST_DOMAINS_TOLD_APART) for critic in critics])
         least = (int(critics.max()) + 1, 1 if self.is_wasserstein else int(known.max()))
-        self.optimised.grow(self.weight, least, spread=HIDDEN_WIDTH**-0.5)
-        self.optimised.grow(self.bias, least, spread=0.0)
-        return Contest(rows, critics, domains, known)
+        self.group.grow(self.weight, least, spread=HIDDEN_WIDTH**-0.5)
+        self.group.grow(self.bias, least, spread=0.0)
+        return CriticBatch(rows, critics, domains, known)
 
     def tensors(self) -> dict[str, Tensor]:
         met = [(critic, domain) for critic, domains in self.domains_met.items() for domain in domains]
-        return self.optimised.tensors() | {"domains_met": torch.tensor(met, dtype=torch.int64)}
+        return self.group.tensors() | {"domains_met": torch.tensor(met, dtype=torch.int64)}
 
     def restore(self, saved: Mapping[str, Tensor]) -> None:
-        self.optimised.restore(saved)
+        self.group.restore(saved)
         self.domains_met = {}
         for critic, domain in saved["domains_met"].tolist():
             self._meet(critic, domain)
