@@ -2,10 +2,22 @@
 
 import threading
 
+from pydantic import Field
+
 from onlearn.camera_demo.watcher import Watcher
 from onlearn.runtime import Client, DaemonError
 from onlearn.runtime.wire.listener import Listener
 from onlearn.runtime.wire.protocol import RequestError
+from onlearn.runtime.wire.requests import Domain, Id, Label, Operation, Switch, Time
+
+
+class LateLabel(Operation):
+    op = "label"
+    label: Label
+    domain: Domain = None
+    keep: Switch = False
+    frame: Id | None = Field(None, description="a frame's number")
+    time: Time = None
 
 
 def take_labels(listener: Listener, watcher: Watcher, client: Client, stop: threading.Event) -> None:
@@ -14,10 +26,9 @@ def take_labels(listener: Listener, watcher: Watcher, client: Client, stop: thre
             continue
         request = listener.receive()
         try:
-            request.parse(["label"])
-            picture = watcher.recent(request.integer("frame"), request.time("time"))
-            label, domain, keep = request.name("label"), request.fields.get("domain"), request.switch("keep")
-            sample = client.learn(picture.jpeg, label, domain, keep=keep, wait=False)
+            asked = request.parse(LateLabel)
+            picture = watcher.recent(asked.frame, asked.time)
+            sample = client.learn(picture.jpeg, asked.label, asked.domain, keep=asked.keep, wait=False)
             request.reply(sample=sample, frame=picture.frame)
         except DaemonError as error:
             request.fail(RequestError("busy" if error.code == "timeout" else error.code, str(error)))

@@ -5,44 +5,40 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from onlearn.runtime.learner import queries
 from onlearn.runtime.learner.worker import Worker
-from onlearn.runtime.wire.protocol import Request, bad_request
+from onlearn.runtime.wire import requests
+from onlearn.runtime.wire.protocol import Request
 from onlearn.trainer.storage import corrections
 from onlearn.trainer.storage.corrections import Corrected
 from onlearn.trainer.storage.database import Database
-from onlearn.trainer.storage.selection import Selection
 
 log = logging.getLogger(__name__)
 
-OPERATIONS = ("rename_class", "delete_class", "relabel_samples", "delete_samples", "pin", "unpin")
 REMEMBERED = 100
 
 Job = Callable[[], dict[str, Any]]
 
 
-def job_for(worker: Worker, request: Request, operation: str) -> Job:
-    if operation in ("pin", "unpin"):
-        number = request.integer("snapshot") if operation == "pin" else None
-        if operation == "pin" and number is None:
-            raise bad_request("pin needs the number of a snapshot")
-        return partial(_pin, worker, number)
-    change = _change(request, operation, worker.stages.store.database)
+def job_for(
+    worker: Worker, request: Request, asked: requests.Correction | requests.Pin | requests.Unpin
+) -> Job:
+    if isinstance(asked, requests.Pin | requests.Unpin):
+        return partial(_pin, worker, asked.snapshot if isinstance(asked, requests.Pin) else None)
+    change = _change(asked, worker.stages.store.database)
     digest = request.digest("op", "label", "to", "ids", "since", "until", "quarantined")
-    return partial(_correct, worker, change, operation, digest.hex() if digest else None)
+    return partial(_correct, worker, change, asked.op, digest.hex() if digest else None)
 
 
-def _change(request: Request, operation: str, database: Database) -> Callable[[], Corrected]:
-    if operation == "rename_class":
-        return partial(corrections.rename, database, request.name("label"), request.name("to"))
-    if operation == "delete_class":
-        return partial(corrections.delete_class, database, request.name("label"))
-    selection = queries.selection(request)
-    if selection in (Selection(), Selection(quarantined=False)):
-        raise bad_request(f"{operation} needs at least one of ids, label, since, until and quarantined")
-    if operation == "relabel_samples":
-        return partial(corrections.relabel, database, selection, request.name("to"))
-    return partial(corrections.delete_samples, database, selection)
+def _change(asked: requests.Correction, database: Database) -> Callable[[], Corrected]:
+    match asked:
+        case requests.RenameClass():
+            return partial(corrections.rename, database, asked.label, asked.to)
+        case requests.DeleteClass():
+            return partial(corrections.delete_class, database, asked.label)
+        case requests.RelabelSamples():
+            return partial(corrections.relabel, database, asked.selection, asked.to)
+        case requests.DeleteSamples():
+            return partial(corrections.delete_samples, database, asked.selection)
 
 
 def _correct(

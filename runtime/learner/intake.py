@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import zmq
 
@@ -16,24 +16,17 @@ from onlearn.runtime.learner import corrections, queries
 from onlearn.runtime.learner.backlog import FEW_SAMPLES, Backlog
 from onlearn.runtime.learner.pending_replies import PendingReplies
 from onlearn.runtime.learner.worker import Worker
+from onlearn.runtime.wire import requests
 from onlearn.runtime.wire.listener import Listener
-from onlearn.runtime.wire.protocol import Request, RequestError, refusing_bad_values
+from onlearn.runtime.wire.payloads import image_of
+from onlearn.runtime.wire.protocol import Request, RequestError
 from onlearn.trainer import OnlearnError, pixels
 from onlearn.trainer.errors import Damaged, DiskFull, LimitReached, storage_fault
-from onlearn.trainer.samples import Arrival, clean_domain, clean_role
+from onlearn.trainer.samples import Arrival
 
 log = logging.getLogger(__name__)
 
-OPERATIONS = (
-    "learn",
-    "flush",
-    "status",
-    "samples",
-    "suspects",
-    "snapshots",
-    "history",
-    *corrections.OPERATIONS,
-)
+OPERATIONS = get_args(requests.LearnSocket)
 GROUP_SECONDS = 0.02  # a commit costs an fsync, so the samples that are waiting share one
 REST_PER_WASTED_SECOND = 4
 LONGEST_REST_SECONDS = 0.05
@@ -82,32 +75,32 @@ class Intake:
     def _handle(self, request: Request) -> None:
         start = time.thread_time()
         try:
-            operation = request.parse(OPERATIONS[:1] if request.is_published else OPERATIONS)
-            if operation == "learn":
-                self._learn(request)
+            asked = request.parse(requests.Learn) if request.is_published else request.parse(*OPERATIONS)
+            if isinstance(asked, requests.Learn):
+                self._learn(request, asked)
             else:
                 self._commit()  # what was sent before this belongs in it
-                self._dispatch(request, operation)
+                self._dispatch(request, asked)
         except Exception as error:
             self._refuse(request, error)
             self._wasted_seconds += time.thread_time() - start
 
-    def _dispatch(self, request: Request, operation: str) -> None:
-        match operation:
-            case "flush":
+    def _dispatch(self, request: Request, asked: Any) -> None:
+        match asked:
+            case requests.Flush():
                 self._pending.flush(request)
-            case "status":
+            case requests.Status():
                 request.reply(**self._status())
-            case "samples":
-                request.reply(**queries.samples(self.stages, request))
-            case "suspects":
-                self._pending.submit(request, partial(queries.suspects, self.stages, request))
-            case "snapshots":
+            case requests.Samples():
+                request.reply(**queries.samples(self.stages, asked))
+            case requests.Suspects():
+                self._pending.submit(request, partial(queries.suspects, self.stages, asked))
+            case requests.Snapshots():
                 request.reply(**queries.snapshots(self.worker.publisher))
-            case "history":
+            case requests.History():
                 request.reply(history=self.worker.publisher.history.summaries())
             case _:
-                self._pending.submit(request, corrections.job_for(self.worker, request, operation))
+                self._pending.submit(request, corrections.job_for(self.worker, request, asked))
 
     def _status(self) -> dict[str, Any]:
         publisher = self.worker.publisher
@@ -122,10 +115,8 @@ class Intake:
             "disk_full": not self.worker.disk.has_room_for_samples,
         }
 
-    def _learn(self, request: Request) -> None:
-        label, keep = request.name("label"), request.switch("keep")
-        with refusing_bad_values():
-            domain, role = clean_domain(request.fields.get("domain")), clean_role(request.fields.get("role"))
+    def _learn(self, request: Request, asked: requests.Learn) -> None:
+        label, domain, role, keep = asked.label, asked.domain, asked.role, asked.keep
         digest = request.digest("label", "domain", "role", "keep", "crop")
         if digest and (earlier := self.store.earlier_id(digest)):
             request.reply(sample=earlier)
@@ -133,7 +124,7 @@ class Intake:
         is_new_pair = self.store.check_limits(label, domain)
         self._require_room(request.client, label, keep)
         size = self.stages.settings.image_size
-        image = pixels.compress(request.image(size), size)
+        image = pixels.compress(image_of(asked, size), size)
         request.frames[-1] = request.fields["image"] = b""  # a group of large images would add up
         self._group.append((request, Arrival(image, label, domain, role, keep, digest)))
         self._backlog.add(request.client)

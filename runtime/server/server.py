@@ -11,11 +11,11 @@ import numpy as np
 from onlearn.export.snapshot import Snapshot
 from onlearn.runtime.server.snapshot_loader import SnapshotLoader
 from onlearn.runtime.wire.listener import Access, Listener, Sockets
-from onlearn.runtime.wire.protocol import Request, RequestError, bad_request, is_integer
+from onlearn.runtime.wire.payloads import image_of
+from onlearn.runtime.wire.protocol import Request, RequestError
+from onlearn.runtime.wire.requests import Predict, Status
 from onlearn.trainer import pixels
 from onlearn.trainer.errors import OnlearnError
-
-DEFAULT_TOP = 5
 
 
 class Query(NamedTuple):
@@ -81,7 +81,8 @@ def _answer_waiting(listener: Listener, loader: SnapshotLoader, served: dict[str
 
 def _read(request: Request, snapshot: Snapshot | None, served: dict[str, float]) -> Query | None:
     """None if the request has been answered."""
-    if request.parse(("predict", "status")) == "status":
+    asked = request.parse(Predict, Status)
+    if not isinstance(asked, Predict):
         request.reply(
             snapshot=snapshot.number if snapshot else None,
             labels=snapshot.labels if snapshot else [],
@@ -90,10 +91,7 @@ def _read(request: Request, snapshot: Snapshot | None, served: dict[str, float])
             **served,
         )
         return None
-    top = request.fields.get("top")
-    if top is not None and not is_integer(top, 1):
-        raise bad_request("top must be a positive integer")
-    image = request.image(snapshot.image_size if snapshot else 1)
+    image = image_of(asked, snapshot.image_size if snapshot else 1)
     if snapshot is None:
         raise RequestError("no_model", "no snapshot is in service: teach something first")
-    return Query(request, pixels.resize(image, snapshot.image_size), top or DEFAULT_TOP)
+    return Query(request, pixels.resize(image, snapshot.image_size), asked.top)

@@ -2,18 +2,15 @@
 
 import hashlib
 import logging
-import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import msgpack
-import numpy as np
 
 from onlearn.runtime.wire import images, imagezmq
-from onlearn.trainer import pixels
-from onlearn.trainer.samples import clean_name
+from onlearn.runtime.wire.requests import Operation
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +20,8 @@ MAX_CONTAINER_ITEMS = 64  # msgpack allocates for the length that a container cl
 MAX_CONTAINERS = 1000
 MAX_NESTING = 32
 MAX_ID_LENGTH = 256
-CHANNELS = {"rgb": 3, "bgr": 3, "gray": 1}
+
+Asked = TypeVar("Asked", bound=Operation)
 
 
 class RequestError(Exception):
@@ -68,15 +66,15 @@ class Request:
     def is_imagezmq(self) -> bool:
         return imagezmq.is_one(self.frames)
 
-    def parse(self, operations: Sequence[str]) -> str:
-        """Fill in `id` and `fields`, and return the operation. In a stream it defaults to the first."""
+    def parse(self, *operations: type[Asked]) -> Asked:
+        """Fill in `id` and `fields`, and return what is asked. In a stream `op` defaults to the first."""
         try:
             with refusing_bad_values():
                 fields = imagezmq.fields(self.frames) if self.is_imagezmq else self._unpacked()
         except RequestError as error:
             raise self.refusal or error from None
         if self.is_imagezmq or self.is_published:
-            fields.setdefault("op", operations[0])
+            fields.setdefault("op", operations[0].op)
         request_id = fields.get("id")
         if request_id is not None and not (isinstance(request_id, str) and len(request_id) <= MAX_ID_LENGTH):
             raise bad_request(f"id must be a string of at most {MAX_ID_LENGTH} characters")
@@ -87,9 +85,11 @@ class Request:
             raise RequestError("too_large", f"the message is over {MAX_MESSAGE_BYTES // 2**20} MiB")
         if fields.get("v") not in (None, VERSION):
             raise bad_request(f"this daemon speaks version {VERSION} of the protocol only")
-        if fields.get("op") not in operations:
-            raise bad_request(f"op must be one of {', '.join(operations)} on this socket")
-        return fields["op"]
+        for operation in operations:
+            if fields.get("op") == operation.op:
+                with refusing_bad_values():
+                    return operation.read(fields)
+        raise bad_request(f"op must be one of {', '.join(known.op for known in operations)} on this socket")
 
     def _unpacked(self) -> dict[Any, Any]:
         if len(self.frames) != 1:
@@ -111,27 +111,6 @@ class Request:
             raise bad_request("the message must be a msgpack map")
         return fields
 
-    def name(self, key: str) -> str:
-        with refusing_bad_values():
-            return clean_name(self.fields.get(key), key)
-
-    def integer(self, key: str, least: int = 1, most: int = 2**63 - 1) -> int | None:
-        value = self.fields.get(key)
-        if value is not None and not (is_integer(value, least) and value <= most):
-            raise bad_request(f"{key} must be an integer from {least} to {most}")
-        return value
-
-    def time(self, key: str) -> float | None:
-        value = self.fields.get(key)
-        if value is not None and not (type(value) in (int, float) and math.isfinite(value)):
-            raise bad_request(f"{key} must be a time in Unix seconds")
-        return None if value is None else float(value)
-
-    def switch(self, key: str) -> bool:
-        if not isinstance(value := self.fields.get(key), bool | None):
-            raise bad_request(f"{key} must be true or false")
-        return bool(value)
-
     def digest(self, *keys: str) -> bytes | None:
         """Of the id and of these fields, by which a repeat is recognised. None without an id."""
         if self.id is None:
@@ -143,21 +122,6 @@ class Request:
         except (ValueError, OverflowError) as error:
             raise bad_request(f"a field holds a value that is out of range ({error})") from error
         return hashlib.sha256(packed).digest()[:16]
-
-    def image(self, size: int) -> np.ndarray:
-        """RGB, cropped if the request says so, for a network that takes `size` pixels a side."""
-        value, crop = self.fields.get("image"), self.fields.get("crop")
-        if not isinstance(value, bytes | dict):
-            raise bad_request("image must be the bytes of an image file, or a map of data, shape and order")
-        try:
-            if isinstance(value, bytes):
-                image = images.decode(value, size if crop is None else None)
-            else:
-                image = _raw_pixels(value)
-        except images.BadImage as error:
-            code = "too_large" if isinstance(error, images.ImageTooLarge) else "bad_image"
-            raise RequestError(code, str(error)) from error
-        return image if crop is None else _crop(image, crop)
 
     def reply(self, **fields: Any) -> None:
         self._send({"ok": True, **fields})
@@ -189,36 +153,3 @@ class _Nesting:
         if depth > MAX_NESTING or len(self._depths) > MAX_CONTAINERS:
             raise ValueError(f"over {MAX_CONTAINERS} maps and arrays, or nested over {MAX_NESTING} deep")
         return container
-
-
-def is_integer(value: object, least: int) -> bool:
-    return type(value) is int and value >= least
-
-
-def _raw_pixels(raw: dict[Any, Any]) -> np.ndarray:
-    data, shape, order = raw.get("data"), raw.get("shape"), raw.get("order")
-    if not isinstance(order, str) or order not in CHANNELS:
-        raise bad_request('raw pixels need an order: "rgb", "bgr" or "gray"')
-    if not isinstance(shape, list) or len(shape) not in (2, 3) or not all(is_integer(n, 1) for n in shape):
-        raise bad_request("shape must be [height, width, channels], all positive integers")
-    if not isinstance(data, bytes):
-        raise bad_request("data must be bytes")
-    height, width, channels = [*shape, 1][:3]
-    images.check_size(width, height)
-    if channels != CHANNELS[order]:
-        raise images.BadImage(f"{order} pixels have {CHANNELS[order]} channels, and shape says {channels}")
-    if len(data) != height * width * channels:
-        raise images.BadImage(
-            f"shape {shape} needs {height * width * channels} bytes, and data has {len(data)}"
-        )
-    image = pixels.as_rgb(np.frombuffer(data, np.uint8).reshape(height, width, channels))
-    return pixels.swap_red_and_blue(image) if order == "bgr" else image
-
-
-def _crop(image: np.ndarray, crop: object) -> np.ndarray:
-    if not isinstance(crop, list) or len(crop) != 4 or not all(is_integer(n, 0) for n in crop):
-        raise bad_request("crop must be [x, y, width, height] in whole pixels, none negative")
-    x, y, width, height = crop
-    if not (0 < width <= image.shape[1] - x and 0 < height <= image.shape[0] - y):
-        raise bad_request(f"crop {crop} is empty or leaves the {image.shape[1]} x {image.shape[0]} image")
-    return image[y : y + height, x : x + width]

@@ -1,0 +1,45 @@
+"""The pixels that a request carries."""
+
+import numpy as np
+
+from onlearn.runtime.wire import images
+from onlearn.runtime.wire.protocol import RequestError, bad_request
+from onlearn.runtime.wire.requests import RawPixels, WithImage
+from onlearn.trainer import pixels
+
+CHANNELS = {"rgb": 3, "bgr": 3, "gray": 1}
+
+
+def image_of(request: WithImage, size: int) -> np.ndarray:
+    """RGB, cropped if the request says so, for a network that takes `size` pixels a side."""
+    try:
+        if isinstance(request.image, bytes):
+            image = images.decode(request.image, None if request.crop else size)
+        else:
+            image = _from_raw(request.image)
+    except images.BadImage as error:
+        code = "too_large" if isinstance(error, images.ImageTooLarge) else "bad_image"
+        raise RequestError(code, str(error)) from error
+    if request.crop is None:
+        return image
+    x, y, width, height = request.crop
+    if not (0 < width <= image.shape[1] - x and 0 < height <= image.shape[0] - y):
+        raise bad_request(
+            f"crop {request.crop} is empty or leaves the {image.shape[1]} x {image.shape[0]} image"
+        )
+    return image[y : y + height, x : x + width]
+
+
+def _from_raw(raw: RawPixels) -> np.ndarray:
+    height, width, channels = [*raw.shape, 1][:3]
+    images.check_size(width, height)
+    if channels != CHANNELS[raw.order]:
+        raise images.BadImage(
+            f"{raw.order} pixels have {CHANNELS[raw.order]} channels, and shape says {channels}"
+        )
+    if len(raw.data) != height * width * channels:
+        raise images.BadImage(
+            f"shape {raw.shape} needs {height * width * channels} bytes, and data has {len(raw.data)}"
+        )
+    image = pixels.as_rgb(np.frombuffer(raw.data, np.uint8).reshape(height, width, channels))
+    return pixels.swap_red_and_blue(image) if raw.order == "bgr" else image

@@ -1,0 +1,166 @@
+"""Each operation's request. A field's description completes the refusal "FIELD must be ..."."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    Tag,
+    ValidationError,
+    model_validator,
+)
+
+from onlearn.trainer.samples import Role, clean_domain, clean_name
+from onlearn.trainer.storage.selection import Selection
+
+MOST_LISTED = 200
+LARGEST_ID = 2**63 - 1
+
+Name = Annotated[str, BeforeValidator(lambda value, info: clean_name(value, info.field_name))]
+Label = Annotated[Name, Field(description="a string or an integer")]
+Domain = Annotated[str | None, BeforeValidator(clean_domain)]
+Switch = Annotated[bool, Field(description="true or false")]
+Time = Annotated[float | None, Field(allow_inf_nan=False, description="a time in Unix seconds")]
+Id = Annotated[int, Field(ge=1, le=LARGEST_ID)]
+
+
+class _Fields(BaseModel):
+    model_config = ConfigDict(strict=True, frozen=True)
+
+
+class RawPixels(_Fields):
+    order: Literal["rgb", "bgr", "gray"] = Field(description='"rgb", "bgr" or "gray": pixels need an order')
+    shape: list[PositiveInt] = Field(
+        min_length=2, max_length=3, description="[height, width, channels], all positive integers"
+    )
+    data: bytes = Field(description="bytes")
+
+
+class Operation(_Fields):
+    op: ClassVar[str]
+
+    @classmethod
+    def read(cls, fields: Mapping[Any, Any]) -> Self:
+        """Unknown keys are ignored, and nil is the same as missing. Raises `ValueError`."""
+        try:
+            return cls(**{key: fields[key] for key in cls.model_fields if fields.get(key) is not None})
+        except ValidationError as error:
+            first, known = error.errors()[0], RawPixels.model_fields | cls.model_fields
+            if first["type"] == "value_error":
+                raise first["ctx"]["error"] from None
+            key = [part for part in map(str, first["loc"]) if part in known][-1]
+            raise ValueError(f"{key} must be {known[key].description}") from None
+
+
+class WithImage(Operation):
+    image: Annotated[
+        Annotated[bytes, Tag("file")] | Annotated[RawPixels, Tag("raw")],
+        Discriminator(lambda value: "raw" if isinstance(value, dict) else "file"),
+        Field(description="the bytes of an image file, or a map of data, shape and order"),
+    ]
+    crop: list[NonNegativeInt] | None = Field(
+        None, min_length=4, max_length=4, description="[x, y, width, height] in whole pixels, none negative"
+    )
+
+
+class Predict(WithImage):
+    op = "predict"
+    top: PositiveInt = Field(5, description="a positive integer")
+
+
+class Learn(WithImage):
+    op = "learn"
+    label: Label
+    domain: Domain = None
+    role: Role | None = Field(None, description='"train" or "probe"')
+    keep: Switch = False
+
+
+class Flush(Operation):
+    op = "flush"
+
+
+class Status(Operation):
+    op = "status"
+
+
+class Snapshots(Operation):
+    op = "snapshots"
+
+
+class History(Operation):
+    op = "history"
+
+
+class WithSelection(Operation):
+    ids: list[NonNegativeInt] | None = Field(None, description="a list of sample ids")
+    label: Name | None = None
+    since: Time = None
+    until: Time = None
+    quarantined: bool | None = Field(None, description="true or false")
+
+    @property
+    def selection(self) -> Selection:
+        ids = None if self.ids is None else tuple(self.ids)
+        return Selection(ids, self.label, self.since, self.until, self.quarantined)
+
+
+class Listing(WithSelection):
+    limit: int = Field(50, ge=0, le=MOST_LISTED, description=f"an integer from 0 to {MOST_LISTED}")
+    images: Switch = False
+
+
+class Samples(Listing):
+    op = "samples"
+    before: Id | None = Field(None, description="a sample's id")
+
+
+class Suspects(Listing):
+    op = "suspects"
+
+
+class RenameClass(Operation):
+    op = "rename_class"
+    label: Label
+    to: Label
+
+
+class DeleteClass(Operation):
+    op = "delete_class"
+    label: Label
+
+
+class _WithSomeSamples(WithSelection):
+    @model_validator(mode="after")
+    def _refuse_all(self) -> Self:
+        if self.selection in (Selection(), Selection(quarantined=False)):
+            raise ValueError(f"{self.op} needs at least one of ids, label, since, until and quarantined")
+        return self
+
+
+class RelabelSamples(_WithSomeSamples):
+    op = "relabel_samples"
+    to: Label
+
+
+class DeleteSamples(_WithSomeSamples):
+    op = "delete_samples"
+
+
+class Pin(Operation):
+    op = "pin"
+    snapshot: Id = Field(description="the number of a snapshot")
+
+
+class Unpin(Operation):
+    op = "unpin"
+
+
+Correction = RenameClass | DeleteClass | RelabelSamples | DeleteSamples
+LearnSocket = Learn | Flush | Status | Samples | Suspects | Snapshots | History | Correction | Pin | Unpin
