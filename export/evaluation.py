@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +11,6 @@ import numpy as np
 from onlearn.export.snapshot import Snapshot
 from onlearn.trainer import pixels
 from onlearn.trainer.errors import OnlearnError
-from onlearn.trainer.storage.database import Database
 from onlearn.trainer.storage.store import Store
 
 CALIBRATION_BINS = 15
@@ -80,15 +78,11 @@ class StoredProbes:
     """Read at one moment, so that a running daemon is not held up, and every snapshot meets the same ones."""
 
     def __init__(self, state: Path) -> None:
-        with closing(Database(state, read_only=True)) as database, database.transaction():
-            store = Store(database)
-            probes = [] if database.is_empty else store.probes()
-            labels, domains, lineages = (
-                (store.labels(), store.domains(), store.lineages()) if probes else ({}, {}, {})
-            )
+        with Store.reading(state) as store:
+            labels, domains, lineages = store.labels(), store.domains(), store.lineages()
             self._probes = [
                 (store.image_file(p.id), labels[p.class_id], domains.get(p.domain_id), lineages[p.class_id])
-                for p in probes
+                for p in store.probes()
             ]
 
     def __len__(self) -> int:

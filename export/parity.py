@@ -7,16 +7,12 @@ import numpy as np
 
 from onlearn.export.snapshot import Snapshot
 from onlearn.trainer.classifier.readout import Readout
-from onlearn.trainer.errors import OnlearnError
+from onlearn.trainer.errors import ExportFailed, OnlearnError
 from onlearn.trainer.network.graphs import int8
 
 EMBEDDING_TOLERANCE = 1e-3  # of its length
 SAME_ROUNDING_TOLERANCE = 0.05  # a last bit can tip an int8 value, and that grows through the layers
 PROBABILITY_TOLERANCE = 0.01
-
-
-class ParityError(OnlearnError):
-    pass
 
 
 @dataclass(frozen=True)
@@ -33,7 +29,7 @@ class Reference:
         try:
             outputs = Snapshot(path).run(list(self.images))
         except OnlearnError as failure:
-            raise ParityError(str(failure)) from failure
+            raise ExportFailed(str(failure)) from failure
         for whose, expected, tolerance in (
             ("torch's", self.exact, EMBEDDING_TOLERANCE if self.rounded is None else int8.TOLERANCE),
             ("the learner's", self.rounded, SAME_ROUNDING_TOLERANCE),
@@ -43,10 +39,10 @@ class Reference:
                 expected is not None
                 and not (error := int8.distance(outputs.embedding, expected)) <= tolerance
             ):
-                raise ParityError(f"onnxruntime's embedding is {error:.2g} away from {whose}")
+                raise ExportFailed(f"onnxruntime's embedding is {error:.2g} away from {whose}")
         gap = np.abs(outputs.probabilities - readout.probabilities(outputs.embedding)).max()
         if not gap <= PROBABILITY_TOLERANCE:
-            raise ParityError(f"onnxruntime's probabilities are {gap:.2g} away from the readout's")
+            raise ExportFailed(f"onnxruntime's probabilities are {gap:.2g} away from the readout's")
         margins = readout.margins(outputs.embedding)
         if (outputs.known != (margins >= 0))[np.abs(margins) > EMBEDDING_TOLERANCE].any():
-            raise ParityError("onnxruntime and the readout disagree on what is known")
+            raise ExportFailed("onnxruntime and the readout disagree on what is known")

@@ -1,11 +1,9 @@
 """One self-contained HTML page on how a state folder has learned and forgotten."""
 
 import base64
-import json
 import time
 from collections import defaultdict
 from collections.abc import Iterable
-from contextlib import closing
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -16,7 +14,6 @@ from onlearn.export.evaluation import Example, evaluate
 from onlearn.export.retention import evenly
 from onlearn.export.snapshot import Snapshot
 from onlearn.trainer import pixels
-from onlearn.trainer.storage.database import Database
 from onlearn.trainer.storage.store import Store
 
 MOST_COLUMNS = 48
@@ -27,14 +24,9 @@ PICTURE_SIDE = 112
 
 def report(state: Path, snapshot: Snapshot, examples: Iterable[Example] | None, tested_on: str) -> str:
     """The log gives the past. The confusions come from running `snapshot` on `examples`."""
-    with closing(Database(state, read_only=True)) as database, database.transaction():
-        store = Store(database)
+    with Store.reading(state) as store:
         labels, counts, accepted = store.labels(), store.class_counts(), store.last_id()
-        numbers = [number for (number,) in database.rows("SELECT snapshot FROM history ORDER BY 1")]
-        lines = [
-            json.loads(database.value("SELECT json FROM history WHERE snapshot = ?", number))
-            for number in evenly(numbers, MOST_COLUMNS)
-        ]
+        lines = [store.snapshots.line(number) for number in evenly(store.snapshots.logged(), MOST_COLUMNS)]
     by_id = [{score["id"]: score for score in line["classes"].values()} for line in lines]
     classes = [
         {"label": label, **counts[label]._asdict(), "scores": [scores.get(class_id) for scores in by_id]}

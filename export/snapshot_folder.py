@@ -1,6 +1,5 @@
 """The snapshots folder. A snapshot is staged, committed and exposed, in that order."""
 
-import json
 from pathlib import Path
 from typing import Literal
 
@@ -14,14 +13,19 @@ from onlearn.export.file_names import (
 )
 from onlearn.export.retention import to_drop
 from onlearn.export.snapshot import Snapshot
-from onlearn.trainer.storage.database import Database
+from onlearn.trainer.errors import NotFound
 from onlearn.trainer.storage.durable import make_private_folder, rename_durably, sweep, write_durably
-from onlearn.trainer.storage.selection import NotFound
+from onlearn.trainer.storage.store import Store
 
 
 class SnapshotFolder:
-    def __init__(self, folder: Path, database: Database, keep: int | Literal["all"]) -> None:
-        self.folder, self.database, self.keep = folder / FOLDER, database, keep
+    def __init__(self, store: Store, keep: int | Literal["all"]) -> None:
+        self.folder, self._store, self._index, self._keep = (
+            store.folder / FOLDER,
+            store,
+            store.snapshots,
+            keep,
+        )
         make_private_folder(self.folder)
         for number in self.numbers():  # finish what a crash cut short
             if self._staged(number).exists():
@@ -30,22 +34,21 @@ class SnapshotFolder:
         self.sweep()
 
     def forget_missing(self) -> None:
-        missing = [(number,) for number in self.numbers() if not self.path(number).exists()]
-        self.database.each("DELETE FROM snapshots WHERE number = ?", missing)
+        self._index.drop([number for number in self.numbers() if not self.path(number).exists()])
 
     def numbers(self) -> list[int]:
-        return [number for (number,) in self.database.rows("SELECT number FROM snapshots ORDER BY 1")]
+        return list(self._index.kept())
 
     @property
     def pinned(self) -> int | None:
-        return self.database.note("pinned")
+        return self._store.note("pinned")
 
     def pin(self, number: int | None) -> None:
         if number is not None:
             if number not in self.numbers():
                 raise NotFound(f"snapshot {number} is not kept: `onlearn snapshots` lists those that are")
             Snapshot(self.path(number))  # a damaged one is refused now
-        self.database.set_note("pinned", number)
+        self._store.set_note("pinned", number)
 
     def point_at(self, number: int | None) -> None:
         """Tell servers what to serve. None is the newest."""
@@ -69,10 +72,10 @@ class SnapshotFolder:
         return self._staged(number)
 
     def commit(self, number: int, weight_files: list[str]) -> None:
-        with self.database.transaction():
-            self.database.rows("INSERT INTO snapshots VALUES (?, ?)", number, json.dumps(weight_files))
-            dropped = [] if self.keep == "all" else to_drop(self.numbers(), self.keep, [self.pinned or 0])
-            self.database.each("DELETE FROM snapshots WHERE number = ?", [(old,) for old in dropped])
+        with self._store.transaction():
+            self._index.add(number, weight_files)
+            dropped = [] if self._keep == "all" else to_drop(self.numbers(), self._keep, [self.pinned or 0])
+            self._index.drop(dropped)
 
     def expose(self, number: int) -> None:
         rename_durably(self._staged(number), self.path(number))
@@ -80,9 +83,9 @@ class SnapshotFolder:
 
     def sweep(self) -> None:
         """Delete what the database does not list: graphs first, so that none is left without its weights."""
-        rows = self.database.rows("SELECT number, weight_files FROM snapshots")
-        sweep(self.folder, SNAPSHOT_PATTERN, {snapshot_name(number) for number, _ in rows})
-        sweep(self.folder, WEIGHTS_PATTERN, {name for _, names in rows for name in json.loads(names)})
+        kept = self._index.kept()
+        sweep(self.folder, SNAPSHOT_PATTERN, {snapshot_name(number) for number in kept})
+        sweep(self.folder, WEIGHTS_PATTERN, {name for names in kept.values() for name in names})
 
     def _staged(self, number: int) -> Path:
         return self.folder / f"{snapshot_name(number)}.staged"

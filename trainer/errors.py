@@ -23,6 +23,14 @@ class LimitReached(OnlearnError):
     pass
 
 
+class NotFound(OnlearnError):
+    pass
+
+
+class ExportFailed(OnlearnError):
+    """A model's export does not give the model's answers."""
+
+
 class DiskFull(OnlearnError):
     pass
 

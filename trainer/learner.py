@@ -7,6 +7,8 @@ import numpy as np
 
 from onlearn.trainer import pixels
 from onlearn.trainer.errors import OnlearnError
+from onlearn.trainer.pipeline.driver import Driver
+from onlearn.trainer.pipeline.progress import status
 from onlearn.trainer.pipeline.stages import Stages
 from onlearn.trainer.prediction import Prediction
 from onlearn.trainer.samples import Arrival, Role, clean_domain, clean_name, clean_role
@@ -26,11 +28,11 @@ class Learner:
     def __init__(self, settings: LearnerSettings | None = None, folder: Path | str | None = None) -> None:
         self._state = StateFolder(folder)
         try:
-            self._stages = Stages(settings or LearnerSettings(), self._state)
+            self._stages = Stages.open(settings or LearnerSettings(), self._state.store)
         except BaseException:
             self._state.close()
             raise
-        self.settings = self._stages.settings
+        self.settings, self._driver = self._stages.settings, Driver(self._stages)
 
     def learn(
         self,
@@ -42,18 +44,17 @@ class Learner:
         keep: bool = False,
     ) -> int:
         """Store a sample and return its id. Each full stream batch is trained on."""
-        stages = self._stages
+        stages, store = self._stages, self._state.store
         data = pixels.compress(pixels.as_rgb(image), self.settings.image_size)
         arrival = Arrival(data, clean_name(label, "label"), clean_domain(domain), clean_role(role), keep)
-        stages.store.check_limits(arrival.label, arrival.domain)
-        [sample] = stages.store.accept([arrival])
-        if sample - stages.store.admitted_through() >= self.settings.stream_batch:
+        store.check_limits(arrival.label, arrival.domain)
+        [sample] = store.accept([arrival])
+        if sample - store.admitted_through() >= self.settings.stream_batch:
             while stages.admit():
                 pass
             while stages.train(partial=False):
                 pass
-            if stages.trained - stages.checkpointed >= CHECKPOINT_EVERY:
-                stages.checkpoint()
+            stages.checkpoint(CHECKPOINT_EVERY)
         return sample
 
     def flush(self) -> str | None:
@@ -61,15 +62,7 @@ class Learner:
 
         Return None or, if the guard kept the earlier network, its reason.
         """
-        stages = self._stages
-        while stages.admit() or stages.train(partial=True):
-            pass
-        refusal = None
-        while stages.needs_consolidation:
-            if version := stages.consolidate():
-                refusal = stages.published.offer(version)
-        stages.published.score()
-        return refusal
+        return self._driver.finish()
 
     def predict(self, image: np.ndarray, top: int = 5) -> Prediction:
         """Ask the network in service, which knows every class so far even before a flush."""
@@ -77,17 +70,17 @@ class Learner:
             raise ValueError("top must be at least 1")
         while self._stages.admit():
             pass
-        model = self._stages.published.model()
+        model = self._stages.recovering(self._driver.model)
         if model is None:
             raise OnlearnError("there is no model yet: teach something, and with a trained readout flush it")
         frame = pixels.resize(pixels.as_rgb(image), self.settings.image_size)
-        embedding = self._stages.backbone.embed_images(model.version.embedder, frame[None])
+        embedding = self._stages.backbone.embed_images(model.embedder, frame[None])
         [probabilities], [margin] = model.readout.probabilities(embedding), model.readout.margins(embedding)
         return Prediction.ranked(model.labels, probabilities, margin >= 0, top)
 
     def status(self) -> dict[str, Any]:
         """`accepted`, `backlog`, `quarantined`, `discarded_steps` and `classes`, as the daemon gives them."""
-        return self._stages.status()
+        return status(self._state.store, self._stages.trained, self._stages.discarded_steps)
 
     def close(self) -> None:
         """Save the training state and release the folder."""

@@ -11,6 +11,7 @@ Role = Literal["train", "probe"]
 Use = Literal["train", "probe", "copy", "quarantined"]
 
 NO_DOMAIN = 0
+MASK_SIDE = 84
 MAX_NAME_LENGTH = 200
 
 
@@ -47,6 +48,27 @@ class Embedded(NamedTuple):
     """The original, then its views."""
     empty: np.ndarray | None = None
     """Its scene with the object erased."""
+
+
+class Mask(NamedTuple):
+    """Where a sample's object is."""
+
+    bits: bytes
+    rim: np.ndarray
+    """The colours around the image's edge, by which scenes are told apart."""
+    shows_empty: bool
+    """Whether this sample, with its object erased, is an example of an empty scene."""
+
+    @property
+    def pixels(self) -> np.ndarray:
+        return np.unpackbits(np.frombuffer(self.bits, np.uint8)).reshape(MASK_SIDE, MASK_SIDE)
+
+
+class ProbeRecord(NamedTuple):
+    """Whether a probe was right in its class's best score, and in the latest one."""
+
+    best: bool
+    latest: bool
 
 
 def clean_name(value: object, kind: str) -> str:

@@ -186,6 +186,26 @@ class LearnerSettings(BaseModel):
     def has_object_views(self) -> bool:
         return "ifo" in self.methods and self.views == "object"
 
+    # What the choice of readout means for the parts that do not know about readouts.
+
+    @property
+    def served_layout(self) -> Layout:
+        return self.layout if self.readout == "solved" else "none"
+
+    @property
+    def serves_unit_embeddings(self) -> bool:
+        return self.readout == "solved" or self.head == "cosine"
+
+    @property
+    def allows_int8(self) -> bool:
+        """A readout that is solved from int8's own embeddings makes up for the rounding of the weights."""
+        return self.precision == "auto" and self.readout == "solved"
+
+    @property
+    def averages_tail(self) -> bool:
+        """A trained head fits the tail as it is now, so only a solved readout gets the average."""
+        return self.readout == "solved" and self.average > 0
+
     @property
     def has_critics(self) -> bool:
         return bool(self.methods & CRITIC_METHODS) and self.train_blocks != 0

@@ -85,7 +85,7 @@ class UnmaskedHead(Head):
 class Unmasked(OwnMethod):
     def __init__(self, settings: LearnerSettings) -> None:
         super().__init__(settings)
-        training = self.stages.training
+        training = self.stages.train_stage.training
         assert training
         training.head = UnmaskedHead(self.stages.backbone.width, settings, training.device)
 
@@ -95,8 +95,10 @@ def fed_by(name: str, feed: type[PaperBatches], **settings: Any) -> MethodSpec:
         def __init__(self, settings: LearnerSettings) -> None:
             super().__init__(settings)
             stages = self.stages
-            assert stages.training
-            stages.feed = feed(stages.store.images, stages.backbone, stages.training)
+            assert stages.train_stage.training
+            stages.train_stage.batches = feed(
+                stages.store.images, stages.backbone, stages.train_stage.training
+            )
 
     return MethodSpec(name, {"method": "ifo", **settings}, Ablated)
 

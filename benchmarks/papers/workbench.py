@@ -9,7 +9,7 @@ from onlearn.runtime.sources.item import Item
 from onlearn.trainer import LearnerSettings, pixels
 from onlearn.trainer.errors import SettingsError
 from onlearn.trainer.network import architectures, pretrained
-from onlearn.trainer.network.backbone import Backbone
+from onlearn.trainer.network.backbone import Backbone, seeding_torch
 from onlearn.trainer.network.device import choose_device, upload
 from onlearn.trainer.paper.batches import PaperBatches
 from onlearn.trainer.samples import Sample
@@ -21,8 +21,7 @@ class Workbench:
         if (settings.views, settings.readout) != ("paper", "trained") or settings.has_critics:
             raise SettingsError(f"{type(self).__name__} needs --preset ifo-paper, with er or ifo")
         self.settings, self.rng = settings, np.random.default_rng(settings.seed)
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(settings.seed)
+        with seeding_torch(settings.seed):
             model = architectures.create_model(
                 settings.backbone, settings.image_size, not settings.is_pretrained
             )

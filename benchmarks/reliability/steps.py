@@ -18,15 +18,13 @@ import numpy as np
 from onlearn.benchmarks.reliability.audit import check_at_rest, require
 from onlearn.benchmarks.reliability.lessons import SMALL, lesson
 from onlearn.export.integrity import in_service
-from onlearn.export.publisher import Publisher
 from onlearn.export.snapshot import Snapshot
+from onlearn.runtime.learner.link import FlushThrough
 from onlearn.runtime.learner.worker import Worker
 from onlearn.runtime.settings import DaemonSettings
 from onlearn.trainer import LearnerSettings, pixels
-from onlearn.trainer.pipeline.stages import Stages
 from onlearn.trainer.samples import Arrival
 from onlearn.trainer.storage.state_folder import StateFolder
-from onlearn.trainer.storage.store import Store
 
 LEARNER = LearnerSettings.model_validate(SMALL | {"memory": 30, "probes": 0})
 DAEMON = DaemonSettings(keep_snapshots=2, snapshot_interval=0)
@@ -39,7 +37,7 @@ def steps(folder: Path, every: int = 1) -> dict[str, Any]:
     start = folder / "start"
     for numbers in ROUNDS:
         with closing(StateFolder(start)) as state:
-            Store(state.database).accept(
+            state.store.accept(
                 [Arrival(pixels.compress(image, 32), *names) for image, *names in map(lesson, numbers)]  # type: ignore[arg-type]
             )
         if numbers is not ROUNDS[-1]:
@@ -75,13 +73,10 @@ def _answers(state: Path) -> np.ndarray:
 
 def _flush(folder: Path, on_open: Callable[[StateFolder], None] = lambda state: None) -> None:
     with closing(StateFolder(folder)) as state:
-        stages, stop = Stages(LEARNER, state), threading.Event()
-        worker = Worker(
-            stages, Publisher(stages.published, folder, DAEMON.keep_snapshots), state.disk, DAEMON
-        )
-        last = worker.flush_through = stages.store.last_id()
+        worker, stop = Worker(state, LEARNER, DAEMON), threading.Event()
+        flushed = worker.link.submit(FlushThrough(state.store.last_id()))
         on_open(state)
-        worker.run(stop, lambda _: stop.set() if worker.settled.through >= last else None)
+        worker.run(stop, lambda _: stop.set() if flushed.done() else None)
 
 
 def _flush_until(folder: Path, fatal: int, note: Path) -> None:

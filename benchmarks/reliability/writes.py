@@ -79,10 +79,10 @@ def writes(folder: Path) -> dict[str, Any]:
 
 def _spend_bursts(folder: Path) -> None:
     with closing(StateFolder(folder)) as state:
-        wear = WriteBudget(state.database, DaemonSettings(**BUDGETS))
-        for budget in wear.budgets.values():
+        writes_left = WriteBudget(state.store, DaemonSettings(**BUDGETS))
+        for budget in writes_left.budgets.values():
             budget.spend(budget.level)
-        wear.save()
+        writes_left.save()
 
 
 def _camera() -> Iterator[tuple[bytes, str]]:

@@ -19,6 +19,7 @@ from onlearn.trainer import LearnerSettings, pixels
 from onlearn.trainer.network.graphs.linear import Rows, linear, rounded
 from onlearn.trainer.network.graphs.sessions import CPU, open_session
 from onlearn.trainer.network.graphs.writer import Writer, self_contained
+from onlearn.trainer.pipeline.driver import Driver
 from onlearn.trainer.pipeline.stages import Stages
 from onlearn.trainer.samples import Arrival
 from onlearn.trainer.storage.state_folder import StateFolder
@@ -44,8 +45,8 @@ def matrix_limits() -> dict[str, float]:
 def stage_times(folder: Path, settings: LearnerSettings) -> dict[str, float]:
     """Seconds for each stream batch of a filmed class, in one process. `backbone` is for frames and views."""
     state = StateFolder(folder)
-    stages = Stages(settings, state)
-    publisher = Publisher(stages.published, folder, keep=2)
+    stages = Stages.open(settings, state.store)
+    driver = Driver(stages, Publisher(settings, stages.backbone, state.store, keep=2))
     size = settings.image_size
     batch = settings.stream_batch
     frames = [(decode(image), label) for image, label in films(range(5), 2 * batch)]
@@ -60,24 +61,19 @@ def stage_times(folder: Path, settings: LearnerSettings) -> dict[str, float]:
         seconds[name] += time.perf_counter() - start
         return bool(result)
 
-    def snapshot() -> None:
-        model = stages.published.model()
-        assert model
-        publisher.publish(model)
-
     starts = range(0, len(arrivals), batch)
     for start in starts:
         if start == starts[4]:
             seconds.clear()  # before two classes are in, there are no views
         stages.store.accept(arrivals[start : start + batch])
         spend("placing", stages.admit)
-        spend("snapshot", snapshot)
+        spend("snapshot", driver.publish)
         spend("masks", stages.admit)
         while spend("views", stages.admit):
             pass
         spend("step", lambda: stages.train(partial=True))
     images = np.stack([pixels.resize(image, size) for image, _ in frames[:FRAMES_AND_VIEWS]])
-    embedder = stages.published.version.embedder
+    embedder = stages.current.version.embedder
     backbone = median(timed(lambda: stages.backbone.embed_images(embedder, images)) for _ in range(3))
     state.close()
     return {name: total / len(starts[4:]) for name, total in seconds.items()} | {"backbone": backbone}

@@ -14,6 +14,7 @@ from onlearn.trainer import LearnerSettings, pixels
 from onlearn.trainer.memory.similarity import THUMBNAIL_SIDE
 from onlearn.trainer.network.device import upload
 from onlearn.trainer.pipeline.consolidate import balanced_part
+from onlearn.trainer.pipeline.driver import Driver
 from onlearn.trainer.pipeline.stages import Stages
 from onlearn.trainer.samples import Arrival, Embedded
 from onlearn.trainer.storage.state_folder import StateFolder
@@ -26,10 +27,10 @@ STEPS = 15
 def build_and_step(folder: Path, settings: LearnerSettings, classes: int) -> dict[str, float]:
     """Fill the folder and the cache. Return the seconds of a step, and the megabytes of this process."""
     state = StateFolder(folder)
-    stages = Stages(settings.model_copy(update={"memory": classes * STORED_PER_CLASS}), state)
+    stages = Stages.open(settings.model_copy(update={"memory": classes * STORED_PER_CLASS}), state.store)
     images = [decode(image) for image, _ in small_images(STEPS * settings.stream_batch)]
     _fill(stages, images, classes)
-    publisher = Publisher(stages.published, folder, keep=2)
+    driver = Driver(stages, Publisher(settings, stages.backbone, state.store, keep=2))
 
     for number, image in enumerate(images):
         arrival = Arrival(pixels.compress(image, settings.image_size), f"class {number % 10}", role="train")
@@ -39,13 +40,11 @@ def build_and_step(folder: Path, settings: LearnerSettings, classes: int) -> dic
 
     def step() -> None:
         stages.train(partial=True)
-        assert stages.training
-        stages.training.head.bias.cpu()  # waits for a GPU
+        assert stages.train_stage.training
+        stages.train_stage.training.head.bias.cpu()  # waits for a GPU
 
     seconds = median(timed(step) for _ in range(STEPS))
-    model = stages.published.model()
-    assert model
-    publisher.publish(model)
+    driver.publish()
     megabytes = psutil.Process().memory_info().rss / 1e6
     stages.checkpoint()
     state.close()
@@ -57,8 +56,8 @@ def _fill(stages: Stages, images: list[np.ndarray], classes: int) -> None:
     features = backbone.features(
         upload(np.stack([pixels.resize(i, size) for i in images[:4]]), backbone.device)
     )
-    edition, stored = stages.published.version, pixels.compress(images[0], size)
-    real = edition.vectors(features)[0]
+    version, stored = stages.current.version, pixels.compress(images[0], size)
+    real = version.vectors(features)[0]
     centres, spread = real + real.std() * rng.normal(size=(classes + 1, len(real))), real.std() / 2
     for number in range(classes):
         arrivals = [Arrival(stored, f"class {number}", role="train")] * STORED_PER_CLASS
@@ -73,11 +72,14 @@ def _fill(stages: Stages, images: list[np.ndarray], classes: int) -> None:
     part = balanced_part(stages.memory, stages.cache)
     for sample in (*part, *stages.memory.probes):
         row = centres[sample.class_id] + spread * rng.standard_normal(len(real), np.float32)
-        edition.put(sample, Embedded(row.astype(np.float16)[None]))
-    stages.store.save_embeddings(edition.id, edition.embeddings)
-    training, stages.training = stages.training, None  # so that the stream is passed without a step
+        version.put(sample, Embedded(row.astype(np.float16)[None]))
+    version.save(version.embeddings)
+    training, stages.train_stage.training = (
+        stages.train_stage.training,
+        None,
+    )  # so that the stream is passed without a step
     while stages.train(partial=True):
         pass
-    stages.training = training
+    stages.train_stage.training = training
     for sample in part:
         stages.cache.take_in([sample], as_cached(features[:1]))

@@ -37,7 +37,7 @@ class OwnMethod:
         self._was_held_back = False
 
     def learn(self, images: Sequence[np.ndarray], items: Sequence[Item]) -> None:
-        with self.learner._state.database.transaction():
+        with self.stages.store.transaction():
             for image, item in zip(images, items, strict=True):
                 self.learner.learn(image, item.label, item.domain)
 
@@ -47,10 +47,10 @@ class OwnMethod:
             log.warning("an earlier network is tested, since the newest was held back: %s", refusal)
 
     def predict(self, images: np.ndarray) -> tuple[list[str], np.ndarray]:
-        model = self.stages.published.model()
+        model = self.stages.current.version.model()
         if model is None:
             raise OnlearnError("training gave no network that can be tested: lower --lr")
-        embeddings = self.stages.backbone.embed_images(model.version.embedder, images)
+        embeddings = self.stages.backbone.embed_images(model.embedder, images)
         return [model.labels[index] for index in model.readout.logits(embeddings).argmax(1)], embeddings
 
     def has_diverged(self) -> bool:

@@ -6,23 +6,25 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from functools import partial
-from pathlib import Path
 from typing import Any, get_args
 
 import zmq
 
-from onlearn.runtime.learner import corrections, queries
+from onlearn.runtime.learner import queries
 from onlearn.runtime.learner.backlog import FEW_SAMPLES, Backlog
+from onlearn.runtime.learner.link import Correct, FlushThrough, WorkerLink
 from onlearn.runtime.learner.pending_replies import PendingReplies
-from onlearn.runtime.learner.worker import Worker
+from onlearn.runtime.settings import DaemonSettings
 from onlearn.runtime.wire import requests
 from onlearn.runtime.wire.listener import Listener
 from onlearn.runtime.wire.payloads import image_of
 from onlearn.runtime.wire.protocol import Request, RequestError
-from onlearn.trainer import OnlearnError, pixels
+from onlearn.trainer import LearnerSettings, OnlearnError, pixels
 from onlearn.trainer.errors import Damaged, DiskFull, LimitReached, storage_fault
+from onlearn.trainer.pipeline.progress import status
 from onlearn.trainer.samples import Arrival
+from onlearn.trainer.storage.disk_space import free_bytes
+from onlearn.trainer.storage.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -37,13 +39,20 @@ CODES: dict[type, str] = {DiskFull: "disk_full", LimitReached: "too_large", Dama
 
 
 class Intake:
-    def __init__(self, listeners: list[Listener], worker: Worker, folder: Path) -> None:
-        self.listeners, self.worker = {listener.socket: listener for listener in listeners}, worker
-        self.stages, self.store, self.folder = worker.stages, worker.stages.store, folder
-        self._pending = PendingReplies(worker, folder, self._refuse)
+    def __init__(
+        self,
+        listeners: list[Listener],
+        store: Store,
+        link: WorkerLink,
+        learner: LearnerSettings,
+        settings: DaemonSettings,
+    ) -> None:
+        self._listeners = {listener.socket: listener for listener in listeners}
+        self._store, self._link, self._learner, self._settings = store, link, learner, settings
+        self._pending = PendingReplies(link, store.folder, self._refuse)
         self._group: list[tuple[Request, Arrival]] = []
-        common = worker.settings.common_backlog
-        self._backlog = Backlog(common, worker.settings.backlog - common, self.store.last_id())
+        common = settings.common_backlog
+        self._backlog = Backlog(common, settings.backlog - common, store.last_id())
         self._held: deque[Request] = deque()
         self._subscription = {"received": 0, "dropped": 0, "refused": 0}
         self._complaints: dict[str, float] = {}
@@ -51,7 +60,7 @@ class Intake:
 
     def run(self, stop: threading.Event, heartbeat: Callable[[str], None]) -> None:
         poller = zmq.Poller()
-        for socket in self.listeners:
+        for socket in self._listeners:
             poller.register(socket, zmq.POLLIN)
         while not stop.is_set():
             heartbeat("intake")
@@ -61,7 +70,7 @@ class Intake:
             deadline = time.monotonic() + GROUP_SECONDS
             while ready:
                 for socket, _ in ready:
-                    request = self.listeners[socket].receive()
+                    request = self._listeners[socket].receive()
                     self._subscription["received"] += request.is_published
                     self._handle(request)
                 ready = poller.poll(0) if time.monotonic() < deadline else []
@@ -85,45 +94,49 @@ class Intake:
             self._refuse(request, error)
             self._wasted_seconds += time.thread_time() - start
 
-    def _dispatch(self, request: Request, asked: Any) -> None:
+    def _dispatch(self, request: Request, asked: requests.LearnSocket) -> None:
         match asked:
-            case requests.Flush():
-                self._pending.flush(request)
             case requests.Status():
                 request.reply(**self._status())
             case requests.Samples():
-                request.reply(**queries.samples(self.stages, asked))
-            case requests.Suspects():
-                self._pending.submit(request, partial(queries.suspects, self.stages, asked))
+                request.reply(**queries.samples(self._store, asked))
             case requests.Snapshots():
-                request.reply(**queries.snapshots(self.worker.publisher))
+                request.reply(**queries.snapshots(self._store))
             case requests.History():
-                request.reply(history=self.worker.publisher.history.summaries())
-            case _:
-                self._pending.submit(request, corrections.job_for(self.worker, request, asked))
+                request.reply(**queries.history(self._store))
+            case requests.Flush():
+                self._pending.submit(request, FlushThrough(self._store.last_id()))
+            case requests.Suspects() | requests.Pin() | requests.Unpin():
+                self._pending.submit(request, asked)
+            case _ if isinstance(asked, requests.Correction):
+                digest = request.digest("op", "label", "to", "ids", "since", "until", "quarantined")
+                self._pending.submit(request, Correct(asked, digest.hex() if digest else None))
 
     def _status(self) -> dict[str, Any]:
-        publisher = self.worker.publisher
-        return self.stages.status() | {
-            "snapshot": publisher.latest["snapshot"] if publisher.latest else None,
-            "pinned": publisher.pointer or None,
-            "device": str(self.stages.backbone.device),
-            "finds_objects": self.stages.settings.has_object_views,
-            "subscription": self._subscription if self.worker.settings.publishers else None,
-            "bytes_written": self.worker.wear.total,
-            "over_budget": not self.worker.wear.budgets["samples"].is_open,
-            "disk_full": not self.worker.disk.has_room_for_samples,
+        worker = self._link.status
+        return status(self._store, worker.trained, worker.discarded_steps) | {
+            "snapshot": worker.snapshot,
+            "pinned": worker.pointer or None,
+            "device": worker.device,
+            "finds_objects": self._learner.has_object_views,
+            "subscription": self._subscription if self._settings.publishers else None,
+            "bytes_written": worker.bytes_written,
+            "over_budget": worker.is_over_budget,
+            "disk_full": self._is_disk_full(),
         }
+
+    def _is_disk_full(self) -> bool:
+        return free_bytes(self._store.folder) < self._link.status.room_for_samples
 
     def _learn(self, request: Request, asked: requests.Learn) -> None:
         label, domain, role, keep = asked.label, asked.domain, asked.role, asked.keep
         digest = request.digest("label", "domain", "role", "keep", "crop")
-        if digest and (earlier := self.store.earlier_id(digest)):
+        if digest and (earlier := self._store.earlier_id(digest)):
             request.reply(sample=earlier)
             return
-        is_new_pair = self.store.check_limits(label, domain)
+        is_new_pair = self._store.check_limits(label, domain)
         self._require_room(request.client, label, keep)
-        size = self.stages.settings.image_size
+        size = self._learner.image_size
         image = pixels.compress(image_of(asked, size), size)
         request.frames[-1] = request.fields["image"] = b""  # a group of large images would add up
         self._group.append((request, Arrival(image, label, domain, role, keep, digest)))
@@ -132,13 +145,13 @@ class Intake:
             self._commit()
 
     def _require_room(self, client: bytes, label: str, keep: bool) -> None:
-        if not self.worker.disk.has_room_for_samples:
+        if self._is_disk_full():
             raise DiskFull("the disk is almost full: make room on it, or delete classes or samples")
-        self._backlog.follow(self.stages.trained)
-        is_within_budget = self.worker.wear.budgets["samples"].is_open
+        self._backlog.follow(self._link.status.trained)
+        is_within_budget = not self._link.status.is_over_budget
         if is_within_budget and self._backlog.length < self._backlog.common:
             return
-        seen = self.store.seen(label) + sum(arrival.label == label for _, arrival in self._group)
+        seen = self._store.seen(label) + sum(arrival.label == label for _, arrival in self._group)
         is_priority = keep or seen < FEW_SAMPLES
         if not (is_within_budget or is_priority):
             self._complain(
@@ -155,20 +168,20 @@ class Intake:
         if not group:
             return
         try:
-            ids = self.store.accept([arrival for _, arrival in group])
+            ids = self._store.accept([arrival for _, arrival in group])
         except sqlite3.Error as error:
             for request, _ in group:
                 self._refuse(request, error)
             return
         finally:
-            self._backlog.take_back(self.store.last_id())
-        self.worker.notice_arrival()
+            self._backlog.take_back(self._store.last_id())
+        self._link.wake()
         for (request, _), sample in zip(group, ids, strict=True):
             request.reply(sample=sample)
 
     def _refuse(self, request: Request, error: Exception) -> None:
         if isinstance(error, sqlite3.Error):
-            error = storage_fault(error, self.folder) or error
+            error = storage_fault(error, self._store.folder) or error
         if isinstance(error, OnlearnError):
             error = RequestError(CODES.get(type(error), "bad_request"), str(error))
         is_busy = isinstance(error, RequestError) and error.code == "busy"

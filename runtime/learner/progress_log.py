@@ -2,12 +2,10 @@
 
 import logging
 import time
-from collections import Counter
 from typing import Any
 
 from onlearn.runtime.display import count, some_of
 from onlearn.trainer.pipeline.stages import Stages
-from onlearn.trainer.samples import NO_DOMAIN
 
 log = logging.getLogger(__name__)
 
@@ -18,7 +16,7 @@ LEAST_PROBES_LOST = 2
 
 class ProgressLog:
     def __init__(self, stages: Stages, latest: dict[str, Any] | None) -> None:
-        self.stages = stages
+        self._stages = stages
         self._labels = set(latest["classes"]) if latest else set()
         self._being_forgotten: set[str] = set()
         self._has_checked_domains = self._has_lost_a_class = False
@@ -31,21 +29,19 @@ class ProgressLog:
         if new or is_consolidated or time.monotonic() - self._last_spoke > QUIET_SECONDS:
             self._last_spoke = time.monotonic()
             log.info("%s", _describe(line, new, is_consolidated))
-        self._watch_memory()
+        if not self._has_lost_a_class and self._stages.has_classes_without_slots():
+            self._has_lost_a_class = True
+            log.warning("there are more classes than slots, so some are not served: raise --memory")
         # A new class takes other classes' probes in its scene, but only until it has its views.
-        if is_consolidated or not self.stages.admit_stage.has_work:
+        if is_consolidated or not self._stages.progress().can_admit:
             for label, score in classes.items():
                 self._watch(label, score)
         if is_consolidated and not self._has_checked_domains:
             self._has_checked_domains = True
-            self._check_domains()
-
-    def _watch_memory(self) -> None:
-        reservoir = self.stages.memory.reservoir
-        taught = {class_id for (class_id, _), offers in reservoir.offers.items() if offers}
-        if not self._has_lost_a_class and len(taught) > len(reservoir.by_class):
-            self._has_lost_a_class = True
-            log.warning("there are more classes than slots, so some are not served: raise --memory")
+            if self._stages.has_idle_critics():
+                log.warning(
+                    "CIER is idle, since no class has two domain tags; tags are optional, and the rest learns"
+                )
 
     def _watch(self, label: str, score: dict[str, Any]) -> None:
         forgetting, count = score["forgetting"] or 0, score["shared_probes"]
@@ -57,15 +53,6 @@ class ProgressLog:
             log.warning(
                 "%r is being forgotten: %.0f points below its best, on %d probes; teach it more examples",
                 *(label, 100 * forgetting, count),
-            )
-
-    def _check_domains(self) -> None:
-        settings = self.stages.settings
-        tagged = [group for group in self.stages.memory.reservoir.offers if group[1] != NO_DOMAIN]
-        most = max(Counter(class_id for class_id, _ in tagged).values(), default=0)
-        if settings.has_critics and "aer" not in settings.methods and most < 2:
-            log.warning(
-                "CIER is idle, since no class has two domain tags; tags are optional, and the rest learns"
             )
 
 

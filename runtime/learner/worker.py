@@ -1,244 +1,199 @@
-"""The learner's loop in the daemon: which stage runs next, and when a snapshot is made."""
+"""The learner's loop in the daemon: carry out commands, run the stage that is due, and report."""
 
 import logging
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
-from queue import SimpleQueue
-from typing import Any, NamedTuple
+from typing import Any
 
-from onlearn.export.parity import ParityError
 from onlearn.export.publisher import Publisher
+from onlearn.runtime.learner import corrections, queries
+from onlearn.runtime.learner.link import Correct, FlushThrough, Reply, WorkerLink, WorkerStatus
 from onlearn.runtime.learner.progress_log import ProgressLog
-from onlearn.runtime.learner.scheduling import Budget, StageScheduler
+from onlearn.runtime.learner.scheduling import Situation, SnapshotNeed, StageScheduler
 from onlearn.runtime.learner.write_budget import WriteBudget
 from onlearn.runtime.settings import DaemonSettings
-from onlearn.runtime.wire.protocol import RequestError
-from onlearn.trainer.errors import OnlearnError
-from onlearn.trainer.pipeline.current_model import Model
-from onlearn.trainer.pipeline.network_version import NetworkVersion
+from onlearn.runtime.wire.requests import Pin, Suspects, Unpin
+from onlearn.trainer.errors import DiskFull, OnlearnError
+from onlearn.trainer.pipeline.driver import Driver
+from onlearn.trainer.pipeline.progress import Progress
 from onlearn.trainer.pipeline.stages import Stages
-from onlearn.trainer.storage.disk_space import DiskSpace
+from onlearn.trainer.settings import LearnerSettings
+from onlearn.trainer.storage.state_folder import StateFolder
 
 log = logging.getLogger(__name__)
 
-SHARES = {"snapshot": 0.03, "admit": 0.3, "train": 0.35, "consolidate": 0.15}
-PAUSE_SECONDS = 2.0
 IDLE_SECONDS = 0.1
 LONG_IDLE_SECONDS = 0.5
-SNAPSHOT_BURST_SECONDS = 0.5
 POLL_SECONDS = 1
 
 
-class Settled(NamedTuple):
-    """Every sample up to `through` is trained and, unless there is a `refusal`, in `snapshot`."""
-
-    through: int
-    snapshot: int | None
-    refusal: str | None
-
-
 class Worker:
-    """The intake thread sets `flush_through` and calls `notice_arrival` and `submit`; it reads `settled`."""
+    """Other threads see only its `link`."""
 
-    def __init__(
-        self, stages: Stages, publisher: Publisher, disk: DiskSpace, settings: DaemonSettings
-    ) -> None:
-        self.stages, self.publisher, self.disk, self.settings = stages, publisher, disk, settings
-        self.wear = WriteBudget(stages.store.database, settings)
-        disk.poll()
-        self.is_paused = False
-        """For want of room on the disk."""
-        self.hopeless_flush: int | None = None
-        """One that needs that room."""
-        self.flush_through: int | None = None
-        self.settled = Settled(-1, None, None)
-        self.wake = threading.Event()
-        self._jobs: SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = SimpleQueue()
+    def __init__(self, state: StateFolder, learner: LearnerSettings, settings: DaemonSettings) -> None:
+        self._store, self._disk = state.store, state.disk
+        self._stages = stages = Stages.open(learner, state.store)
+        self._device = str(stages.backbone.device)
+        self._publisher = Publisher(stages.settings, stages.backbone, state.store, settings.keep_snapshots)
+        self._driver = Driver(stages, self._publisher)
+        self._publisher.withdraw_if_empty(self._driver.stamp())
+        self._writes = WriteBudget(state.store, settings)
+        self._scheduler = StageScheduler(settings)
+        self._progress_log = ProgressLog(stages, self._publisher.latest)
+        self._flushes: list[tuple[int, Reply]] = []
+        self._pause: OnlearnError | None = None
+        """Why no stage may run."""
         self._owes_erasure = True  # a stop may have come just after a deletion
-        self._progress_log = ProgressLog(stages, publisher.latest)
-        self._turns = StageScheduler(SHARES)
-        self._refusal: str | None = None
-        self._unexportable: tuple[int, str] | None = None  # the memory's state when parity failed, and why
-        self._last_arrival = self._last_consolidation = time.monotonic()
-        self._last_snapshot = self._last_polled = -float("inf")
-        self._snapshot_time = Budget(SHARES["snapshot"], SNAPSHOT_BURST_SECONDS)
-
-    def notice_arrival(self) -> None:
-        self._last_arrival = time.monotonic()
-        self.wake.set()
-
-    def submit(self, job: Callable[[], Any]) -> Future[Any]:
-        """Have this done between two slices."""
-        future: Future[Any] = Future()
-        self._jobs.put((job, future))
-        self.wake.set()
-        return future
-
-    def show_correction(self) -> dict[str, Any]:
-        """Erase what was deleted, and make a snapshot whatever the budgets say."""
-        self._owes_erasure = not self.stages.store.database.empty_log()
-        if self.publisher.is_behind:
-            self._snapshot(is_requested=True)
-        self.publisher.point()
-        self.settled = Settled(-1, None, None)  # a flush must name the corrected snapshot
-        return {"snapshot": self._newest()}
+        self._failed_export: tuple[int, str] | None = None  # the model's revision, and the reason
+        self._last_polled = -float("inf")
+        self._disk.poll()
+        self.link = WorkerLink(self._status())
 
     def run(self, stop: threading.Event, heartbeat: Callable[[str], None]) -> None:
         actions: dict[str, Callable[[], object]] = {
             "snapshot": self._snapshot,
-            "admit": self.stages.admit,
-            "train": lambda: self.stages.train(partial=True),
+            "admit": self._stages.admit,
+            "train": lambda: self._stages.train(partial=True),
             "consolidate": self._consolidate,
         }
         while not stop.is_set():
-            self.wake.clear()
             heartbeat("learning")
-            self._do_jobs()
+            self._take_commands()
             self._poll()
-            self._settle_flush()
-            ready = [] if self.is_paused else self._ready()
-            if not ready:
-                is_pending = self.publisher.is_behind or self.stages.trained < self.stages.store.last_id()
-                self.wake.wait(IDLE_SECONDS if is_pending else LONG_IDLE_SECONDS)
-                continue
-            stage, start = self._turns.choose(ready), time.monotonic()
-            actions[stage]()
-            self._turns.charge(stage, time.monotonic() - start, ready)
-        if self.disk.has_room_to_work:
-            with self.wear.charging("requested"):
-                self.stages.checkpoint()
-            self.wear.save()
+            progress = self._stages.progress()
+            self._settle_flushes(progress)
+            self.link.status = self._status()
+            if stage := None if self._pause else self._scheduler.choose(self._situation(progress)):
+                with self._scheduler.running(stage):
+                    actions[stage]()
+            else:
+                is_pending = self._driver.is_behind or progress.trained < progress.accepted
+                self.link.wait(IDLE_SECONDS if is_pending else LONG_IDLE_SECONDS)
+        if not self._reason_to_pause():
+            with self._writes.charging("requested"):
+                self._stages.checkpoint()
+            self._writes.save()
 
-    def _poll(self) -> None:
-        if time.monotonic() - self._last_polled > POLL_SECONDS:
-            self._last_polled = time.monotonic()
-            self.disk.poll()
-            self.publisher.inspect()
-        was_paused, self.is_paused = self.is_paused, not self.disk.has_room_to_work
-        if self.is_paused and not was_paused:
-            log.error("the disk is full, so learning pauses: make room, or delete classes or samples")
-        elif was_paused and not self.is_paused:
-            log.info("there is room on the disk again, so learning resumes")
-        if not self.is_paused:
-            self.wear.poll()
-
-    def _do_jobs(self) -> None:
-        for _ in range(self._jobs.qsize()):
-            job, future = self._jobs.get()
-            is_short = not self.disk.has_room_for_samples
-            try:
-                with self.disk.using_reserve(), self.wear.charging("requested"):
-                    reply = job()
-                    if is_short:
-                        self.stages.store.database.shrink()
-                future.set_result(reply)
-            except (OnlearnError, RequestError) as refusal:  # any other may have left the memory out of step
-                future.set_exception(refusal)
-        if self._owes_erasure:
-            with self.disk.using_reserve():
-                self._owes_erasure = not self.stages.store.database.empty_log()
-
-    def _newest(self) -> int | None:
-        latest = self.publisher.latest
-        return latest["snapshot"] if latest and self.stages.published.has_model else None
-
-    def _ready(self) -> list[str]:
-        """The stages that have work, in order of precedence."""
-        stages, now, flush = self.stages, time.monotonic(), self.flush_through
-        is_quiet = now - self._last_arrival > PAUSE_SECONDS
-        is_flushing = flush is not None and stages.consolidated < flush
-        flush_awaits_consolidation = is_flushing and stages.trained >= (flush or 0)
-        can_admit = stages.admit_stage.has_work
-        is_full = stages.store.last_id() - stages.trained >= self.settings.common_backlog
-        cannot_fill_batch = (is_quiet or is_full) and not can_admit
-        can_train = stages.can_train(partial=cannot_fill_batch or self._ends_flush(flush))
-        is_due = (is_quiet and not can_admit and not can_train) or (
-            now - self._last_consolidation > self.settings.consolidate_interval
+    def _status(self) -> WorkerStatus:
+        latest = self._publisher.latest
+        return WorkerStatus(
+            device=self._device,
+            trained=self._stages.trained,
+            discarded_steps=self._stages.discarded_steps,
+            snapshot=latest["snapshot"] if latest else None,
+            pointer=self._publisher.pointer,
+            bytes_written=self._writes.total,
+            is_over_budget=not self._writes.allows("samples"),
+            room_for_samples=self._disk.room_for_samples,
         )
-        ready = {
-            "snapshot": self._snapshot_is_due(
-                now, is_idle=not (can_admit or can_train or stages.is_consolidating)
-            ),
-            "admit": can_admit,
-            "train": can_train,
-            "consolidate": stages.is_consolidating
-            or flush_awaits_consolidation
-            or (stages.needs_consolidation and is_due and self.wear.budgets["networks"].is_open),
-        }
-        order = ["snapshot", "admit", "consolidate", "train"] if flush_awaits_consolidation else list(ready)
-        return [stage for stage in order if ready[stage]]
 
-    def _ends_flush(self, flush: int | None) -> bool:
-        return flush is not None and self.stages.trained < flush <= self.stages.admit_stage.finished_through()
+    def _situation(self, progress: Progress) -> Situation:
+        publisher, stamp, need = self._publisher, self._driver.stamp(), SnapshotNeed.NONE
+        has_failed = self._failed_export is not None and self._failed_export[0] == stamp.revision
+        if publisher.is_behind(stamp) and not has_failed:
+            if publisher.is_urgent(stamp) or progress.last_urgent > publisher.revision:
+                need = SnapshotNeed.AWAITED
+            elif self._writes.allows("readouts") or publisher.lacks_a_class(stamp):
+                need = SnapshotNeed.ROUTINE
+        flush = min((through for through, _ in self._flushes), default=None)
+        return Situation(progress, need, self._writes.allows("networks"), flush)
 
-    def _snapshot_is_due(self, now: float, is_idle: bool) -> bool:
-        if now - self._last_snapshot < self.settings.snapshot_interval or not self.publisher.is_behind:
-            return False
-        if self._unexportable and self._unexportable[0] == self.stages.memory.revision:
-            return False
-        if self.stages.admit_stage.is_mid_class:
-            return False
-        is_awaited = self.publisher.is_urgent or self.stages.admit_stage.last_urgent > self.publisher.revision
-        may_write = self.wear.budgets["readouts"].is_open or self.publisher.lacks_a_class
-        return is_awaited or (may_write and (is_idle or self._snapshot_time.is_open))
-
-    def _snapshot(self, is_requested: bool = False) -> None:
-        """A new readout for the network in service. One made out of turn leaves no debt for the next."""
-        start, is_first = time.monotonic(), self.publisher.latest is None  # it brings the trunk's weights
-        is_in_turn = self.wear.budgets["readouts"].is_open and not (is_requested or is_first)
-
-        def export() -> str | None:
-            model = self.stages.published.model()
-            return self._export(model, is_consolidated=False) if model else None
-
-        with self.wear.charging("readouts" if is_in_turn else "requested"):
-            reason = self.stages.recovering(export)
-        self._unexportable = (self.stages.memory.revision, reason) if reason else None
-        if reason:
-            log.error("the new readout was not published: %s", reason)
-        if self._snapshot_time.is_open:
-            self._snapshot_time.spend(time.monotonic() - start)
-
-    def _consolidate(self) -> None:
-        with self.wear.charging("networks" if self.flush_through is None else "requested"):
-            if edition := self.stages.consolidate():
-                self._refusal = self.stages.recovering(lambda: self._publish(edition))
-                if self._refusal:
-                    self.stages.published.refusals += 1
-                    log.warning("the newly trained network was not published: %s", self._refusal)
-        self._last_consolidation = time.monotonic()
-
-    def _publish(self, edition: NetworkVersion) -> str | None:
-        """Return the reason if the edition is refused."""
-        model = self.stages.published.candidate(edition)
-        if model is None:  # every class has been deleted
-            return None
-        return self.stages.published.refusal_reason(model) or self._export(model, is_consolidated=True)
-
-    def _export(self, model: Model, is_consolidated: bool) -> str | None:
-        try:
-            self._progress_log.on_snapshot(self.publisher.publish(model), is_consolidated)
-        except ParityError as error:
-            return str(error)
-        finally:
-            self._last_snapshot = time.monotonic()
+    def _reason_to_pause(self) -> OnlearnError | None:
+        if not self._disk.has_room_to_work:
+            return DiskFull("the disk is too full to learn: make room on it, or delete classes or samples")
         return None
 
-    def _settle_flush(self) -> None:
-        flush = self.flush_through
-        is_hopeless = (
-            self.is_paused
-            and flush is not None
-            and (flush > self.stages.consolidated or self.publisher.is_behind)
-        )
-        self.hopeless_flush = flush if is_hopeless else None
-        if flush is None or is_hopeless or not self.settled.through < flush <= self.stages.consolidated:
-            return
-        if self.publisher.is_behind:
+    def _poll(self) -> None:
+        earlier, self._pause = self._pause, self._reason_to_pause()
+        if self._pause and not earlier:
+            log.error("learning pauses, since %s", self._pause)
+        elif earlier and not self._pause:
+            log.info("learning resumes")
+        if time.monotonic() - self._last_polled > POLL_SECONDS:
+            self._last_polled = time.monotonic()
+            self._disk.poll()
+            self._publisher.inspect()
+        if not self._pause:
+            self._writes.poll()
+
+    def _take_commands(self) -> None:
+        for command, reply in self.link.take():
+            if isinstance(command, FlushThrough):
+                self._flushes.append((command.sample_id, reply))
+                continue
+            try:
+                is_short = self._disk.free < self._disk.room_for_samples
+                with self._disk.using_reserve(), self._writes.charging("requested"):
+                    result = self._carry_out(command)
+                    if is_short:
+                        self._store.shrink()
+                self._answer(reply, result)
+            except OnlearnError as refusal:  # any other may have left the memory out of step
+                reply.set_exception(refusal)
+        if self._owes_erasure:
+            with self._disk.using_reserve():
+                self._owes_erasure = not self._store.empty_log()
+
+    def _carry_out(self, command: Correct | Pin | Unpin | Suspects) -> dict[str, Any]:
+        if isinstance(command, Suspects):
+            return queries.suspects(self._store, command, self._stages.suspicions())
+        result: dict[str, Any] = {}
+        if isinstance(command, Correct):
+            result["samples"] = self._stages.correct(
+                corrections.change_for(command.correction), command.request
+            )
+            log.info("%s: %d samples", command.correction.op.replace("_", " "), result["samples"])
+            self._publisher.withdraw_if_empty(self._driver.stamp())
+            self._owes_erasure = not self._store.empty_log()
+        else:
+            self._publisher.pin(number := command.snapshot if isinstance(command, Pin) else None)
+            log.info("%s", f"pinned to snapshot {number}" if number else "following the newest snapshot")
+        return result | {"snapshot": self._bring_snapshot_up_to_date()}
+
+    def _settle_flushes(self, progress: Progress) -> None:
+        waiting, self._flushes = self._flushes, []
+        for through, reply in waiting:
+            is_learned = through <= progress.consolidated
+            if self._pause and (self._driver.is_behind or not is_learned):
+                reply.set_exception(self._pause)
+            elif is_learned:
+                snapshot = self._bring_snapshot_up_to_date()
+                reason = self._driver.refusal if snapshot else "nothing has been taught"
+                if self._failed_export and self._driver.is_behind:
+                    reason = self._failed_export[1]
+                result = {"snapshot": snapshot, "published": not reason}
+                self._answer(reply, result | {"reason": reason} if reason else result)
+            else:
+                self._flushes.append((through, reply))
+
+    def _answer(self, reply: Reply, result: dict[str, Any]) -> None:
+        self.link.status = self._status()
+        reply.set_result(result)
+
+    def _bring_snapshot_up_to_date(self) -> int | None:
+        """Whatever the budgets say. Return its number, or None if there is no class."""
+        if self._driver.is_behind:
             self._snapshot(is_requested=True)
-        refusal = self._refusal if self._newest() else "nothing has been taught"
-        if self._unexportable and self.publisher.is_behind:
-            refusal = self._unexportable[1]
-        self.settled = Settled(self.stages.consolidated, self._newest(), refusal)
+        return self._status().snapshot if self._driver.stamp().has_model else None
+
+    def _snapshot(self, is_requested: bool = False) -> None:
+        """A new readout for the network in service."""
+        is_first = self._publisher.latest is None  # it brings the trunk's weights
+        is_in_turn = self._writes.allows("readouts") and not (is_requested or is_first)
+        with self._writes.charging("readouts" if is_in_turn else "requested"):
+            reason = self._driver.publish()
+        self._failed_export = (self._driver.stamp().revision, reason) if reason else None
+        self._report("the new readout", reason, is_consolidated=False)
+
+    def _consolidate(self) -> None:
+        with self._writes.charging("requested" if self._flushes else "networks"):
+            if self._driver.consolidate():
+                self._report("the newly trained network", self._driver.refusal, is_consolidated=True)
+
+    def _report(self, what: str, refusal: str | None, is_consolidated: bool) -> None:
+        self._scheduler.note_snapshot()
+        if refusal:
+            log.warning("%s was not published: %s", what, refusal)
+        elif self._publisher.latest and self._driver.stamp().has_model:
+            self._progress_log.on_snapshot(self._publisher.latest, is_consolidated)

@@ -7,9 +7,9 @@ from typing import Literal
 
 import psutil
 
-from onlearn.runtime.learner.scheduling import Budget
+from onlearn.runtime.learner.token_bucket import TokenBucket
 from onlearn.runtime.settings import DaemonSettings
-from onlearn.trainer.storage.database import Database
+from onlearn.trainer.storage.store import Store
 
 DAY = 86_400
 # Readouts have a part to themselves, so that one checkpoint cannot hold up teaching.
@@ -25,9 +25,9 @@ Account = Literal["samples", "readouts", "networks", "requested"]
 class WriteBudget:
     """It is saved in the folder, or a device that is switched on every morning would get a new burst."""
 
-    def __init__(self, database: Database, settings: DaemonSettings) -> None:
-        self._database, self._process = database, psutil.Process()
-        saved = database.note("wear") or {"time": 0, "written": {}, "owed": {}}
+    def __init__(self, store: Store, settings: DaemonSettings) -> None:
+        self._store, self._process = store, psutil.Process()
+        saved = store.note("wear") or {"time": 0, "written": {}, "owed": {}}
         self.written: dict[Account, int] = dict.fromkeys(("samples", "readouts", "networks", "requested"), 0)
         self.written |= saved["written"]
         allowances: dict[Account, tuple[float, float]] = {
@@ -35,11 +35,11 @@ class WriteBudget:
             "readouts": (READOUT_SHARE * settings.write_budget_gb, SNAPSHOT_BURST_DAYS),
             "networks": ((1 - READOUT_SHARE) * settings.write_budget_gb, SNAPSHOT_BURST_DAYS),
         }
-        self.budgets: dict[Account, Budget] = {}
+        self.budgets: dict[Account, TokenBucket] = {}
         days_off = max(time.time() - saved["time"], 0) / DAY
         for account, (gigabytes, burst_days) in allowances.items():
             daily = gigabytes * 1e9
-            self.budgets[account] = Budget(daily / DAY, daily * burst_days)
+            self.budgets[account] = TokenBucket(daily / DAY, daily * burst_days)
             self.budgets[account].spend(max(saved["owed"].get(account, 0) - daily * days_off, 0))
         self._account: Account = "requested"
         self._counted = 0
@@ -49,6 +49,9 @@ class WriteBudget:
     @property
     def total(self) -> int:
         return sum(self.written.values())
+
+    def allows(self, account: Account) -> bool:
+        return self.budgets[account].is_open
 
     @contextmanager
     def charging(self, account: Account) -> Iterator[None]:
@@ -69,7 +72,7 @@ class WriteBudget:
     def save(self) -> None:
         self._charge()
         owed = {account: budget.owed for account, budget in self.budgets.items()}
-        self._database.set_note("wear", {"time": time.time(), "written": self.written, "owed": owed})
+        self._store.set_note("wear", {"time": time.time(), "written": self.written, "owed": owed})
         self._saved_at = self._counted
 
     def _charge(self) -> None:

@@ -115,8 +115,8 @@ def _be_learner(plan: Plan, reports: Reports, stop: threading.Event) -> None:
     with closing(StateFolder(plan.folder)) as state:  # the lock comes before anything is opened or bound
         # `insecure` is never remembered: each start must ask for it.
         given = plan.daemon.model_dump(exclude_unset=True)
-        daemon = validated(DaemonSettings, (state.database.note("daemon") or {}) | given)
-        plan = Plan(plan.folder, plan.learner.resumed_from(state.database.note("learner")), daemon)
+        daemon = validated(DaemonSettings, (state.store.note("daemon") or {}) | given)
+        plan = Plan(plan.folder, plan.learner.resumed_from(state.store.note("learner")), daemon)
         with Sockets(daemon.access) as sockets:
             listener = sockets.listen(daemon.learn, "teach")
             subscription = sockets.subscribe(daemon.publishers) if daemon.publishers else None
@@ -127,20 +127,19 @@ def _be_learner(plan: Plan, reports: Reports, stop: threading.Event) -> None:
 def _learn(
     state: StateFolder, plan: Plan, listeners: list[Listener], reports: Reports, stop: threading.Event
 ) -> None:
-    from onlearn.export.publisher import Publisher
     from onlearn.runtime.learner.intake import Intake
+    from onlearn.runtime.learner.link import WorkerLink
     from onlearn.runtime.learner.worker import Worker
-    from onlearn.trainer.pipeline.stages import Stages
 
     if stop.is_set():
         return
     learner, daemon = plan.learner, plan.daemon
-    made: SimpleQueue[Worker | None] = SimpleQueue()
+    made: SimpleQueue[WorkerLink | None] = SimpleQueue()
 
     def take_in() -> None:
         try:
-            if worker := made.get():
-                Intake(listeners, worker, state.folder).run(stop, reports.heartbeat)
+            if link := made.get():
+                Intake(listeners, state.store, link, learner, daemon).run(stop, reports.heartbeat)
         finally:
             stop.set()  # a learner that cannot hear must be restarted
 
@@ -149,15 +148,14 @@ def _learn(
     try:
         if hasattr(os, "nice"):
             os.nice(LEARNER_NICENESS)  # on Linux this leaves out intake, which has started already
-        stages = Stages(learner, state)
-        state.database.set_note("daemon", daemon.model_dump(exclude_unset=True, exclude={"insecure"}))
-        publisher = Publisher(stages.published, state.folder, daemon.keep_snapshots)
-        made.put(worker := Worker(stages, publisher, state.disk, daemon))
-        status = stages.status()
+        worker = Worker(state, learner, daemon)
+        state.store.set_note("daemon", daemon.model_dump(exclude_unset=True, exclude={"insecure"}))
+        made.put(worker.link)
+        accepted = state.store.last_id()
         log.info(
             "learning with %s, %s, on %s; %s",
-            *(learner.backbone, learner.method, stages.backbone.device),
-            f"resumed at {status['accepted']:,} samples" if status["accepted"] else "nothing taught yet",
+            *(learner.backbone, learner.method, worker.link.status.device),
+            f"resumed at {accepted:,} samples" if accepted else "nothing taught yet",
         )
         reports.tell(ready=True)
         worker.run(stop, reports.heartbeat)

@@ -195,7 +195,7 @@ def test_each_ablation_leaves_out_its_part_and_no_other():
             for image, label, _ in stream(["red"], 12):
                 learner.learner.learn(image, label)
             memory = learner.stages.memory.reservoir.by_class
-            batches[method.name] = learner.stages.feed.batch(
+            batches[method.name] = learner.stages.train_stage.batches.batch(
                 [Sample(11, 1), Sample(12, 1)], memory, np.random.default_rng(0)
             )
             assert learner.stages.settings.align_weight == (method.name != "no-alignment")

@@ -9,18 +9,18 @@ import onnx
 import onnxruntime
 import pytest
 import torch
-from internals import stages_of
+from internals import Publishing, stages_of, state_of
 from pictures import stream, tiny
 
 from onlearn.export import history
 from onlearn.export.file_names import snapshots_in
-from onlearn.export.parity import ParityError, Reference
-from onlearn.export.publisher import Publisher
+from onlearn.export.parity import Reference
 from onlearn.export.retention import to_drop
 from onlearn.export.snapshot import Snapshot
 from onlearn.export.snapshot_folder import SnapshotFolder
 from onlearn.runtime.server.snapshot_loader import SnapshotLoader
 from onlearn.trainer import Learner, OnlearnError
+from onlearn.trainer.errors import ExportFailed
 
 IMAGES = [image for image, *_ in stream(["red", "green"], 2, seed=9)]
 
@@ -31,24 +31,20 @@ def teach(learner, labels, seed=0):
     learner.flush()
 
 
-def publish(publisher):
-    return publisher.snapshots.path(publisher.publish(publisher.published.model())["snapshot"])
-
-
 @pytest.fixture(scope="module")
 def published(tmp_path_factory):
     """Three snapshots: two of one network, then one of another."""
     folder = tmp_path_factory.mktemp("published")
     with Learner(tiny(), folder) as learner:
-        publisher = Publisher(stages_of(learner).published, folder, keep="all")
+        publishing = Publishing(learner, keep="all")
         teach(learner, ["red", "green"])
-        publish(publisher)
+        publishing.publish()
         learner.learn(*stream(["blue"], 1)[0])
         learner.predict(IMAGES[0])
-        publish(publisher)
+        publishing.publish()
         teach(learner, ["blue"])
-        publish(publisher)
-        yield learner, publisher, folder
+        publishing.publish()
+        yield learner, publishing.publisher, folder
 
 
 @pytest.fixture
@@ -72,9 +68,9 @@ def weight_files(path):
 )
 def test_weights_swapped_into_an_earlier_trace_give_the_learners_answers(changes, tmp_path):
     with Learner(tiny(**changes), tmp_path) as learner:
-        publisher = Publisher(stages_of(learner).published, tmp_path, keep=2)
+        publishing = Publishing(learner)
         teach(learner, ["red", "green"])
-        snapshot = Snapshot(publish(publisher))
+        snapshot = Snapshot(publishing.publish())
         for image in IMAGES:
             assert dict(snapshot.predict(image, 5).top) == pytest.approx(
                 dict(learner.predict(image).top), abs=0.01
@@ -115,19 +111,17 @@ def test_snapshots_share_the_weights_that_did_not_change(published):
 
 def test_the_parity_check_notices_another_network_and_another_readout(published):
     learner, _, folder = published
-    stages, model = stages_of(learner), stages_of(learner).published.model()
+    stages, model = stages_of(learner), stages_of(learner).current.version.model()
     images = stages.store.images(list(stages.memory.reservoir)[:2], 64)
-    reference = Reference(
-        images, stages.backbone.served(model.version.embedder)(torch.tensor(images)).numpy()
-    )
+    reference = Reference(images, stages.backbone.served(model.embedder)(torch.tensor(images)).numpy())
     reference.check(folder / "snapshots/000003.onnx", model.readout)
-    with pytest.raises(ParityError, match="embedding"):
+    with pytest.raises(ExportFailed, match="embedding"):
         reference.check(folder / "snapshots/000002.onnx", model.readout)
-    with pytest.raises(ParityError, match="probabilities"):
+    with pytest.raises(ExportFailed, match="probabilities"):
         reference.check(
             folder / "snapshots/000003.onnx", replace(model.readout, weight=-model.readout.weight)
         )
-    with pytest.raises(ParityError, match="what is known"):
+    with pytest.raises(ExportFailed, match="what is known"):
         reference.check(
             folder / "snapshots/000003.onnx", replace(model.readout, limits=model.readout.limits + 9)
         )
@@ -136,24 +130,24 @@ def test_the_parity_check_notices_another_network_and_another_readout(published)
 def test_a_snapshot_that_fails_parity_leaves_no_trace(published):
     learner, publisher, folder = published
     before = sorted(folder.rglob("*")), (folder / "forgetting.jsonl").read_text()
-    model = stages_of(learner).published.model()
-    with pytest.raises(ParityError):
-        publisher.publish(replace(model, readout=replace(model.readout, bias=np.nan * model.readout.bias)))
+    model = stages_of(learner).current.version.model()
+    with pytest.raises(ExportFailed):
+        publisher.stage(replace(model, readout=replace(model.readout, bias=np.nan * model.readout.bias)))
     assert (sorted(folder.rglob("*")), (folder / "forgetting.jsonl").read_text()) == before
 
 
 def test_a_stop_between_a_snapshot_and_its_score_leaves_no_gap_in_the_log(tmp_path):
     with Learner(tiny(), tmp_path) as learner:
         teach(learner, ["red", "green"])
-        publisher = Publisher(stages_of(learner).published, tmp_path, keep=2)
-        stages_of(learner).store.database.rows(
+        publishing = Publishing(learner)
+        state_of(learner).database.rows(
             "CREATE TEMP TRIGGER cut BEFORE INSERT ON history BEGIN SELECT raise(ABORT, 'cut'); END"
         )
         with pytest.raises(sqlite3.Error):
-            publish(publisher)
-        assert len(snapshots_in(tmp_path)) == 1 and not publisher.latest
+            publishing.publish()
+        assert len(snapshots_in(tmp_path)) == 1 and not state_of(learner).store.snapshots.logged()
     with Learner(folder=tmp_path) as learner:
-        assert not Publisher(stages_of(learner).published, tmp_path, keep=2).is_behind
+        assert not Publishing(learner).driver.is_behind
     line = json.loads((tmp_path / "forgetting.jsonl").read_text())
     assert (line["snapshot"], line["samples"], list(line["classes"])) == (1, 30, ["red", "green"])
 
@@ -184,7 +178,7 @@ def test_a_snapshot_without_its_weights_or_from_a_newer_release_is_refused(copie
 
 def test_start_up_finishes_a_committed_snapshot_and_sweeps_an_uncommitted_one(state):
     snapshots, used, unused = (
-        SnapshotFolder(state.folder, state.database, 5),
+        SnapshotFolder(state.store, 5),
         f"{'a' * 32}.weights",
         f"{'b' * 32}.weights",
     )
@@ -194,12 +188,12 @@ def test_start_up_finishes_a_committed_snapshot_and_sweeps_an_uncommitted_one(st
     snapshots.commit(1, [used])
     (snapshots.folder / "notes.txt").write_text("a user's own")
     assert snapshots_in(state.folder) == []
-    SnapshotFolder(state.folder, state.database, 5)
+    SnapshotFolder(state.store, 5)
     assert {path.name for path in snapshots.folder.iterdir()} == {"000001.onnx", used, "notes.txt"}
 
 
 def test_a_weight_file_is_never_rewritten_and_goes_with_its_last_snapshot(state):
-    snapshots, first = SnapshotFolder(state.folder, state.database, 2), f"{0:032}.weights"
+    snapshots, first = SnapshotFolder(state.store, 2), f"{0:032}.weights"
     there = []
     for number in range(1, 5):
         name = f"{number // 3:032}.weights"
@@ -212,7 +206,7 @@ def test_a_weight_file_is_never_rewritten_and_goes_with_its_last_snapshot(state)
 
 
 def test_a_damaged_weight_file_is_replaced_without_touching_a_reader_of_it(state):
-    snapshots = SnapshotFolder(state.folder, state.database, 2)
+    snapshots = SnapshotFolder(state.store, 2)
     (snapshots.folder / "a.weights").write_bytes(b"wei")
     with (snapshots.folder / "a.weights").open("rb") as reader:
         snapshots.add_weights("a.weights", b"weights")
@@ -221,32 +215,32 @@ def test_a_damaged_weight_file_is_replaced_without_touching_a_reader_of_it(state
 
 def test_two_labels_for_almost_one_image_can_still_be_published(tmp_path):
     with Learner(tiny(train_blocks=0), tmp_path) as learner:
-        publisher = Publisher(stages_of(learner).published, tmp_path, keep=2)
+        publishing = Publishing(learner)
         for number in range(5):
             image = IMAGES[0].copy()
             image[number, number] += 1 + number
             learner.learn(image, number)
             learner.flush()
-            assert len(Snapshot(publish(publisher)).labels) == number + 1
+            assert len(Snapshot(publishing.publish()).labels) == number + 1
 
 
 def test_a_snapshot_is_due_after_a_new_setting_but_not_after_near_copies(tmp_path):
     with Learner(tiny(), tmp_path) as learner:
-        publisher = Publisher(stages_of(learner).published, tmp_path, keep=2)
+        publishing = Publishing(learner)
         for _ in range(20):
             learner.learn(IMAGES[0], "red")
         learner.flush()
-        publish(publisher)
+        publishing.publish()
         files = {path: path.stat().st_ino for path in (tmp_path / "weights").iterdir()}
         for _ in range(20):
             learner.learn(IMAGES[0], "red")
         learner.flush()
-        assert not publisher.is_behind
+        assert not publishing.driver.is_behind
         assert {path: path.stat().st_ino for path in (tmp_path / "weights").iterdir()} == files
-        assert stages_of(learner).store.database.value("SELECT count(*) FROM images") == 20
+        assert state_of(learner).database.value("SELECT count(*) FROM images") == 20
     with Learner(tiny(reject=0), tmp_path) as learner:
         assert learner.status()["backlog"] == 0
-        assert Publisher(stages_of(learner).published, tmp_path, keep=2).is_behind
+        assert Publishing(learner).driver.is_behind
 
 
 def test_retention_is_dense_near_the_present_and_still_reaches_far_back():
@@ -260,14 +254,14 @@ def test_retention_is_dense_near_the_present_and_still_reaches_far_back():
 
 
 def test_the_log_is_mended_after_a_torn_line_and_thins_out(state):
-    log = history.History(state.folder, state.database)
+    log = history.History(state.store)
     with state.database.transaction():
         for number in range(1, history.MOST_LINES + 3):
-            log.commit({"snapshot": number})
+            state.store.snapshots.add_line({"snapshot": number})
     log.path.write_text('{"snapshot":1}\n{"snaps')
-    history.History(state.folder, state.database)
+    history.History(state.store)
     assert len(log.path.read_text().splitlines()) == history.MOST_LINES + 2
-    log.commit({"snapshot": 9000})
+    state.store.snapshots.add_line({"snapshot": 9000})
     log.expose({"snapshot": 9000}, kept_snapshots=[2, 9000])
     numbers = [json.loads(line)["snapshot"] for line in log.path.read_text().splitlines()]
     assert len(numbers) == history.LINES_AFTER_THINNING + 2 and numbers[:2] == [1, 2] and numbers[-1] == 9000

@@ -6,7 +6,7 @@ import itertools
 import numpy as np
 import pytest
 import torch
-from internals import stages_of
+from internals import stages_of, training_of
 from pictures import filmed, stream, tiny
 
 from onlearn.export.snapshot import Snapshot
@@ -20,7 +20,6 @@ from onlearn.trainer.paper.batches import PaperBatches
 from onlearn.trainer.training.replay_batches import ReplayBatches
 from onlearn.trainer.training.step import Training
 from onlearn.trainer.views.feature_cache import FeatureCache
-from onlearn.trainer.views.object_views import ObjectViews
 
 SET_UPS = {
     "default": {"image_size": 160},
@@ -54,7 +53,7 @@ def test_a_step_stays_on_its_device_and_never_waits_for_it(device, name):
         model = architectures.create_model(settings.backbone, settings.image_size, from_scratch=True)
         backbone = Backbone(model, settings, torch.device(device))
         training = Training(copy.deepcopy(backbone.untrained.tail), backbone.width, settings)
-        feed = ReplayBatches(FeatureCache(stages.store, backbone, ObjectViews(stages.memory, backbone)))
+        feed = ReplayBatches(FeatureCache(stages.memory, backbone))
         if settings.views == "paper":
             feed = PaperBatches(stages.store.images, backbone, training)
         stored, rng = list(stages.memory.reservoir), np.random.default_rng(0)
@@ -136,7 +135,7 @@ def test_a_device_with_no_room_at_all_is_named():
         Learner(tiny(stream_batch=1)) as learner,
         pytest.raises(OnlearnError, match="no memory for one step"),
     ):
-        stages_of(learner).training.tail.register_forward_pre_hook(fail)
+        training_of(learner).tail.register_forward_pre_hook(fail)
         learner.learn(*SAMPLES[0])
 
 

@@ -3,7 +3,7 @@ from itertools import chain
 import numpy as np
 import pytest
 import torch
-from internals import stages_of
+from internals import stages_of, state_of, training_of
 from pictures import filmed, picture, stream, tiny
 
 from onlearn.trainer import Learner, LearnerSettings, OnlearnError
@@ -51,11 +51,11 @@ def films(count):
 
 
 def has_views(learner):
-    return any(len(entry.rows) > 1 for entry in stages_of(learner).published.version.embeddings.values())
+    return any(len(entry.rows) > 1 for entry in stages_of(learner).current.version.embeddings.values())
 
 
 def weights(learner):
-    return stages_of(learner).training.tensors()
+    return training_of(learner).tensors()
 
 
 @pytest.mark.parametrize("name", SET_UPS)
@@ -119,7 +119,7 @@ def test_no_probe_is_trained_on_used_as_a_background_or_in_a_readout(name):
                     learner.learn(noisy, label, number % 2, role="probe")
             learner.flush()
             assert name != "default" or has_views(learner)
-            return weights(learner), stages_of(learner).published.model().readout.weight
+            return weights(learner), stages_of(learner).current.version.model().readout.weight
 
     (first, first_readout), (second, second_readout) = run(1), run(2)
     assert all(torch.equal(first[name], second[name]) for name in first)
@@ -129,13 +129,13 @@ def test_no_probe_is_trained_on_used_as_a_background_or_in_a_readout(name):
 def test_automatic_probes_never_reach_a_batch_and_are_spread_over_domains():
     with Learner(tiny(probes=6, memory=50)) as learner:
         stages, in_batches = stages_of(learner), set()
-        make_batch = stages.feed.batch
+        make_batch = stages.train_stage.batches.batch
 
         def watch(arrivals, memory, rng):
             in_batches.update(sample.id for sample in chain(arrivals, *memory.values()))
             return make_batch(arrivals, memory, rng)
 
-        stages.feed.batch = watch
+        stages.train_stage.batches.batch = watch
         ever_probes = set()
         for sample in stream(["red"], 100, domains=["day"]) + stream(["red"], 100, 1, domains=["night"]):
             learner.learn(*sample)
@@ -190,11 +190,11 @@ def test_with_every_checkpoint_lost_training_goes_on_from_the_published_tail(tmp
     with Learner(tiny(), tmp_path) as learner:
         teach(learner, stream(LABELS, 20))
         learner.flush()
-        published = stages_of(learner).published.version.embedder.tail.state_dict()
+        published = stages_of(learner).current.version.embedder.tail.state_dict()
     for path in (tmp_path / "weights").glob("checkpoint-*"):
         path.unlink()
     with Learner(folder=tmp_path) as learner:
-        working = stages_of(learner).training.tail.state_dict()
+        working = training_of(learner).tail.state_dict()
         assert all(torch.equal(tensor, working[name]) for name, tensor in published.items())
 
 
@@ -224,7 +224,7 @@ def test_samples_leave_the_disk_once_no_kept_checkpoint_needs_them():
         for seed in range(4):
             teach(learner, stream(["red"], 30, seed))
             learner.flush()
-        assert stages_of(learner).store.database.value("SELECT count(*) FROM images") == 10 + 30
+        assert state_of(learner).database.value("SELECT count(*) FROM images") == 10 + 30
 
 
 def test_a_small_cache_stays_in_its_budget_and_costs_no_class():
@@ -239,7 +239,7 @@ def test_a_collapsed_network_is_refused_and_then_abandoned():
     with Learner(tiny()) as learner:
         teach(learner, stream(LABELS, 40))
         learner.flush()
-        training = stages_of(learner).training
+        training = training_of(learner)
         for tail in training.tail, training.average:
             tail.layers[-1].weight.data[:] = torch.nan
         reasons = []

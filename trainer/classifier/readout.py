@@ -1,6 +1,5 @@
 """The classifier that is served: which class, how sure, and whether the image is known at all."""
 
-from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Self
 
@@ -35,11 +34,6 @@ class Readout:
             np.zeros(s, np.float32) for s in [(count, count), (count, 1), (1, 1), (count, 1)]
         )
         return cls(class_ids, weight, bias, gaps, means, origins, limits)
-
-    def only(self, class_ids: Collection[int]) -> "Readout | None":
-        """A plain readout without its other classes, or None if that leaves none."""
-        kept = np.isin(self.class_ids, list(class_ids))
-        return self.plain(self.class_ids[kept], self.weight[kept], self.bias[kept]) if kept.any() else None
 
     def logits(self, embeddings: np.ndarray) -> np.ndarray:
         return embeddings @ self.weight.T + self.bias

@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from onlearn.trainer.classifier.readout import Readout
-from onlearn.trainer.samples import NO_DOMAIN, Embedded, Sample
+from onlearn.trainer.samples import NO_DOMAIN, Embedded, ProbeRecord, Sample
 from onlearn.trainer.storage.store import Store
 
 CLEAR_RISE = 0.25
@@ -15,13 +15,6 @@ SCORED_AT_ONCE = 2000
 
 Results = dict[Sample, bool]
 """Whether each probe was classified rightly."""
-
-
-class Record(NamedTuple):
-    """Whether a probe was right in its class's best score, and in the latest one."""
-
-    best: bool
-    latest: bool
 
 
 def score(readout: Readout, probes: Sequence[Sample], embeddings: Mapping[int, Embedded]) -> Results:
@@ -33,7 +26,9 @@ def score(readout: Readout, probes: Sequence[Sample], embeddings: Mapping[int, E
     return {probe: answer == probe.class_id for probe, answer in zip(probes, answers, strict=True)}
 
 
-def track(records: Mapping[int, Record], now: Mapping[int, bool]) -> tuple[float, dict[int, Record]]:
+def track(
+    records: Mapping[int, ProbeRecord], now: Mapping[int, bool]
+) -> tuple[float, dict[int, ProbeRecord]]:
     """One class's forgetting, on the probes that were scored before, and its new records.
 
     The highest of many noisy scores is above them all, so a small rise becomes the best only when the
@@ -51,13 +46,12 @@ def track(records: Mapping[int, Record], now: Mapping[int, bool]) -> tuple[float
     is_clear = right(current) - right(best) >= CLEAR_RISE * len(shared)
     held = current if is_clear else min(current, latest, key=right)
     best = max(best, held, key=right)
-    return forgetting, {probe: Record(best.get(probe, result), result) for probe, result in now.items()}
+    return forgetting, {probe: ProbeRecord(best.get(probe, result), result) for probe, result in now.items()}
 
 
 def record(store: Store, class_ids: Collection[int], results: Results) -> dict[str, Any]:
     """Enter a score in the store, and return it as the forgetting log gives it."""
-    rows = store.database.rows("SELECT probe, best, latest FROM best_scores")
-    records = {probe: Record(bool(best), bool(latest)) for probe, best, latest in rows}
+    records = store.derived.probe_records()
     by_class: dict[int, dict[int, bool]] = defaultdict(dict)
     by_domain: dict[int, list[bool]] = defaultdict(list)
     for probe, is_right in results.items():
@@ -65,12 +59,12 @@ def record(store: Store, class_ids: Collection[int], results: Results) -> dict[s
         by_domain[probe.domain_id].append(is_right)
 
     classes: dict[str, dict[str, Any]] = {}
-    changed = []
+    changed: dict[int, ProbeRecord] = {}
     labels = store.labels()
     for class_id in sorted({*class_ids, *by_class}):
         now = by_class[class_id]
         forgetting, updated = track(records, now)
-        changed += [(probe, *new) for probe, new in updated.items() if new != records.get(probe)]
+        changed |= {probe: new for probe, new in updated.items() if new != records.get(probe)}
         classes[labels[class_id]] = {
             "id": class_id,
             "accuracy": _mean(list(now.values())),
@@ -78,7 +72,8 @@ def record(store: Store, class_ids: Collection[int], results: Results) -> dict[s
             "probes": len(now),
             "shared_probes": len(now.keys() & records.keys()),
         }
-    store.database.each("REPLACE INTO best_scores VALUES (?, ?, ?)", changed)
+    store.derived.save_probe_records(changed)
+    store.set_note("scores", {"classes": classes})
     names = store.domains()
     domains = {
         names[domain_id]: {"accuracy": _mean(rights), "probes": len(rights)}

@@ -1,9 +1,11 @@
 """Admission: each sample becomes a probe, is skipped as a near copy or is offered to the reservoir, once."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
+from typing import Protocol
+from weakref import WeakSet
 
 import numpy as np
 
@@ -13,7 +15,8 @@ from onlearn.trainer.memory.similarity import Similarity
 from onlearn.trainer.samples import Sample
 from onlearn.trainer.seeds import Purpose, generator
 from onlearn.trainer.settings import LearnerSettings
-from onlearn.trainer.storage.store import VECTOR_TYPE, Store
+from onlearn.trainer.storage.derived import VECTOR_TYPE
+from onlearn.trainer.storage.store import Store
 
 KEPT_EVEN_IF_COPIES = 20  # they show the readout what is only noise
 MOST_COMPARED = 2000
@@ -31,16 +34,46 @@ class Admission:
         return [sample for sample in self.arrivals if sample.released is None]
 
 
+class Watcher(Protocol):
+    def follow(self, ids: Sequence[int]) -> None:
+        """These samples have left the memory, or have changed class or use. The memory says which."""
+
+
 class Memory:
+    """It alone knows which samples are held, and as what. Whatever keeps more about them is a watcher."""
+
     def __init__(self, store: Store, settings: LearnerSettings) -> None:
         self.store, self.settings = store, settings
-        self.load()
+        self.trained = 0
+        """Every sample up to this id has been trained on, or set aside."""
+        self._watchers: WeakSet[Watcher] = WeakSet()
+        self._load()
 
-    def load(self) -> None:
-        """From the store, at the start and after a correction."""
+    def watch(self, watcher: Watcher) -> None:
+        self._watchers.add(watcher)
+
+    def _announce(self, ids: Sequence[int]) -> None:
+        for watcher in self._watchers:
+            watcher.follow(ids)
+
+    def follow_correction(self, ids: Sequence[int]) -> None:
+        if (self.store.note("corrected") or 0) != self.corrected:
+            self._load()
+            self._announce(ids)
+
+    def still_held(self, ids: Iterable[int]) -> list[Sample]:
+        return [self.held[key] for key in ids if key in self.held]
+
+    def replayable(self, sample_id: int) -> Sample | None:
+        """It is held, or has lost its slot and may still be drawn by a step to come."""
+        return self.held.get(sample_id) or self._leaving.get(sample_id)
+
+    def _load(self) -> None:
         store, settings = self.store, self.settings
         admitted = store.admitted()
         held = [sample for sample in admitted if sample.released is None]
+        self.held = {sample.id: sample for sample in held}
+        """The reservoir's samples and the probes."""
         self.reservoir = Reservoir(
             settings.memory,
             settings.reservoir == "balanced",
@@ -48,20 +81,20 @@ class Memory:
             [sample for sample in held if sample.use == "train"],
             store.offers(),
         )
-        signatures = store.signatures()
+        signatures = store.derived.signatures()
         self.signatures = {sample.id: signatures[sample.id] for sample in held}
         """Embeddings by the untrained network, which stay comparable for ever."""
         self._similarity = Similarity(self.signatures)
         self.probes = Probes(settings.probes, self._similarity, [s for s in held if s.use == "probe"])
-        self.revision: int = store.database.note("revision") or 0
+        self.revision: int = store.note("revision") or 0
         """Counts the changes that call for a new readout or a new score."""
-        self.corrected: int = store.database.note("corrected") or 0
+        self.corrected: int = store.note("corrected") or 0
         """The revision that the latest correction made."""
-        self._leaving = [sample for sample in admitted if sample.released and sample.use == "train"]
+        self._leaving = {s.id: s for s in admitted if s.released and s.use == "train"}
 
     def first_samples(self, waiting: Sequence[Sample]) -> list[Sample]:
         """Those that are among the first of their class, the newest class first."""
-        if self.settings.readout != "solved" or not self.reservoir.balanced:
+        if not self.reservoir.balanced:
             return []
         counts: Counter[int] = Counter()
         for (class_id, _), offers in self.reservoir.offers.items():
@@ -78,11 +111,12 @@ class Memory:
         if self.settings.probes or self.probes.by_class:  # only they need the whitening
             self._similarity.notice(len(arrivals), chain(self.reservoir, self.probes, arrivals))
         admission = Admission(arrivals)
+        self.held |= {sample.id: sample for sample in arrivals}
 
         def release(evicted: list[Sample], at: Sample) -> None:
             for victim in evicted:
                 victim.released = max(at.id, victim.id)  # an urgent one may lose to an earlier one
-                del self.signatures[victim.id]
+                del self.signatures[victim.id], self.held[victim.id]
             admission.evicted += evicted
 
         for sample in arrivals:
@@ -91,7 +125,8 @@ class Memory:
             release(
                 self.probes.drop_leaked(class_id, self.reservoir.by_class.get(class_id, [])), arrivals[-1]
             )
-        self._leaving += [victim for victim in admission.evicted if victim.use == "train"]
+        self._leaving |= {victim.id: victim for victim in admission.evicted if victim.use == "train"}
+        self._announce([victim.id for victim in admission.evicted])
         if admission.held or set(admission.evicted) - set(arrivals):
             self.revision += 1
         return admission
@@ -116,26 +151,30 @@ class Memory:
             {sample.id: self.signatures[sample.id] for sample in admission.held},
             {group: self.reservoir.offers[group] for group in groups},
         )
-        self.save_revision()
+        self.store.set_note("revision", self.revision)
 
-    def save_revision(self) -> None:
-        self.store.database.set_note("revision", self.revision)
+    def revise(self) -> None:
+        """Call for a new readout, since embeddings have changed."""
+        self.revision += 1
+        self.store.set_note("revision", self.revision)
 
     def as_before(self, sample_id: int) -> Mapping[int, list[Sample]]:
         """The reservoir as it stood when this sample arrived, however far admission has run ahead since."""
-        return _Past(self.reservoir, self._leaving, sample_id)
+        return _Past(self.reservoir, self._leaving.values(), sample_id)
 
-    def let_go(self, trained: int) -> list[Sample]:
-        """Forget, and return, the samples that no step after sample `trained` can draw."""
-        gone = [sample for sample in self._leaving if (sample.released or 0) <= trained]
-        self._leaving = [sample for sample in self._leaving if (sample.released or 0) > trained]
-        return gone
+    def mark_trained(self, through: int) -> None:
+        """Let go of the samples that no later step can draw."""
+        self.trained = through
+        gone = [key for key, sample in self._leaving.items() if (sample.released or 0) <= through]
+        for key in gone:
+            del self._leaving[key]
+        self._announce(gone)
 
 
 class _Past(Mapping[int, list[Sample]]):
     """Samples by class. A class is listed only when it is asked for, since a step draws on few."""
 
-    def __init__(self, reservoir: Reservoir, leaving: Sequence[Sample], sample_id: int) -> None:
+    def __init__(self, reservoir: Reservoir, leaving: Iterable[Sample], sample_id: int) -> None:
         self._held, self._sample_id = reservoir.by_class, sample_id
         self._since_lost = defaultdict(list)
         for sample in leaving:

@@ -2,7 +2,8 @@
 
 import copy
 from collections import OrderedDict
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from weakref import WeakKeyDictionary, proxy
 
 import numpy as np
@@ -12,13 +13,14 @@ from torch import Tensor, nn
 from onlearn.trainer.errors import Damaged, OnlearnError
 from onlearn.trainer.memory.similarity import thumbnail_signatures
 from onlearn.trainer.network import architectures, pretrained
-from onlearn.trainer.network.device import at_fixed_size, autocast, gains_from_bfloat16, upload
+from onlearn.trainer.network.device import at_fixed_size, autocast, choose_device, gains_from_bfloat16, upload
 from onlearn.trainer.network.embedder import Embedder
 from onlearn.trainer.network.graphs.int8 import Int8Pass
 from onlearn.trainer.network.graphs.transformer import TransformerGraph, can_write
 from onlearn.trainer.network.trunk_tail import Tail
+from onlearn.trainer.network.weights import packed, unpacked
 from onlearn.trainer.settings import Layout, LearnerSettings
-from onlearn.trainer.storage.tensor_files import TensorFiles
+from onlearn.trainer.storage.store import Store
 
 CPU_CHUNK = 16  # more images at once spill out of the processor's caches
 GPU_CHUNK = 256
@@ -40,17 +42,15 @@ class Backbone:
         self.width: int = tail(features).shape[1]
         self.untrained = Embedder(tail).to(device).eval()
         grid = self.grid(features)
-        is_solved = settings.readout == "solved"
-        suits_layout = grid is not None and grid.shape[-1] <= WIDEST_FOR_LAYOUT and is_solved
-        self._layout: Layout = settings.layout if suits_layout else "none"
+        suits_layout = grid is not None and grid.shape[-1] <= WIDEST_FOR_LAYOUT
+        self._layout: Layout = settings.served_layout if suits_layout else "none"
         self.chunk = GPU_CHUNK if device.type == "cuda" else CPU_CHUNK
 
         self.is_written_out = can_write(self.reference_trunk, self.untrained)
         self._trunk = self.reference_trunk
         self._int8_trunk: Int8Pass | None = None
         self._int8_tails: WeakKeyDictionary[Embedder, Int8Pass] = WeakKeyDictionary()
-        # A readout that is solved from int8's own embeddings makes up for the rounding of the weights.
-        if settings.precision == "auto" and device.type == "cpu" and self.is_written_out and is_solved:
+        if settings.allows_int8 and device.type == "cpu" and self.is_written_out:
             graph = TransformerGraph(self._trunk, int8=True)
             self._int8_trunk = Int8Pass(
                 graph.images_to_features(), graph.weights, self._trunk, self.untrained
@@ -58,6 +58,14 @@ class Backbone:
         elif self.bfloat16 or device.type != "cpu":
             self._trunk = copy.deepcopy(self.reference_trunk).to(device)
             self._trunk.compute_in(torch.bfloat16 if self.bfloat16 else torch.float32)
+        self._random_state = torch.get_rng_state()
+
+    @contextmanager
+    def seeded(self) -> Iterator[None]:
+        """For the first weights of what is built on it: torch's generator goes on from these."""
+        with torch.random.fork_rng(devices=[]):
+            torch.set_rng_state(self._random_state)
+            yield
 
     def autocast(self) -> AbstractContextManager[object]:
         return autocast(self.device, self.bfloat16)
@@ -73,8 +81,11 @@ class Backbone:
 
     def embedder(self, tail: Tail) -> Embedder:
         """A frozen copy of `tail`, to be served."""
-        feeds_linear_head = self.settings.readout == "trained" and self.settings.head == "linear"
-        return Embedder(copy.deepcopy(tail), self._layout, not feeds_linear_head).requires_grad_(False).eval()
+        return (
+            Embedder(copy.deepcopy(tail), self._layout, self.settings.serves_unit_embeddings)
+            .requires_grad_(False)
+            .eval()
+        )
 
     def is_int8(self, embedder: Embedder) -> bool:
         passes = self._int8_trunk, self._int8_tails.get(embedder)
@@ -108,13 +119,26 @@ class Backbone:
         ).eval()
 
 
-def load_backbone(settings: LearnerSettings, device: torch.device, files: TensorFiles) -> Backbone:
+@contextmanager
+def seeding_torch(seed: int) -> Iterator[None]:
+    """The caller's own generator is left as it was."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
+def load_backbone(settings: LearnerSettings, store: Store) -> Backbone:
     """From the state folder's own copy, which is made the first time, so that no network is needed again."""
-    from_scratch = not settings.is_pretrained
+    with seeding_torch(settings.seed):
+        return _load(settings, choose_device(settings.device), store)
+
+
+def _load(settings: LearnerSettings, device: torch.device, store: Store) -> Backbone:
+    from_scratch, files = not settings.is_pretrained, store.weights
     model = architectures.create_model(settings.backbone, settings.image_size, from_scratch)
     saved = files.load("backbone")
     if saved:
-        model.load_state_dict(saved.tensors)
+        model.load_state_dict(unpacked(saved.data))
         return Backbone(model, settings, device)
     damaged = files.newest_hash("backbone")
     try:
@@ -126,13 +150,13 @@ def load_backbone(settings: LearnerSettings, device: torch.device, files: Tensor
         raise
     tensors = model.state_dict()
     backbone = Backbone(model, settings, device)  # first, since it may refuse the settings
-    sha256 = files.write("backbone", tensors)
+    sha256 = files.write("backbone", packed(tensors))
     if damaged not in (None, sha256):
         raise Damaged(
             "the folder's copy of the backbone is damaged, and its source has changed since: "
             "restore a backup, or run `onlearn rebuild`"
         )
-    with files.database.transaction():  # a start that fails before here leaves a folder open to any settings
+    with store.transaction():  # a start that fails before here leaves a folder open to any settings
         files.commit("backbone", sha256, trained=0)
-        files.database.set_note("learner", settings.model_dump())
+        store.set_note("learner", settings.model_dump())
     return backbone

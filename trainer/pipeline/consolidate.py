@@ -1,49 +1,110 @@
-"""Embedding the memory with a frozen copy of the working tail, a slice at a time."""
+"""The consolidate stage: a frozen copy of the working tail embeds the memory, a slice at a time."""
 
-from collections.abc import Mapping
+from dataclasses import dataclass
 from itertools import chain, islice, zip_longest
 
 from onlearn.trainer.memory.memory import Memory
 from onlearn.trainer.pipeline.crash_tracker import CrashTracker
-from onlearn.trainer.pipeline.network_version import NetworkVersion
-from onlearn.trainer.samples import Sample
+from onlearn.trainer.pipeline.current_model import CurrentModel
+from onlearn.trainer.pipeline.modes import classifier_for
+from onlearn.trainer.pipeline.network_version import SLICE, NetworkVersion
+from onlearn.trainer.pipeline.train import TrainStage
+from onlearn.trainer.samples import Embedded, Sample
 from onlearn.trainer.views.feature_cache import FeatureCache
 
-SLICE = 32
 UNCACHED_IN_A_SLICE = 4  # each costs the trunk, for its views too
 
 
-class Consolidation:
-    def __init__(self, version: NetworkVersion, crashes: CrashTracker) -> None:
-        self.version, self.cache, self.crashes = version, version.cache, crashes
-        samples = [
-            *version.memory.probes,
-            *([] if version.head else balanced_part(version.memory, self.cache)),
-        ]
-        # Cached samples are taken first, before making the others can push them out.
-        self._pending = sorted(samples, key=lambda sample: sample in self.cache)
+@dataclass
+class _Candidate:
+    version: NetworkVersion
+    through: int
+    """The last sample that had been trained on when its tail was copied."""
+    pending: list[int]
 
-    def take_in(self, changed: list[Sample], evicted: list[Sample]) -> None:
+
+class ConsolidateStage:
+    def __init__(
+        self,
+        memory: Memory,
+        cache: FeatureCache,
+        current: CurrentModel,
+        train: TrainStage,
+        crashes: CrashTracker,
+    ) -> None:
+        self._memory, self._cache, self._current = memory, cache, current
+        self._train, self._crashes = train, crashes
+        self._frozen_at = current.version.id
+        self._consolidated = self._frozen_at if train.stepped > self._frozen_at else train.trained
+        self._candidate: _Candidate | None = None
+        # With no steps to come, as after a rebuild, the network in service must embed the memory itself.
+        lacking = memory.held.keys() - current.version.embeddings.keys()
+        self._unembedded = [] if train.training else sorted(lacking, reverse=True)
+
+    @property
+    def consolidated(self) -> int:
+        """The last sample that a finished consolidation covered."""
+        return -1 if self._unembedded else self._consolidated
+
+    @property
+    def is_under_way(self) -> bool:
+        return bool(self._candidate or self._unembedded)
+
+    @property
+    def is_needed(self) -> bool:
+        return self.is_under_way or self._train.trained > self._consolidated
+
+    def take_in(self, changed: list[Sample]) -> None:
         """Catch up with what is admitted meanwhile."""
-        self.version.forget(evicted)
-        self._pending += changed
+        if self._candidate:
+            self._candidate.pending += [sample.id for sample in changed]
 
-    def follow_correction(self, ids: list[int], held: Mapping[int, Sample]) -> None:
-        self.version.follow_correction(ids, held)
-        self._pending = [held[sample.id] for sample in self._pending if sample.id in held]
+    def advance(self) -> NetworkVersion | None:
+        """Do one slice. The last of a newly trained network returns it."""
+        if self._unembedded:
+            version = self._current.version
+            version.save(self._embed_slice(version, self._unembedded))
+            if not self._unembedded:
+                self._memory.revise()
+            return None
+        self._candidate = candidate = self._candidate or self._start()
+        if candidate is None:
+            self._consolidated = self._train.trained
+            return None
+        self._embed_slice(candidate.version, candidate.pending)
+        if candidate.pending:
+            return None
+        self._candidate, self._consolidated = None, candidate.through
+        return candidate.version
 
-    def advance(self) -> bool:
-        """Embed one slice. Return whether that was the last."""
-        due = self._pending[-SLICE:]
-        uncached = [index for index, sample in enumerate(due) if sample not in self.cache]
-        if len(uncached) > UNCACHED_IN_A_SLICE and self.cache.backbone.device.type == "cpu":
+    def _start(self) -> _Candidate | None:
+        """None if no step has been taken since the last one."""
+        train, memory, backbone = self._train, self._memory, self._cache.backbone
+        train.count_discarded_steps()
+        train.checkpoint()
+        if train.training is None or train.stepped <= self._frozen_at:
+            return None
+        classifier = classifier_for(memory.settings, backbone.width, train.training)
+        embedder = backbone.embedder(train.training.average)
+        version = NetworkVersion(train.stepped, embedder, classifier, memory, self._cache)
+        samples = filter(version.needs, [*memory.probes, *balanced_part(memory, self._cache)])
+        self._frozen_at = train.stepped
+        # Cached samples are taken first, before making the others can push them out.
+        pending = [sample.id for sample in sorted(samples, key=lambda sample: sample in self._cache)]
+        return _Candidate(version, train.trained, pending)
+
+    def _embed_slice(self, version: NetworkVersion, pending: list[int]) -> dict[int, Embedded]:
+        """Take it off the end of `pending`."""
+        due, held = pending[-SLICE:], self._memory.held
+        uncached = [index for index, key in enumerate(due) if key in held and held[key] not in self._cache]
+        if len(uncached) > UNCACHED_IN_A_SLICE and self._cache.backbone.device.type == "cpu":
             due = due[uncached[-UNCACHED_IN_A_SLICE] :]
-        due = self.crashes.narrowed("embed", due[::-1])[::-1]
-        held = [sample for sample in due if sample.released is None]
-        with self.crashes.watching("embed", [sample.id for sample in held]):
-            self.version.embed(held)
-        del self._pending[len(self._pending) - len(due) :]
-        return not self._pending
+        due = self._crashes.narrowed_ids("embed", due[::-1])[::-1]
+        samples = self._memory.still_held(due)
+        with self._crashes.watching("embed", [sample.id for sample in samples]):
+            made = version.embed(samples)
+        del pending[len(pending) - len(due) :]
+        return made
 
 
 def balanced_part(memory: Memory, cache: FeatureCache) -> list[Sample]:

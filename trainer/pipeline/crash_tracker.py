@@ -6,15 +6,14 @@ Each slice notes its samples in a file, and a start that finds the note gives ea
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Literal
 
 import torch
 
 from onlearn.trainer.errors import OnlearnError
 from onlearn.trainer.samples import Sample
-from onlearn.trainer.storage.database import Database
 from onlearn.trainer.storage.durable import read_marker, write_marker
+from onlearn.trainer.storage.store import Store
 
 FILE_NAME = "in-hand"
 STRIKES_TO_GO_ALONE = 2  # one may be a kill that had nothing to do with it
@@ -25,9 +24,9 @@ Task = Literal["place", "trace", "view", "train", "embed"]
 
 
 class CrashTracker:
-    def __init__(self, folder: Path, database: Database) -> None:
-        self._path, self._database = folder / FILE_NAME, database
-        self._strikes: dict[str, int] = database.note("strikes") or {}
+    def __init__(self, store: Store) -> None:
+        self._path, self._store = store.folder / FILE_NAME, store
+        self._strikes: dict[str, int] = store.note("strikes") or {}
         """By task and sample: crashes since that task last succeeded with it."""
         self.culprit: int | None = None
         """The sample that this start must quarantine."""
@@ -38,16 +37,19 @@ class CrashTracker:
                 if len(ids) == 1 and self._strikes[f"{task} {ids[0]}"] >= STRIKES_TO_QUARANTINE:
                     self.culprit = ids[0]
                     del self._strikes[f"{task} {ids[0]}"]
-                database.set_note("strikes", self._strikes)
+                store.set_note("strikes", self._strikes)
         write_marker(self._path, None)
 
     def is_suspect(self, task: Task, sample_id: int) -> bool:
         return self._strikes.get(f"{task} {sample_id}", 0) >= STRIKES_TO_GO_ALONE
 
     def narrowed(self, task: Task, samples: list[Sample]) -> list[Sample]:
+        return samples[: len(self.narrowed_ids(task, [sample.id for sample in samples]))]
+
+    def narrowed_ids(self, task: Task, ids: list[int]) -> list[int]:
         """Those before the first suspect, or that one alone."""
-        suspects = (index for index, sample in enumerate(samples) if self.is_suspect(task, sample.id))
-        return samples[: max(next(suspects, len(samples)), 1)]
+        suspects = (index for index, key in enumerate(ids) if self.is_suspect(task, key))
+        return ids[: max(next(suspects, len(ids)), 1)]
 
     @contextmanager
     def watching(self, task: Task, ids: Sequence[int]) -> Iterator[None]:
@@ -59,4 +61,4 @@ class CrashTracker:
             raise
         write_marker(self._path, None)
         if [key for key in ids if self._strikes.pop(f"{task} {key}", 0)]:
-            self._database.set_note("strikes", self._strikes)
+            self._store.set_note("strikes", self._strikes)

@@ -1,172 +1,103 @@
-"""The network in service, and how another takes its place."""
+"""The network in service: loading it, judging another against it, and storing the one that follows it."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from onlearn.trainer.classifier import guard, scores
 from onlearn.trainer.classifier.lda import solve
-from onlearn.trainer.classifier.readout import Readout
 from onlearn.trainer.classifier.statistics import Member, Statistics
 from onlearn.trainer.memory.memory import Memory
-from onlearn.trainer.pipeline.consolidate import SLICE
-from onlearn.trainer.pipeline.network_version import NetworkVersion
-from onlearn.trainer.samples import Embedded, Sample
-from onlearn.trainer.storage.tensor_files import TensorFiles
+from onlearn.trainer.network.weights import packed, under, unpacked
+from onlearn.trainer.pipeline.model import Model, ModelStamp
+from onlearn.trainer.pipeline.modes import classifier_for
+from onlearn.trainer.pipeline.network_version import UNTRAINED, NetworkVersion
+from onlearn.trainer.samples import Embedded
 from onlearn.trainer.views.feature_cache import FeatureCache
 
 
-@dataclass(frozen=True)
-class Model:
-    """All that a snapshot holds."""
-
-    version: NetworkVersion
-    readout: Readout
-    labels: list[str]
-    samples: int
-    """How many samples had been admitted."""
-    revision: int
-    """That of the memory."""
-
-    @cached_property
-    def results(self) -> scores.Results:
-        """Its score on the probes. Ask before the memory changes."""
-        return scores.score(self.readout, list(self.version.memory.probes), self.version.embeddings)
-
-
 class CurrentModel:
-    def __init__(self, memory: Memory, cache: FeatureCache, files: TensorFiles) -> None:
-        self.memory, self.cache, self.files = memory, cache, files
-        self.store, self.settings = memory.store, memory.settings
-        self.version = NetworkVersion(cache.backbone.embedder(cache.backbone.untrained.tail), memory, cache)
-        if saved := files.load("network"):
-            self.version.id = saved.trained
-            self.version.restore(saved.tensors)
-        self.store.keep_only_embeddings_of(self.version.id)
-        stored = self.store.embeddings(self.version.id)
+    def __init__(self, memory: Memory, cache: FeatureCache) -> None:
+        self._memory, self._store, self._settings = memory, memory.store, memory.settings
+        self._width = cache.backbone.width
+        embedder, saved = (
+            cache.backbone.embedder(cache.backbone.untrained.tail),
+            memory.store.weights.load("network"),
+        )
+        tensors = unpacked(saved.data) if saved else {}
+        if saved:
+            embedder.tail.load_state_dict(under("tail", tensors))
+        classifier = classifier_for(self._settings, self._width, under("head", tensors))
+        self.version = NetworkVersion(
+            saved.trained if saved else UNTRAINED, embedder, classifier, memory, cache
+        )
+        self._store.derived.keep_only_embeddings_of(self.version.id)
+        stored = self._store.derived.embeddings(self.version.id)
         for sample in (*memory.reservoir, *memory.probes):
             if sample.id in stored:
                 self.version.put(sample, stored[sample.id])
-        self.scores: dict[str, Any] = self.store.database.note("scores") or {}
-        self.refusals = 0
-        self._model: Model | None = None
         self._scored: Model | None = None
 
+    def stamp(self) -> ModelStamp:
+        memory, classifier = self._memory, self.version.classifier
+        class_ids = frozenset(memory.reservoir.by_class)
+        if classifier.follows_memory:
+            return ModelStamp(bool(class_ids), self.version.id, class_ids, memory.revision, memory.corrected)
+        has_model = bool(class_ids and self._store.labels().keys() & set(classifier.class_ids()))
+        return ModelStamp(has_model, self.version.id, class_ids, memory.corrected, memory.corrected)
+
     @property
-    def has_model(self) -> bool:
-        if self.settings.readout == "solved" or not self.memory.reservoir:
-            return bool(self.memory.reservoir)
-        return bool(self.version.head and self.version.head.only(self.store.labels()))
+    def is_scored(self) -> bool:
+        return (model := self.version.model()) is None or model is self._scored
 
-    def model(self) -> Model | None:
-        """The network in service, with a readout for everything admitted so far."""
-        if self._model is None or self._model.revision != self.memory.revision:
-            self.store.save_embeddings(self.version.id, self._fill_gaps(self.version))
-            self._model = self._build(self.version)
-        return self._model
+    def record_score(self) -> dict[str, Any]:
+        """Once for each model: a second time, a lucky score would confirm itself."""
+        self._scored = model = self.version.model()
+        assert model
+        return scores.record(self._store, model.readout.class_ids.tolist(), self.version.results())
 
-    def score(self) -> None:
-        """Record the model's score unless that is done: a second time, a lucky score would confirm itself."""
-        model = self.model()
-        if model and model is not self._scored:
-            self.record(model)
-
-    def record(self, model: Model, in_same_commit: Callable[[dict[str, Any]], None] | None = None) -> None:
-        results, database = model.results, self.store.database  # not while intake waits for the database
-        with database.transaction():
-            report = scores.record(self.store, model.readout.class_ids.tolist(), results)
-            database.set_note("scores", report)
-            if in_same_commit:
-                in_same_commit(report)
-        self._scored, self.scores = model, report
-
-    def offer(self, version: NetworkVersion) -> str | None:
-        """Put a consolidated version in service unless the guard objects, in which case say why."""
-        model = self.candidate(version)
-        reason = self.refusal_reason(model) if model else None
-        if reason:
-            self.refusals += 1
-        elif model:
-            self.adopt(model)
-            self.record(model)
-        return reason
-
-    def candidate(self, version: NetworkVersion) -> Model | None:
-        self._fill_gaps(version)
-        return self._build(version)
-
-    def refusal_reason(self, model: Model) -> str | None:
-        if not all(np.isfinite(entry.rows).all() for entry in model.version.embeddings.values()):
+    def refusal_reason(self, candidate: NetworkVersion) -> str | None:
+        """Why the guard would keep this network out of service."""
+        if not all(np.isfinite(entry.rows).all() for entry in candidate.embeddings.values()):
             return "its embeddings are not finite"
-        # With a trained readout, forgetting is what the user came to see.
-        if model.version.head:
+        if not candidate.classifier.follows_memory:  # then forgetting is what the user came to see
             return None
-        if (reason := self._collapse(model.version)) or not model.results:
+        if (reason := self._collapse(candidate)) or not candidate.results():
             return reason
         rivals = {}
-        if self.settings.is_pretrained:
-            untrained = {key: Embedded(self.memory.signatures[key][None]) for key in model.version.embeddings}
-            statistics = Statistics(self.cache.backbone.width)
-            for key, member in model.version.statistics.members.items():
-                statistics.put(key, Member(member.class_id, untrained[key]))
-            rivals["the untrained backbone"] = scores.score(solve(statistics), list(model.results), untrained)
-        if current := self.model():
-            rivals["the published one"] = current.results
-        return guard.refusal_reason(model.results, rivals)
+        if self._settings.is_pretrained:
+            rivals["the untrained backbone"] = self._untrained_results(candidate)
+        if self.version.model():
+            rivals["the published one"] = self.version.results()
+        return guard.refusal_reason(candidate.results(), rivals)
 
-    def _collapse(self, version: NetworkVersion) -> str | None:
-        members, width = version.statistics.members, self.cache.backbone.width
-        keys = [key for key in members if key in self.version.embeddings]
-        if len({members[key].class_id for key in keys}) < 2:
+    def _untrained_results(self, candidate: NetworkVersion) -> scores.Results:
+        untrained = {key: Embedded(self._memory.signatures[key][None]) for key in candidate.embeddings}
+        statistics = Statistics(self._width)
+        for sample in self._memory.reservoir:
+            if sample.id in untrained:
+                statistics.put(sample.id, Member(sample.class_id, untrained[sample.id]))
+        return scores.score(solve(statistics), list(candidate.results()), untrained)
+
+    def _collapse(self, candidate: NetworkVersion) -> str | None:
+        in_both = candidate.embeddings.keys() & self.version.embeddings.keys()
+        samples = [sample for sample in self._memory.reservoir if sample.id in in_both]
+        if len({sample.class_id for sample in samples}) < 2:
             return None
-        candidate, published = (
-            np.stack([source.embeddings[key].rows[0, :width] for key in keys])
-            for source in (version, self.version)
+        new, old = (
+            np.stack([version.embeddings[sample.id].rows[0, : self._width] for sample in samples])
+            for version in (candidate, self.version)
         )
-        rivals = {"the published one": published}
-        if self.settings.is_pretrained:
-            rivals["the untrained backbone"] = np.stack([self.memory.signatures[key] for key in keys])
-        return guard.collapse(candidate, rivals)
+        rivals = {"the published one": old}
+        if self._settings.is_pretrained:
+            rivals["the untrained backbone"] = np.stack([self._memory.signatures[s.id] for s in samples])
+        return guard.collapse(new, rivals)
 
-    def adopt(self, model: Model, in_same_commit: Callable[[], None] | None = None) -> None:
-        """Put the model in service and, if its network is new, store the network."""
-        version, sha256 = model.version, None
-        if version is not self.version:
-            sha256 = self.files.write("network", version.tensors())
-            self.store.save_embeddings(version.id, version.embeddings)
-        with self.store.database.transaction():
-            if sha256:
-                self.files.commit("network", sha256, version.id)
-            if in_same_commit:
-                in_same_commit()
-        self.version, self._model = version, model
-        if sha256:
-            self.refusals = 0
-            self.files.sweep()
-            self.store.keep_only_embeddings_of(version.id)
-
-    def _build(self, version: NetworkVersion) -> Model | None:
-        labels = self.store.labels()
-        readout = version.head.only(labels) if version.head and self.memory.reservoir else None
-        if self.settings.readout == "solved" and version.statistics.members:
-            readout = solve(version.statistics, self.settings.readout_align, self.settings.reject)
-        if readout is None:
-            return None
-        names = [labels[class_id] for class_id in readout.class_ids]
-        return Model(version, readout, names, self.store.admitted_count(), self.memory.revision)
-
-    def _fill_gaps(self, version: NetworkVersion) -> dict[int, Embedded]:
-        """No class or probe may lack embeddings, as evictions or a damaged network file could leave it."""
-        missing: list[Sample] = [probe for probe in self.memory.probes if probe.id not in version.embeddings]
-        if self.settings.readout == "solved":
-            version.statistics.settle()
-            for class_id, members in self.memory.reservoir.by_class.items():
-                if class_id not in version.statistics.classes:
-                    missing += members[-SLICE:]
-        made: dict[int, Embedded] = {}
-        for start in range(0, len(missing), SLICE):
-            made |= version.embed(missing[start : start + SLICE])
-        return made
+    def adopt(self, version: NetworkVersion) -> None:
+        weights = self._store.weights
+        sha256 = weights.write("network", packed(version.tensors()))
+        version.save(version.embeddings)
+        weights.commit("network", sha256, version.id)
+        self.version = version
+        weights.sweep()
+        self._store.derived.keep_only_embeddings_of(version.id)

@@ -1,34 +1,42 @@
 """A frozen network together with the embeddings that it made, so that no readout mixes two networks."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import islice
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from onlearn.trainer.classifier.readout import Readout
-from onlearn.trainer.classifier.statistics import Member, Statistics
+from onlearn.trainer.classifier import scores
+from onlearn.trainer.classifier.classifier import Classifier
+from onlearn.trainer.classifier.statistics import Member
 from onlearn.trainer.memory.memory import Memory
 from onlearn.trainer.network.embedder import Embedder
+from onlearn.trainer.network.weights import prefixed
+from onlearn.trainer.pipeline.model import Model
 from onlearn.trainer.samples import Embedded, Sample
-from onlearn.trainer.storage.store import VECTOR_TYPE
-from onlearn.trainer.training.optimizer import prefixed, under
+from onlearn.trainer.storage.derived import VECTOR_TYPE
 from onlearn.trainer.views.feature_cache import FeatureCache
 
 UNTRAINED = 0
-HEAD_PARTS = ("class_ids", "weight", "bias")
+SLICE = 32
 
 
 class NetworkVersion:
-    def __init__(self, embedder: Embedder, memory: Memory, cache: FeatureCache, id: int = UNTRAINED) -> None:
-        self.embedder, self.memory, self.cache = embedder, memory, cache
+    def __init__(
+        self, id: int, embedder: Embedder, classifier: Classifier, memory: Memory, cache: FeatureCache
+    ) -> None:
         self.id = id
-        """The last sample that its tail was trained on, which also names it."""
-        self.head: Readout | None = None
-        """The training head as it was, with `--readout trained`."""
+        """The last sample that its tail was trained on."""
+        self.embedder, self.classifier, self.memory, self.cache = embedder, classifier, memory, cache
         self.embeddings: dict[int, Embedded] = {}
-        self.statistics = Statistics(cache.backbone.width)
+        self._model: Model | None = None
+        self._results: scores.Results | None = None
+        memory.watch(self)
+
+    def needs(self, sample: Sample) -> bool:
+        """Whether its readout or its score takes this sample's embedding."""
+        return self.classifier.follows_memory or sample.use == "probe"
 
     def embed(self, samples: Sequence[Sample]) -> dict[int, Embedded]:
         made = {}
@@ -52,25 +60,51 @@ class NetworkVersion:
         if sample.use == "train":
             has_drifted = self.memory.settings.is_pretrained and self.id != UNTRAINED
             untrained = self.memory.signatures[sample.id] if has_drifted else None
-            self.statistics.put(sample.id, Member(sample.class_id, embedded, untrained))
+            self.classifier.put(sample.id, Member(sample.class_id, embedded, untrained))
 
-    def forget(self, samples: Iterable[Sample]) -> None:
-        for sample in samples:
-            self.embeddings.pop(sample.id, None)
-            self.statistics.remove(sample.id)
+    def save(self, embeddings: dict[int, Embedded]) -> None:
+        self.memory.store.derived.save_embeddings(self.id, embeddings)
 
-    def follow_correction(self, ids: Iterable[int], held: Mapping[int, Sample]) -> None:
-        """A relabelled sample keeps its embeddings, and they move to its new class."""
+    def follow(self, ids: Iterable[int]) -> None:
+        """A sample that is still held keeps its embeddings, and they move to the class that it has now."""
         for key in ids:
-            self.statistics.remove(key)
-            if (embedded := self.embeddings.pop(key, None)) and key in held:
-                self.put(held[key], embedded)
+            self.classifier.remove(key)
+            if (embedded := self.embeddings.pop(key, None)) and key in self.memory.held:
+                self.put(self.memory.held[key], embedded)
+
+    def model(self) -> Model | None:
+        """With a readout for everything admitted so far, if there is a class to answer with."""
+        if self._model is None or self._model.revision != self.memory.revision:
+            self._fill_gaps()
+            self._model, self._results = self._build(), None
+        return self._model
+
+    def results(self) -> scores.Results:
+        """The model's score on the probes."""
+        if (model := self.model()) and self._results is None:
+            self._results = scores.score(model.readout, list(self.memory.probes), self.embeddings)
+        return self._results or {}
 
     def tensors(self) -> dict[str, Tensor]:
-        head = {name: torch.tensor(getattr(self.head, name)) for name in HEAD_PARTS} if self.head else {}
-        return prefixed("tail", self.embedder.tail.state_dict()) | prefixed("head", head)
+        return prefixed("tail", self.embedder.tail.state_dict()) | prefixed("head", self.classifier.tensors())
 
-    def restore(self, saved: dict[str, Tensor]) -> None:
-        self.embedder.tail.load_state_dict(under("tail", saved))
-        if head := under("head", saved):
-            self.head = Readout.plain(*(head[name].numpy() for name in HEAD_PARTS))
+    def _build(self) -> Model | None:
+        store, classes = self.memory.store, list(self.memory.reservoir.by_class.values())
+        labels = store.labels()
+        if not classes or (readout := self.classifier.readout(labels)) is None:
+            return None
+        names = [labels[class_id] for class_id in readout.class_ids]
+        examples = [classes[0][0], classes[-1][-1]]
+        return Model(
+            self.id, self.embedder, readout, names, store.admitted_count(), self.memory.revision, examples
+        )
+
+    def _fill_gaps(self) -> None:
+        """No class or probe may lack embeddings, as evictions or a damaged network file could leave it."""
+        missing = [probe for probe in self.memory.probes if probe.id not in self.embeddings]
+        if self.classifier.follows_memory:
+            known = self.classifier.class_ids()
+            for class_id, members in self.memory.reservoir.by_class.items():
+                missing += [] if class_id in known else members[-SLICE:]
+        for start in range(0, len(missing), SLICE):
+            self.save(self.embed(missing[start : start + SLICE]))

@@ -4,16 +4,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import torch
 
 from onlearn.trainer.network import architectures, pretrained
-from onlearn.trainer.network.backbone import Backbone
+from onlearn.trainer.network.backbone import Backbone, seeding_torch
 from onlearn.trainer.network.device import choose_device, upload
+from onlearn.trainer.network.weights import packed, unpacked
 from onlearn.trainer.samples import Sample
 from onlearn.trainer.settings import MLP_DEFAULTS, PRESETS, LearnerSettings
-from onlearn.trainer.storage.state_folder import StateFolder
 from onlearn.trainer.storage.store import Store
-from onlearn.trainer.storage.tensor_files import TensorFiles
 
 SIGNED_AT_ONCE = 16
 
@@ -30,18 +28,17 @@ def changed_settings(remembered: Mapping[str, Any], given: Mapping[str, Any]) ->
     return {name: value for name, value in remembered.items() if name not in stale} | dict(given)
 
 
-def start_over(state: StateFolder, settings: LearnerSettings, track: Track = iter) -> None:
+def start_over(store: Store, settings: LearnerSettings, track: Track = iter) -> None:
     """One commit does it. Before that nothing has changed, and after it all the memory is backlog."""
-    database, store, files = state.database, Store(state.database), TensorFiles(state.folder, state.database)
-    old = LearnerSettings(**database.note("learner"))
+    files = store.weights
+    old = LearnerSettings(**store.note("learner"))
     has_same_source = (old.backbone, old.weights) == (settings.backbone, settings.weights)
     saved = files.load("backbone") if has_same_source else None
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(settings.seed)
+    with seeding_torch(settings.seed):
         model = architectures.create_model(settings.backbone, settings.image_size, not settings.is_pretrained)
     is_same = saved is not None and old.image_size == settings.image_size
     if saved and (is_same or settings.is_pretrained):
-        pretrained.fit(model, dict(saved.tensors))
+        pretrained.fit(model, unpacked(saved.data))
     elif settings.is_pretrained:
         pretrained.load_into(model, settings.backbone, settings.weights)
     tensors = model.state_dict()
@@ -55,15 +52,11 @@ def start_over(state: StateFolder, settings: LearnerSettings, track: Track = ite
         made = backbone.signatures(images, backbone.features(upload(images, backbone.device)))
         signatures |= zip((sample.id for sample in batch), made, strict=True)
 
-    sha256 = None if is_same else files.write("backbone", tensors)
-    with database.transaction():
-        database.rows("DELETE FROM samples WHERE released IS NOT NULL")
-        database.rows("DELETE FROM tensor_files WHERE kind != 'backbone'")
-        for table in "embeddings", "best_scores", *([] if settings.has_object_views else ["outlines"]):
-            database.rows(f"DELETE FROM {table}")
-        store.save_signatures(signatures)
+    sha256 = None if is_same else files.write("backbone", packed(tensors))
+    with store.transaction():
+        store.forget_training(keep_masks=settings.has_object_views)
+        store.derived.save_signatures(signatures)
         if sha256:
             files.commit("backbone", sha256, trained=0)
-        database.set_note("learner", settings.model_dump())
-        store.mark_corrected()
+        store.set_note("learner", settings.model_dump())
     files.sweep()

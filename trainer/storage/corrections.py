@@ -1,14 +1,15 @@
-"""Renaming, relabelling, deleting and quarantining, as changes to the store. The caller holds a transaction.
+"""Renaming, relabelling, deleting and quarantining, as changes for `Store.correct` to commit.
 
 They also reach the samples that have lost their slots and are still on disk for a checkpoint's sake.
 """
 
 from collections import Counter
+from collections.abc import Callable
 from typing import NamedTuple
 
+from onlearn.trainer.storage.classes import add_class, check_room_for_class, find_class, require_class
 from onlearn.trainer.storage.database import Database
-from onlearn.trainer.storage.selection import Selection, class_id_of
-from onlearn.trainer.storage.store import check_room_for_class
+from onlearn.trainer.storage.selection import Selection
 
 
 class Corrected(NamedTuple):
@@ -16,6 +17,10 @@ class Corrected(NamedTuple):
     """The samples that have changed class or are gone."""
     samples: int
     """How many the user would count."""
+
+
+Change = Callable[[Database], Corrected]
+"""One of the functions below, with its other arguments given."""
 
 
 class _Row(NamedTuple):
@@ -28,8 +33,8 @@ class _Row(NamedTuple):
 
 def rename(database: Database, label: str, to: str) -> Corrected:
     """Onto a class that exists, it is a merge."""
-    source, selection = class_id_of(database, label), Selection(label=label)
-    target = database.value("SELECT id FROM classes WHERE label = ?", to)
+    source, selection = require_class(database, label), Selection(label=label)
+    target = find_class(database, to)
     if target in (None, source):
         database.rows("UPDATE classes SET label = ? WHERE id = ?", to, source)
         return Corrected([], Selection(label=to).count(database))
@@ -44,13 +49,13 @@ def rename(database: Database, label: str, to: str) -> Corrected:
 
 
 def delete_class(database: Database, label: str) -> Corrected:
-    class_id, rows = class_id_of(database, label), _rows(database, Selection(label=label))
+    class_id, rows = require_class(database, label), _rows(database, Selection(label=label))
     database.rows("DELETE FROM samples WHERE class = ?", class_id)
     return _finish(database, rows, {class_id})
 
 
 def relabel(database: Database, selection: Selection, to: str) -> Corrected:
-    target = database.value("SELECT id FROM classes WHERE label = ?", to)
+    target = find_class(database, to)
     rows = [row for row in _rows(database, selection) if row.class_id != target]
     if not rows:
         return Corrected([], 0)
@@ -58,7 +63,7 @@ def relabel(database: Database, selection: Selection, to: str) -> Corrected:
         return rename(database, selection.label, to)
     if target is None:
         check_room_for_class(database)
-        target = database.value("INSERT INTO classes VALUES (NULL, ?, 0) RETURNING id", to)
+        target = add_class(database, to)
     _move(database, rows, target)
     _withdraw_offers(database, rows)
     _add_offers(database, Counter((target, row.domain_id) for row in rows if row.use == "train"))
@@ -103,7 +108,8 @@ def _move(database: Database, rows: list[_Row], target: int) -> None:
 
 def _add_offers(database: Database, offers: Counter[tuple[int, int]]) -> None:
     database.each(
-        "INSERT INTO offers VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET count = count + excluded.count",
+        "INSERT INTO offers (class, domain, count) VALUES (?, ?, ?)"
+        " ON CONFLICT DO UPDATE SET count = count + excluded.count",
         [(*group, count) for group, count in offers.items()],
     )
 

@@ -74,6 +74,9 @@ class Database:
                 f"{folder} has format {found} and this release reads {FORMAT}: upgrade onlearn"
             )
         self.is_empty = found == 0
+        if read_only and self.is_empty:
+            self.close()
+            raise OnlearnError(f"{folder} is not a state folder: make one with `onlearn run`")
         if not read_only:
             self._connection.executescript(
                 ("PRAGMA auto_vacuum = INCREMENTAL;" if self.is_empty else "") +
@@ -103,6 +106,11 @@ class Database:
         rows = self.rows(sql, *values)
         return rows[0][0] if rows else None
 
+    def insert(self, table: str, **columns: Any) -> int:
+        """Return the new row's id."""
+        sql = f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
+        return self.value(f"{sql} RETURNING rowid", *columns.values())
+
     def each(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
         with self.transaction():
             self._connection.executemany(sql, rows)
@@ -113,7 +121,7 @@ class Database:
 
     def set_note(self, key: str, value: Any) -> None:
         if self.note(key) != value:
-            self.rows("REPLACE INTO notes VALUES (?, ?)", key, json.dumps(value))
+            self.rows("REPLACE INTO notes (key, json) VALUES (?, ?)", key, json.dumps(value))
 
     def empty_log(self) -> bool:
         """Erase the WAL, where deleted rows linger. Return False if another process is reading it."""

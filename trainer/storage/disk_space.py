@@ -16,6 +16,10 @@ START_BYTES = 2**18
 KEPT_FOR_STARTS = 16 * START_BYTES
 
 
+def free_bytes(folder: Path) -> int:
+    return shutil.disk_usage(folder).free
+
+
 class DiskSpace:
     def __init__(self, folder: Path) -> None:
         self._folder, self._reserve = folder, folder / RESERVE_NAME
@@ -23,12 +27,12 @@ class DiskSpace:
 
     @property
     def free(self) -> int:
-        return shutil.disk_usage(self._folder).free
+        return free_bytes(self._folder)
 
     @property
-    def has_room_for_samples(self) -> bool:
+    def room_for_samples(self) -> int:
         """Samples stop first, so that those which were acknowledged can still be learned."""
-        return self.free >= 2 * self._working_room
+        return 2 * self._working_room
 
     @property
     def has_room_to_work(self) -> bool:

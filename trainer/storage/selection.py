@@ -3,21 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-from onlearn.trainer.errors import OnlearnError
+from onlearn.trainer.storage.classes import require_class
 from onlearn.trainer.storage.database import Database
 
 LISTED = ("id", "label", "domain", "use", "keep", "time", "has_mask")
-
-
-class NotFound(OnlearnError):
-    pass
-
-
-def class_id_of(database: Database, label: str) -> int:
-    found = database.value("SELECT id FROM classes WHERE label = ?", label)
-    if found is None:
-        raise NotFound(f"there is no class {label!r}: `onlearn classes` lists them")
-    return found
 
 
 @dataclass(frozen=True)
@@ -31,7 +20,7 @@ class Selection:
     quarantined: bool | None = None
 
     def where(self, database: Database) -> tuple[str, list[Any]]:
-        class_id = None if self.label is None else class_id_of(database, self.label)
+        class_id = None if self.label is None else require_class(database, self.label)
         conditions = {"class = ?": class_id, "time >= ?": self.since, "time < ?": self.until}
         conditions["(use IS 'quarantined') = ?"] = self.quarantined
         given: dict[str, Any] = {sql: value for sql, value in conditions.items() if value is not None}

@@ -11,6 +11,7 @@ from onlearn.trainer.errors import OnlearnError, explaining_storage
 from onlearn.trainer.storage.database import FILE_NAME, Database
 from onlearn.trainer.storage.disk_space import DiskSpace
 from onlearn.trainer.storage.durable import make_private_folder
+from onlearn.trainer.storage.store import Store
 
 LOCK_NAME = "lock"
 LOCK_WAIT_SECONDS = 3  # for a learner that is still stopping
@@ -46,6 +47,9 @@ class StateFolder:
             stack.callback(self.database.close)
             if is_temporary:  # nothing will open it after a power cut
                 self.database.rows("PRAGMA synchronous = OFF")
+            self.store = Store(self.database)
+            with explaining_storage(self.folder):
+                self.store.weights.sweep()
             self.close = stack.pop_all().close
 
     def _make_folder(self) -> None:

@@ -1,21 +1,27 @@
-"""Classes, domains, samples and what was computed from them, as rows in the database."""
+"""All that a state folder's database holds. No code outside this package speaks SQL."""
 
 import time
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from onlearn.trainer import pixels
-from onlearn.trainer.errors import LimitReached, UnusableSample
-from onlearn.trainer.samples import NO_DOMAIN, Arrival, Embedded, Sample
+from onlearn.trainer.errors import LimitReached, UnusableSample, explaining_storage
+from onlearn.trainer.samples import NO_DOMAIN, Arrival, Sample
+from onlearn.trainer.storage.classes import add_class, check_room_for_class, find_class
+from onlearn.trainer.storage.corrections import Change, Corrected
 from onlearn.trainer.storage.database import Database
+from onlearn.trainer.storage.derived import Derived
+from onlearn.trainer.storage.selection import Selection
+from onlearn.trainer.storage.snapshot_index import SnapshotIndex
+from onlearn.trainer.storage.tensor_files import TensorFiles
 
-MAX_CLASSES = 10_000
 MAX_DOMAINS_PER_CLASS = 1000
 REMEMBERED_REQUESTS = 100_000
-ROWS_PER_COMMIT = 256  # intake shares the connection, and must not wait for a whole memory's embeddings
-VECTOR_TYPE = np.dtype("<f2")
+REMEMBERED_CORRECTIONS = 100
 
 Group = tuple[int, int]
 """A class id and a domain id."""
@@ -30,19 +36,31 @@ class ClassCounts(NamedTuple):
 
 class Store:
     def __init__(self, database: Database) -> None:
-        self.database = database
+        self._db, self.folder = database, database.path.parent
+        self.transaction, self.note, self.set_note = database.transaction, database.note, database.set_note
+        self.empty_log, self.shrink = database.empty_log, database.shrink
+        self.derived = Derived(database)
+        self.weights = TensorFiles(database)
+        self.snapshots = SnapshotIndex(database)
+
+    @classmethod
+    @contextmanager
+    def reading(cls, folder: Path) -> Iterator[Self]:
+        """The folder as it is at one moment, whether or not a daemon is writing it."""
+        with closing(Database(folder, read_only=True)) as database, database.transaction():
+            yield cls(database)
 
     def accept(self, arrivals: Sequence[Arrival]) -> list[int]:
         """Put samples on disk in one commit, and return their ids. A repeated request gets its first id."""
-        with self.database.transaction():
+        with self._db.transaction():
             ids = [self.earlier_id(arrival.request) or self._insert(arrival) for arrival in arrivals]
-            self.database.rows("DELETE FROM requests WHERE sample <= ?", self.last_id() - REMEMBERED_REQUESTS)
+            self._db.rows("DELETE FROM requests WHERE sample <= ?", self.last_id() - REMEMBERED_REQUESTS)
         return ids
 
     def check_limits(self, label: str, domain: str | None) -> bool:
         """Return whether the pair is new, in which case it must be accepted before the next check."""
-        db = self.database
-        class_id = db.value("SELECT id FROM classes WHERE label = ?", label)
+        db = self._db
+        class_id = find_class(db, label)
         if class_id is None:
             check_room_for_class(db)
             return True
@@ -63,68 +81,99 @@ class Store:
         return True
 
     def earlier_id(self, request: bytes | None) -> int | None:
-        return self.database.value("SELECT sample FROM requests WHERE digest = ?", request)
+        return self._db.value("SELECT sample FROM requests WHERE digest = ?", request)
 
     def _insert(self, arrival: Arrival) -> int:
-        db = self.database
-        class_id = db.value("UPDATE classes SET seen = seen + 1 WHERE label = ? RETURNING id", arrival.label)
-        class_id = class_id or db.value("INSERT INTO classes VALUES (NULL, ?, 1) RETURNING id", arrival.label)
+        db = self._db
+        class_id = find_class(db, arrival.label) or add_class(db, arrival.label)
+        db.rows("UPDATE classes SET seen = seen + 1 WHERE id = ?", class_id)
         sample = db.value(
             "INSERT INTO samples (class, domain, role, keep, time) VALUES (?, ?, ?, ?, ?) RETURNING id",
             *(class_id, self._domain_id(arrival.domain), arrival.role, arrival.keep, time.time()),
         )
-        db.rows("INSERT INTO images VALUES (?, ?)", sample, arrival.image)
+        db.insert("images", sample=sample, data=arrival.image)
         if arrival.request is not None:
-            db.rows("INSERT INTO requests VALUES (?, ?)", sample, arrival.request)
+            db.insert("requests", sample=sample, digest=arrival.request)
         return sample
 
     def _domain_id(self, name: str | None) -> int:
         if name is None:
             return NO_DOMAIN
-        known = self.database.value("SELECT id FROM domains WHERE name = ?", name)
-        return known or self.database.value("INSERT INTO domains (name) VALUES (?) RETURNING id", name)
+        known = self._db.value("SELECT id FROM domains WHERE name = ?", name)
+        return known or self._db.insert("domains", name=name)
 
     def last_id(self) -> int:
         """Ids count up from 1 with no gaps, so this is also the number of samples ever accepted."""
-        return self.database.value("SELECT seq FROM sqlite_sequence WHERE name = 'samples'") or 0
+        return self._db.value("SELECT seq FROM sqlite_sequence WHERE name = 'samples'") or 0
 
     def admitted_through(self) -> int:
         """The highest id with no sample waiting for admission at or before it."""
-        with self.database.transaction():
-            first_waiting = self.database.value("SELECT min(id) FROM samples WHERE use IS NULL")
+        with self._db.transaction():
+            first_waiting = self._db.value("SELECT min(id) FROM samples WHERE use IS NULL")
             return first_waiting - 1 if first_waiting else self.last_id()
 
     def admitted_count(self) -> int:
-        with self.database.transaction():
-            return self.last_id() - self.database.value("SELECT count(*) FROM samples WHERE use IS NULL")
+        with self._db.transaction():
+            return self.last_id() - self._db.value("SELECT count(*) FROM samples WHERE use IS NULL")
 
-    def mark_corrected(self) -> None:
+    def correct(self, change: Change, request: str | None = None) -> Corrected:
+        """In one commit. A `request` that is repeated changes nothing, and gets its first count."""
+        with explaining_storage(self.folder), self.transaction():
+            done = self.note("corrections") or []
+            if request in dict(done):
+                return Corrected([], dict(done)[request])
+            corrected = change(self._db)
+            if request:
+                self.set_note("corrections", [*done, [request, corrected.samples]][-REMEMBERED_CORRECTIONS:])
+            if corrected.ids or corrected.samples:
+                self._mark_corrected()
+        return corrected
+
+    def forget_training(self, keep_masks: bool) -> None:
+        """Delete all that came of training, so that the memory is backlog again."""
+        with self.transaction():
+            self._db.rows("DELETE FROM samples WHERE released IS NOT NULL")
+            self._db.rows("DELETE FROM tensor_files WHERE kind != 'backbone'")
+            for table in "embeddings", "best_scores", *([] if keep_masks else ["outlines"]):
+                self._db.rows(f"DELETE FROM {table}")
+            self._mark_corrected()
+
+    def _mark_corrected(self) -> None:
         """A new revision, which must reach a snapshot whatever the readout and the budgets."""
-        revision = (self.database.note("revision") or 0) + 1
+        revision = (self._db.note("revision") or 0) + 1
         for note in "revision", "corrected":
-            self.database.set_note(note, revision)
+            self._db.set_note(note, revision)
 
     def labels(self) -> dict[int, str]:
-        return dict(self.database.rows("SELECT id, label FROM classes"))
+        return dict(self._db.rows("SELECT id, label FROM classes"))
 
     def lineages(self) -> dict[int, tuple[int, ...]]:
         """For each class, its id and those of the classes that were merged into it."""
         lineages: dict[int, tuple[int, ...]] = {class_id: (class_id,) for class_id in self.labels()}
-        for source, target in reversed(self.database.note("merged") or []):
+        for source, target in reversed(self._db.note("merged") or []):
             lineages |= {key: (*ids, source) for key, ids in lineages.items() if target in ids}
         return lineages
 
     def domains(self) -> dict[int, str]:
-        return dict(self.database.rows("SELECT id, name FROM domains"))
+        return dict(self._db.rows("SELECT id, name FROM domains"))
 
     def seen(self, label: str) -> int:
-        return self.database.value("SELECT seen FROM classes WHERE label = ?", label) or 0
+        return self._db.value("SELECT seen FROM classes WHERE label = ?", label) or 0
+
+    def count(self, selection: Selection) -> int:
+        return selection.count(self._db)
+
+    def newest(self, selection: Selection, limit: int, before: int | None = None) -> list[dict[str, Any]]:
+        return selection.newest(self._db, limit, before)
+
+    def trainable_count(self) -> int:
+        return self._db.value("SELECT count(*) FROM samples WHERE released IS NULL AND role IS NOT 'probe'")
 
     def quarantined_count(self) -> int:
-        return self.database.value("SELECT count(*) FROM samples WHERE use = 'quarantined'")
+        return self._db.value("SELECT count(*) FROM samples WHERE use = 'quarantined'")
 
     def class_counts(self) -> dict[str, ClassCounts]:
-        rows = self.database.rows(
+        rows = self._db.rows(
             "SELECT label, seen, ifnull(stored, 0), ifnull(probes, 0), ifnull(masks, 0)"
             " FROM classes LEFT JOIN ("
             "  SELECT class, sum(use = 'train') AS stored, sum(use = 'probe') AS probes,"
@@ -150,7 +199,7 @@ class Store:
 
     def _samples(self, condition: str, *values: int) -> list[Sample]:
         sql = f"SELECT id, class, domain, role, keep, use, released FROM samples WHERE {condition}"
-        return [Sample(*row) for row in self.database.rows(sql, *values)]
+        return [Sample(*row) for row in self._db.rows(sql, *values)]
 
     def image(self, sample: Sample) -> np.ndarray:
         try:
@@ -159,24 +208,18 @@ class Store:
             raise UnusableSample(sample.id, "has a damaged image") from error
 
     def image_file(self, sample_id: int) -> bytes:
-        return self.database.value("SELECT data FROM images WHERE sample = ?", sample_id)
+        return self._db.value("SELECT data FROM images WHERE sample = ?", sample_id)
 
     def images(self, samples: Sequence[Sample], size: int) -> np.ndarray:
         return np.stack([pixels.resize(self.image(sample), size) for sample in samples])
 
     def offers(self) -> dict[Group, int]:
-        return {
-            (c, d): count for c, d, count in self.database.rows("SELECT class, domain, count FROM offers")
-        }
-
-    def signatures(self) -> dict[int, np.ndarray]:
-        rows = self.database.rows("SELECT sample, data FROM signatures")
-        return {sample: _vectors(data) for sample, data in rows}
+        return {(c, d): count for c, d, count in self._db.rows("SELECT class, domain, count FROM offers")}
 
     def save_admission(
         self, changed: Sequence[Sample], signatures: Mapping[int, np.ndarray], offers: Mapping[Group, int]
     ) -> None:
-        db = self.database
+        db = self._db
         with db.transaction():
             db.each(
                 "UPDATE samples SET use = ?, released = ? WHERE id = ?",
@@ -187,51 +230,12 @@ class Store:
                 "DELETE FROM samples WHERE id = ?",
                 [(s.id,) for s in changed if s.released and s.use != "train"],
             )
-            self.save_signatures(signatures)
-            db.each("REPLACE INTO offers VALUES (?, ?, ?)", [(*group, n) for group, n in offers.items()])
-
-    def save_signatures(self, signatures: Mapping[int, np.ndarray]) -> None:
-        self.database.each(
-            "REPLACE INTO signatures VALUES (?, ?)", [(i, _blob(v)) for i, v in signatures.items()]
-        )
-
-    def embeddings(self, network: int) -> dict[int, Embedded]:
-        sql = "SELECT sample, row_count, data, empty FROM embeddings WHERE network = ?"
-        return {
-            sample: Embedded(_vectors(data).reshape(count, -1), _vectors(empty) if empty else None)
-            for sample, count, data, empty in self.database.rows(sql, network)
-        }
-
-    def save_embeddings(self, network: int, embeddings: Mapping[int, Embedded]) -> None:
-        items = list(embeddings.items())
-        for start in range(0, len(items), ROWS_PER_COMMIT):
-            self.database.each(
-                "REPLACE INTO embeddings VALUES (?, ?, ?, ?, ?)",
-                [
-                    (sample, network, len(rows), _blob(rows), None if empty is None else _blob(empty))
-                    for sample, (rows, empty) in items[start : start + ROWS_PER_COMMIT]
-                ],
+            self.derived.save_signatures(signatures)
+            db.each(
+                "REPLACE INTO offers (class, domain, count) VALUES (?, ?, ?)",
+                [(*group, n) for group, n in offers.items()],
             )
-
-    def keep_only_embeddings_of(self, network: int) -> None:
-        stale = self.database.rows("SELECT sample, network FROM embeddings WHERE network != ?", network)
-        for start in range(0, len(stale), ROWS_PER_COMMIT):
-            sql = "DELETE FROM embeddings WHERE sample = ? AND network = ?"
-            self.database.each(sql, stale[start : start + ROWS_PER_COMMIT])
 
     def purge(self, through: int) -> None:
         """Delete the samples that had lost their slots by the time that sample `through` was trained."""
-        self.database.rows("DELETE FROM samples WHERE released <= ?", through)
-
-
-def check_room_for_class(database: Database) -> None:
-    if database.value("SELECT count(*) FROM classes") >= MAX_CLASSES:
-        raise LimitReached(f"there are {MAX_CLASSES:,} classes, the most allowed: delete or merge some")
-
-
-def _blob(vectors: np.ndarray) -> bytes:
-    return vectors.astype(VECTOR_TYPE).tobytes()
-
-
-def _vectors(blob: bytes) -> np.ndarray:
-    return np.frombuffer(blob, VECTOR_TYPE)
+        self._db.rows("DELETE FROM samples WHERE released <= ?", through)

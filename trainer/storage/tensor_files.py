@@ -5,9 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-import safetensors.torch
-from torch import Tensor
-
 from onlearn.trainer.storage.database import Database
 from onlearn.trainer.storage.durable import digest, make_private_folder, sweep, write_durably
 
@@ -21,20 +18,16 @@ KEPT: dict[Kind, int] = {"backbone": 1, "checkpoint": 2, "network": 1}
 class Saved:
     trained: int
     """The id of the last sample that these weights were trained on."""
-    tensors: dict[str, Tensor]
+    data: bytes
 
 
 class TensorFiles:
     """A file is written durably, and counts from when its row is committed."""
 
-    def __init__(self, folder: Path, database: Database) -> None:
-        self.folder = folder / "weights"
-        self.database = database
-        self.sweep()
+    def __init__(self, database: Database) -> None:
+        self.folder, self._database = database.path.parent / "weights", database
 
-    def write(self, kind: Kind, tensors: dict[str, Tensor]) -> str:
-        packed = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-        data = safetensors.torch.save(packed)
+    def write(self, kind: Kind, data: bytes) -> str:
         sha256 = digest(data)  # safetensors itself would not notice a flipped bit
         make_private_folder(self.folder)
         write_durably(self._path(kind, sha256), data)
@@ -42,9 +35,9 @@ class TensorFiles:
 
     def commit(self, kind: Kind, sha256: str, trained: int) -> None:
         """Record a written file, and forget the ones that it outdates."""
-        with self.database.transaction():
-            self.database.rows("INSERT INTO tensor_files VALUES (NULL, ?, ?, ?)", kind, sha256, trained)
-            self.database.rows(
+        with self._database.transaction():
+            self._database.insert("tensor_files", kind=kind, sha256=sha256, trained=trained)
+            self._database.rows(
                 "DELETE FROM tensor_files WHERE id IN"
                 " (SELECT id FROM tensor_files WHERE kind = ? ORDER BY id DESC LIMIT -1 OFFSET ?)",
                 *(kind, KEPT[kind]),
@@ -53,35 +46,37 @@ class TensorFiles:
     def extend_checkpoint(self, trained: int) -> None:
         """Let the newest checkpoint cover later samples too, when they took no step."""
         newest = "(SELECT max(id) FROM tensor_files WHERE kind = 'checkpoint')"
-        self.database.rows(f"UPDATE tensor_files SET trained = ? WHERE id = {newest}", trained)
+        self._database.rows(f"UPDATE tensor_files SET trained = ? WHERE id = {newest}", trained)
 
     def load(self, kind: Kind) -> Saved | None:
-        """The newest file that is whole. Damaged ones are forgotten, but for the backbone."""
+        """The newest file that is intact. Damaged ones are forgotten, but for the backbone."""
         sql = "SELECT id, sha256, trained FROM tensor_files WHERE kind = ? ORDER BY id DESC"
-        for file_id, sha256, trained in self.database.rows(sql, kind):
+        for file_id, sha256, trained in self._database.rows(sql, kind):
             path = self._path(kind, sha256)
             if path.is_file() and digest(data := path.read_bytes()) == sha256:
-                return Saved(trained, safetensors.torch.load(data))
+                return Saved(trained, data)
             log.warning("%s is damaged or missing, and is passed over", path)
             if kind != "backbone":
-                self.database.rows("DELETE FROM tensor_files WHERE id = ?", file_id)
+                self._database.rows("DELETE FROM tensor_files WHERE id = ?", file_id)
         return None
 
     def newest_hash(self, kind: Kind) -> str | None:
-        return self.database.value("SELECT sha256 FROM tensor_files WHERE kind = ? ORDER BY id DESC", kind)
+        return self._database.value("SELECT sha256 FROM tensor_files WHERE kind = ? ORDER BY id DESC", kind)
 
     def safe_through(self) -> int:
         """The last sample that training would not need again even if the newest checkpoint were damaged."""
         trained = [
-            row[0] for row in self.database.rows("SELECT trained FROM tensor_files WHERE kind = 'checkpoint'")
+            row[0]
+            for row in self._database.rows("SELECT trained FROM tensor_files WHERE kind = 'checkpoint'")
         ]
         return min(trained) if len(trained) == KEPT["checkpoint"] else 0
 
     def sweep(self) -> None:
         make_private_folder(self.folder)
-        rows = self.database.rows("SELECT kind, sha256 FROM tensor_files")
-        recorded = {self._path(kind, sha256).name for kind, sha256 in rows}
-        sweep(self.folder, r"\w+-[0-9a-f]{16}\.safetensors", recorded)
+        sweep(self.folder, r"\w+-[0-9a-f]{16}\.safetensors", {path.name for path in self.paths()})
+
+    def paths(self) -> list[Path]:
+        return [self._path(*row) for row in self._database.rows("SELECT kind, sha256 FROM tensor_files")]
 
     def _path(self, kind: Kind, sha256: str) -> Path:
         return self.folder / f"{kind}-{sha256[:16]}.safetensors"

@@ -1,8 +1,8 @@
 """What one gradient step sees."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Protocol, Self
 
 import numpy as np
 from torch import Tensor
@@ -36,3 +36,10 @@ class Batch:
             slots=np.array([slot for _, slot in rows]),
             from_stream=np.arange(len(rows)) < stream_rows,
         )
+
+
+class Batches(Protocol):
+    def batch(
+        self, stream: Sequence[Sample], memory: Mapping[int, list[Sample]], rng: np.random.Generator, /
+    ) -> Batch:
+        """The stream's samples, joined with replay from `memory`, which lists each class's samples."""

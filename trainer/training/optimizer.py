@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from onlearn.trainer.network.weights import under
+
 
 class ParameterGroup:
     def __init__(self, parameters: Iterable[nn.Parameter], kind: str, rate: float) -> None:
@@ -70,13 +72,3 @@ class ParameterGroup:
 
 def are_finite(tensors: Iterable[Tensor]) -> Tensor:
     return nn.utils.get_total_norm(list(tensors)).isfinite()
-
-
-def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    return {f"{prefix}.{name}": tensor for name, tensor in tensors.items()}
-
-
-def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """The inverse of `prefixed`."""
-    start = prefix + "."
-    return {name.removeprefix(start): tensor for name, tensor in tensors.items() if name.startswith(start)}

@@ -9,12 +9,13 @@ from torch import Tensor
 
 from onlearn.trainer.network.device import at_fixed_size, autocast
 from onlearn.trainer.network.trunk_tail import Tail
+from onlearn.trainer.network.weights import prefixed, under
 from onlearn.trainer.settings import LearnerSettings
 from onlearn.trainer.training.batch import Batch
 from onlearn.trainer.training.losses.alignment import alignment
 from onlearn.trainer.training.losses.classification import Head, cross_entropy
 from onlearn.trainer.training.losses.critics import DomainCritics
-from onlearn.trainer.training.optimizer import ParameterGroup, are_finite, prefixed, under
+from onlearn.trainer.training.optimizer import ParameterGroup, are_finite
 
 AVERAGE_WARM_UP = 10
 
@@ -23,9 +24,7 @@ class Training:
     def __init__(self, tail: Tail, width: int, settings: LearnerSettings, bfloat16: bool = False) -> None:
         self.tail = tail.requires_grad_(True).eval()
         self.settings, self.bfloat16 = settings, bfloat16
-        # A trained head fits the tail as it is now, so only a solved readout gets the average.
-        is_averaged = settings.readout == "solved" and settings.average > 0
-        self.average = copy.deepcopy(tail).requires_grad_(False) if is_averaged else tail
+        self.average = copy.deepcopy(tail).requires_grad_(False) if settings.averages_tail else tail
         self.steps = 0
         self.group = ParameterGroup(tail.parameters(), settings.optimizer, settings.lr)
         self.device = self.group.parameters[0].device

@@ -1,15 +1,15 @@
 """The trunk's outputs for samples and their views, kept within a budget."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
 
+from onlearn.trainer.memory.memory import Memory
 from onlearn.trainer.network.backbone import Backbone
 from onlearn.trainer.network.device import upload
 from onlearn.trainer.samples import Sample
-from onlearn.trainer.storage.store import Store
 from onlearn.trainer.views.object_views import VIEWS, ObjectViews, Pair
 
 
@@ -37,13 +37,14 @@ def as_cached(features: Tensor) -> list[Tensor]:
 class FeatureCache:
     """Holds bfloat16, on the learner's device. What is missing is made again, with new views."""
 
-    def __init__(self, store: Store, backbone: Backbone, views: ObjectViews) -> None:
-        self.store, self.backbone, self.views = store, backbone, views
-        self.budget = backbone.settings.cache_mb * 1_000_000
+    def __init__(self, memory: Memory, backbone: Backbone) -> None:
+        self._memory, self.store, self.backbone = memory, memory.store, backbone
+        self.views = ObjectViews(memory, backbone)
+        self.budget = memory.settings.cache_mb * 1_000_000
         self.size = 0
-        self.trained = 0
-        """Entries after this sample have yet to be trained on, so they are the last to go."""
+        self._class_of: dict[int, int] = {}
         self._by_class: dict[int, dict[int, Entry]] = {}  # the oldest entry first
+        memory.watch(self)
 
     def __contains__(self, sample: Sample) -> bool:
         return sample.id in self._by_class.get(sample.class_id, ())
@@ -73,7 +74,7 @@ class FeatureCache:
         return torch.stack([entry.original for entry in self.get(samples)])
 
     def make_views(self, masked: list[Sample]) -> list[Sample]:
-        """For samples that have just got outlines. Return all the samples whose views are new."""
+        """For samples that have just got masks. Return all the samples whose views are new."""
         self._give_views([sample for sample in masked if sample in self])
         visits = self.views.into_these_scenes(
             masked, lambda s: len(self._entry(s).views) if s in self else None
@@ -87,15 +88,12 @@ class FeatureCache:
         self.budget = min(self.budget, self.size) // 2
         self._trim()
 
-    def discard(self, samples: Iterable[Sample]) -> None:
-        for sample in samples:
-            if sample in self:
-                self._drop(sample.class_id, sample.id)
-
-    def discard_ids(self, ids: set[int]) -> None:
-        for class_id, entries in list(self._by_class.items()):
-            for key in ids & entries.keys():
-                self._drop(class_id, key)
+    def follow(self, ids: Sequence[int]) -> None:
+        """A sample that changed class goes too, since its views were chosen for the old one."""
+        for key in ids:
+            sample = self._memory.replayable(key)
+            if key in self._class_of and not (sample and sample in self):
+                self._drop(key)
 
     def _give_views(self, samples: Sequence[Sample]) -> None:
         self._add_views(self.views.in_other_scenes(samples))
@@ -119,19 +117,21 @@ class FeatureCache:
         return self._by_class[sample.class_id][sample.id]
 
     def _put(self, sample: Sample, entry: Entry) -> None:
-        self.discard([sample])
+        if sample.id in self._class_of:
+            self._drop(sample.id)
         self._by_class.setdefault(sample.class_id, {})[sample.id] = entry
+        self._class_of[sample.id] = sample.class_id
         self.size += entry.size
 
     def _trim(self) -> None:
-        """The oldest entry of the fullest class goes, which keeps the cache balanced."""
+        """The oldest entry of the fullest class goes. Those not yet trained on are the last to."""
         while self.size > self.budget:
-            fullest_first = sorted(self._by_class, key=lambda class_id: -len(self._by_class[class_id]))
-            trained = ((c, key) for c in fullest_first for key in self._by_class[c] if key <= self.trained)
-            oldest_of_fullest = fullest_first[0], next(iter(self._by_class[fullest_first[0]]))
-            self._drop(*next(trained, oldest_of_fullest))
+            fullest_first = sorted(self._by_class.values(), key=lambda entries: -len(entries))
+            trained = (key for entries in fullest_first for key in entries if key <= self._memory.trained)
+            self._drop(next(trained, next(iter(fullest_first[0]))))
 
-    def _drop(self, class_id: int, sample_id: int) -> None:
+    def _drop(self, sample_id: int) -> None:
+        class_id = self._class_of.pop(sample_id)
         self.size -= self._by_class[class_id].pop(sample_id).size
         if not self._by_class[class_id]:
             del self._by_class[class_id]

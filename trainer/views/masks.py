@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from onlearn.trainer.samples import MASK_SIDE
 from onlearn.trainer.views.warping import blur, invert, rescale, warp
 
-SIDE = 84
 MOST_PATCHES_A_SIDE = 16
 CHANGE = 0.08
 RIDGE = 3.0
@@ -20,7 +20,7 @@ OBJECT = 0.55
 
 
 def find_objects(images: Tensor, transforms: Tensor, patches: Tensor | None) -> Tensor:
-    """Boolean masks `[count, SIDE, SIDE]` for uint8 `images`, which `transforms` line up.
+    """Boolean masks `[count, MASK_SIDE, MASK_SIDE]` for uint8 `images`, which `transforms` line up.
 
     `patches` are the trunk's features by position, if it has any.
     """
@@ -42,7 +42,7 @@ class _Scene:
 
     def __init__(self, images: Tensor, transforms: Tensor) -> None:
         self.transforms, self.back = transforms, invert(transforms)
-        frames = F.adaptive_avg_pool2d(images.permute(0, 3, 1, 2).float() / 255, SIDE).contiguous()
+        frames = F.adaptive_avg_pool2d(images.permute(0, 3, 1, 2).float() / 255, MASK_SIDE).contiguous()
         lined_up = warp(frames, transforms, "border")
         self.is_visible = warp(torch.ones_like(frames[:1, :1]), transforms) > 0.99
         light = lined_up.mean(1, keepdim=True) + 0.02
@@ -77,7 +77,7 @@ def _similarity_to(changed: Tensor, busy: Tensor, patches: Tensor) -> Tensor:
     gram = (rows.T * weights) @ rows
     gram.diagonal().add_(RIDGE * gram.diagonal()[:-1].mean() + 1e-6)
     score = rows @ torch.linalg.solve(gram, rows.T @ (weights * target))
-    return rescale((score / score[target].mean()).view(-1, 1, side, side), SIDE)
+    return rescale((score / score[target].mean()).view(-1, 1, side, side), MASK_SIDE)
 
 
 def _fill(masks: Tensor) -> Tensor:

@@ -30,21 +30,21 @@ class ObjectViews:
     def __init__(self, memory: Memory, backbone: Backbone) -> None:
         self.memory, self.backbone = memory, backbone
         self.store, self.settings = memory.store, memory.settings
-        self.masks = StoredMasks(memory.store)
+        self.masks = StoredMasks(memory)
 
     def find_masks(self, class_id: int, originals: Callable[[list[Sample]], Tensor]) -> list[Sample]:
-        """Trace the class's latest frames. Return those that got an outline, and had none."""
+        """Look in the class's latest frames. Return those that got a mask, and had none."""
         shot = latest_shot(self.memory.reservoir.by_class.get(class_id, [])[-RECENT_FRAMES:], self.store)
         if shot is None:
             return []
         return self.masks.find(shot, self.backbone.grid(originals(shot.samples)), self.backbone.device)
 
     def in_other_scenes(self, samples: Sequence[Sample]) -> list[Pair]:
-        outlined = [sample for sample in samples if sample.id in self.masks]
-        pool = self._pool() if outlined else []
+        masked = [sample for sample in samples if sample.id in self.masks]
+        pool = self._pool() if masked else []
         return [
             (sample, donor)
-            for sample in outlined
+            for sample in masked
             for donor in self._partners(sample, pool, Purpose.DONORS)[:VIEWS]
         ]
 
@@ -93,5 +93,5 @@ class ObjectViews:
 
     def _images_and_masks(self, samples: Sequence[Sample]) -> tuple[Tensor, Tensor]:
         images = self.store.images(samples, self.settings.image_size)
-        masks = np.stack([self.masks[sample.id].mask for sample in samples])
+        masks = np.stack([self.masks[sample.id].pixels for sample in samples])
         return upload(images, self.backbone.device), upload(masks, self.backbone.device)

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import zmq
 from cameras import until
+from internals import correct
 from pictures import TINY_FLAGS, filmed, png, stream, tiny
 
 from onlearn.export.evaluation import StoredProbes, evaluate
@@ -22,11 +23,13 @@ from onlearn.runtime.client.local_daemon import LocalDaemon, free_endpoints
 from onlearn.runtime.client.sample_files import as_files
 from onlearn.runtime.sources.source import read_source
 from onlearn.trainer import pixels
+from onlearn.trainer.errors import NotFound
 from onlearn.trainer.memory.mislabels import suspicions
+from onlearn.trainer.pipeline.driver import Driver
 from onlearn.trainer.pipeline.stages import Stages
 from onlearn.trainer.samples import Arrival, Sample
 from onlearn.trainer.storage import corrections
-from onlearn.trainer.storage.selection import NotFound, Selection
+from onlearn.trainer.storage.selection import Selection
 
 COLOURS = ["red", "green", "blue"]
 UNSEEN = {label: image for image, label, _ in stream(COLOURS, 1, seed=9)}
@@ -44,7 +47,8 @@ def traces_of(image, disk):
 @pytest.mark.parametrize("changes", [{}, {"readout": "trained"}, {"train_blocks": 0}], ids=str)
 def test_any_mix_of_stages_and_corrections_leaves_ram_as_a_restart_would_find_it(state, changes):
     rng, database = np.random.default_rng(0), state.database
-    stages = Stages(tiny(memory=25, image_size=96, stream_batch=4, **changes), state)
+    stages = Stages.open(tiny(memory=25, image_size=96, stream_batch=4, **changes), state.store)
+    driver = Driver(stages)
     films = {
         label: [pixels.compress(i, 96) for i, _ in filmed(label, n, 30)] for n, label in enumerate(COLOURS)
     }
@@ -57,17 +61,17 @@ def test_any_mix_of_stages_and_corrections_leaves_ram_as_a_restart_would_find_it
         )
 
     def consolidate():
-        if stages.needs_consolidation and (edition := stages.consolidate()):
-            stages.published.offer(edition)
+        if stages.progress().needs_consolidation:
+            driver.consolidate()
 
-    def correct():
+    def correct_something():
         one, other = rng.choice([*COLOURS, "spare"], 2).tolist()
         some = Selection(ids=tuple((stages.store.last_id() - rng.integers(0, 40, 8)).tolist()))
         change = [
-            partial(corrections.rename, database, one, other),
-            partial(corrections.delete_class, database, one),
-            partial(corrections.relabel, database, some, other),
-            partial(corrections.delete_samples, database, some),
+            partial(corrections.rename, label=one, to=other),
+            partial(corrections.delete_class, label=one),
+            partial(corrections.relabel, selection=some, to=other),
+            partial(corrections.delete_samples, selection=some),
         ][rng.integers(4)]
         with suppress(NotFound):
             stages.correct(change)
@@ -79,41 +83,43 @@ def test_any_mix_of_stages_and_corrections_leaves_ram_as_a_restart_would_find_it
         stages.admit,
         lambda: stages.train(True),
         consolidate,
-        correct,
+        correct_something,
     ]
     for _ in range(250):
         moves[rng.integers(len(moves))]()
-        model = stages.published.model()
+        model = stages.current.version.model()
         held = {sample.id: sample.class_id for sample in stages.memory.reservoir}
-        assert bool(model) == stages.published.has_model
+        assert bool(model) == driver.stamp().has_model
         assert not model or set(model.labels) <= set(stages.store.labels().values())
-        assert {
-            key: m.class_id for key, m in stages.published.version.statistics.members.items()
-        }.items() <= held.items()
+        version, replayable = stages.current.version, stages.memory.replayable
+        if version.classifier.follows_memory:
+            members = version.classifier.statistics.members
+            assert {key: member.class_id for key, member in members.items()}.items() <= held.items()
+        assert version.embeddings.keys() <= stages.memory.held.keys()
+        assert all(replayable(key) in stages.cache for key in stages.cache._class_of)
         assert len(held) <= 25
     teach()
-    while stages.admit() or stages.train(partial=True) or stages.needs_consolidation:
-        consolidate()
+    driver.finish()
     stages.checkpoint()
-    restarted = Stages(stages.settings, state)
-    assert restarted.status() == stages.status() and not database.rows("PRAGMA foreign_key_check")
+    restarted = Stages.open(stages.settings, state.store)
+    assert restarted.progress()[:3] == stages.progress()[:3] and not database.rows("PRAGMA foreign_key_check")
     assert +restarted.memory.reservoir.offers == +stages.memory.reservoir.offers
-    before, after = stages.published.model(), restarted.published.model()
+    before, after = stages.current.version.model(), restarted.current.version.model()
     assert before.labels == after.labels
     assert before.readout.means == pytest.approx(after.readout.means, abs=1e-5)
 
 
 def test_probes_moved_to_a_new_class_teach_it_and_moving_nothing_changes_nothing(state):
-    stages, database = Stages(tiny(), state), state.database
+    stages = Stages.open(tiny(), state.store)
     stages.store.accept(
         [Arrival(png(UNSEEN[x]), "red", role=r) for x, r in [("red", None), ("blue", "probe")]]
     )
     stages.admit()
     revision = stages.memory.revision
-    assert stages.correct(partial(corrections.relabel, database, Selection(ids=(9,)), "blue")) == 0
+    assert correct(stages, corrections.relabel, selection=Selection(ids=(9,)), to="blue") == 0
     assert stages.memory.revision == revision
-    stages.correct(partial(corrections.relabel, database, Selection(ids=(2,)), "blue"))
-    assert stages.published.model().labels == ["red", "blue"]
+    correct(stages, corrections.relabel, selection=Selection(ids=(2,)), to="blue")
+    assert stages.current.version.model().labels == ["red", "blue"]
 
 
 def test_doubt_is_progress_from_its_own_mean_toward_the_nearest_other():

@@ -192,8 +192,6 @@ def test_a_spent_sample_budget_slows_the_stream_but_not_a_new_class_and_outlasts
     with closing(StateFolder(daemon.state)) as state:
         assert sum(state.database.note("wear")["written"].values()) >= written
         assert (
-            not WriteBudget(state.database, DaemonSettings(sample_budget_gb=0.0005))
-            .budgets["samples"]
-            .is_open
+            not WriteBudget(state.store, DaemonSettings(sample_budget_gb=0.0005)).budgets["samples"].is_open
         )
-        assert WriteBudget(state.database, DaemonSettings()).budgets["samples"].is_open
+        assert WriteBudget(state.store, DaemonSettings()).budgets["samples"].is_open

@@ -18,7 +18,6 @@ from pictures import TINY_FLAGS, stream
 
 from onlearn.runtime import Client, DaemonError
 from onlearn.runtime.client.local_daemon import LocalDaemon, free_endpoints
-from onlearn.runtime.learner.scheduling import Budget, StageScheduler
 
 RED = stream(["red"], 1, seed=9)[0][0]
 
@@ -187,23 +186,3 @@ def test_the_client_gives_up_on_a_daemon_that_is_not_there():
             with pytest.raises(DaemonError, match="no answer from") as failure:
                 call()
             assert failure.value.code == "timeout"
-
-
-def test_the_earliest_stage_goes_first_and_each_gets_its_share():
-    shares = {"admit": 0.3, "train": 0.35, "consolidate": 0.15}
-    turns, taken = StageScheduler(shares), []
-    for _ in range(5000):
-        taken.append(turns.choose(list(shares)))
-        turns.charge(taken[-1], 0.1, list(shares))
-    assert taken[:10] == ["admit"] * 10
-    assert all(taken.count(stage) / 5000 > share - 0.005 for stage, share in shares.items())
-
-
-def test_a_budget_allows_a_burst_and_then_its_rate():
-    now = 0
-    budget, spent = Budget(per_second=1, burst=50, clock=lambda: now), []
-    for now in range(1000):
-        if budget.is_open:
-            budget.spend(10)
-            spent.append(now)
-    assert spent[:6] == list(range(6)) and len(spent) == 105

@@ -4,11 +4,10 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from internals import stages_of
+from internals import Publishing
 from onnx import numpy_helper
 from pictures import stream, tiny
 
-from onlearn.export.publisher import Publisher
 from onlearn.export.snapshot import Snapshot
 from onlearn.runtime.demo import drawing
 from onlearn.trainer import Learner, LearnerSettings
@@ -43,8 +42,8 @@ def published(learner, folder):
     for sample in stream(["red", "green"], 15):
         learner.learn(*sample)
     learner.flush()
-    publisher = Publisher(stages_of(learner).published, folder, keep=2)
-    return Snapshot(publisher.snapshots.path(publisher.publish(publisher.published.model())["snapshot"]))
+    publishing = Publishing(learner)
+    return Snapshot(publishing.publish())
 
 
 def test_the_rotation_keeps_lengths_and_commutes_with_a_layer_norm():
@@ -80,10 +79,8 @@ def test_the_default_backbone_is_served_in_int8_and_an_answer_does_not_depend_on
         for frame, label in zip(frames[:4], ["mug", "key"] * 2, strict=True):
             learner.learn(frame, label)
         expected = [dict(learner.predict(frame).top) for frame in frames]
-        publisher = Publisher(stages_of(learner).published, tmp_path, keep=2)
-        snapshot = Snapshot(
-            publisher.snapshots.path(publisher.publish(publisher.published.model())["snapshot"])
-        )
+        publishing = Publishing(learner)
+        snapshot = Snapshot(publishing.publish())
     assert snapshot.metadata["precision"] == "int8"
     assert sum(path.stat().st_size for path in tmp_path.glob("snapshots/*")) < 30e6
     together = snapshot.run(frames)
@@ -106,7 +103,6 @@ def test_a_snapshot_whose_int8_fails_parity_is_published_in_float32(tmp_path, mo
     with Learner(tiny(precision="auto"), tmp_path) as learner:
         assert published(learner, tmp_path).metadata["precision"] == "int8"
         monkeypatch.setattr("onlearn.trainer.network.graphs.linear.WEIGHT_STEPS", 0.4)
-        publisher = Publisher(stages_of(learner).published, tmp_path, keep=2)
-        number = publisher.publish(publisher.published.model())["snapshot"]
-    assert Snapshot(publisher.snapshots.path(number)).metadata["precision"] == "float32"
+        path = Publishing(learner).publish()
+    assert Snapshot(path).metadata["precision"] == "float32"
     assert "snapshots are in float32" in caplog.text

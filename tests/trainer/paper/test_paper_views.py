@@ -94,7 +94,7 @@ def test_the_ifo_preset_gives_8_views_of_a_stream_image_and_7_of_a_replayed_one(
             learner.learn(*sample)
         stages = stages_of(learner)
         stored = list(stages.memory.reservoir)
-        batch = stages.feed.batch(stored[4:], stages.memory.as_before(stored[4].id), rng)
+        batch = stages.train_stage.batches.batch(stored[4:], stages.memory.as_before(stored[4].id), rng)
     assert Counter(batch.slots[batch.from_stream]) == dict.fromkeys(range(8), 4)
     assert Counter(batch.slots[~batch.from_stream]) == dict.fromkeys(range(7), 3)
     assert len(batch.features) == 4 * 8 + 3 * 7

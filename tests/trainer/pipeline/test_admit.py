@@ -18,24 +18,29 @@ def film(label, scene, count):
     return [(image, label) for image, _ in filmed(label, scene, count)]
 
 
+def can_train(stages):
+    progress = stages.progress()
+    return progress.admitted > progress.trained
+
+
 def finish(stages):
     while stages.admit() or stages.train(partial=True):
         pass
 
 
 def test_a_new_class_and_a_correction_pass_a_backlog_and_all_is_still_trained_in_order(state):
-    stages, trained = Stages(tiny(probes=0, memory=30), state), []
+    stages, trained = Stages.open(tiny(probes=0, memory=30), state.store), []
     accept(stages, stream(["red", "green"], 50))
     new, [correction] = accept(stages, stream(["blue"], 15)), accept(stages, stream(["red"], 1, 1), keep=True)
     stages.admit()
     assert [sample.id for sample in stages.memory.reservoir] == new[:10]
-    assert stages.published.model().labels == ["blue"] and not stages.can_train(partial=True)
+    assert stages.current.version.model().labels == ["blue"] and not can_train(stages)
     while correction not in stages.memory.signatures:
         stages.admit()
     assert stages.store.admitted_count() == 31
 
-    make_batch = stages.feed.batch
-    stages.feed.batch = lambda stream, *rest: (
+    make_batch = stages.train_stage.batches.batch
+    stages.train_stage.batches.batch = lambda stream, *rest: (
         trained.extend(s.id for s in stream) or make_batch(stream, *rest)
     )
     while stages.admit() or stages.train(partial=True):
@@ -45,29 +50,29 @@ def test_a_new_class_and_a_correction_pass_a_backlog_and_all_is_still_trained_in
 
 
 def test_a_class_is_served_before_its_views_and_trained_after_them_even_across_a_restart(state):
-    stages = Stages(tiny(probes=0, image_size=160), state)
+    stages = Stages.open(tiny(probes=0, image_size=160), state.store)
     accept(stages, film("red", 0, 10))
     finish(stages)
     ids = accept(stages, film("green", 1, 10))
     stages.admit()
-    assert stages.published.model().labels == ["red", "green"] and not stages.can_train(partial=True)
+    assert stages.current.version.model().labels == ["red", "green"] and not can_train(stages)
 
     stages.checkpoint()
-    stages = Stages(stages.settings, state)
-    assert not stages.can_train(partial=True)
+    stages = Stages.open(stages.settings, state.store)
+    assert not can_train(stages)
     finish(stages)
-    assert np.mean([len(stages.published.version.embeddings[key].rows) for key in ids]) > 1.5
+    assert np.mean([len(stages.current.version.embeddings[key].rows) for key in ids]) > 1.5
 
 
 def test_a_run_of_corrections_gets_its_masks_too(state):
-    stages = Stages(tiny(probes=0, image_size=160), state)
+    stages = Stages.open(tiny(probes=0, image_size=160), state.store)
     accept(stages, film("red", 0, 50), keep=True)
     finish(stages)
-    assert stages.status()["classes"]["red"]["masks"] > 45
+    assert stages.store.class_counts()["red"].masks > 45
 
 
 def test_a_step_sees_the_class_token_and_a_fresh_half_of_the_patches(state):
-    tail, rng = Stages(tiny(), state).backbone.untrained.tail, np.random.default_rng(0)
+    tail, rng = Stages.open(tiny(), state.store).backbone.untrained.tail, np.random.default_rng(0)
     kept = tail.thinned(torch.arange(17.0).expand(400, 17)[..., None], 0.5, rng)[..., 0].long()
     assert kept.shape == (400, 9) and (kept[:, 0] == 0).all()
     assert all(len(set(row)) == 9 for row in kept.tolist())
@@ -75,12 +80,12 @@ def test_a_step_sees_the_class_token_and_a_fresh_half_of_the_patches(state):
 
 
 def test_with_a_full_cache_a_step_pays_the_trunk_only_for_the_turnover(state):
-    stages = Stages(tiny(probes=0, image_size=224, cache_mb=1, method="er"), state)
+    stages = Stages.open(tiny(probes=0, image_size=224, cache_mb=1, method="er"), state.store)
     rng = np.random.default_rng(0)
     accept(stages, [(image, str(n % 8)) for n, (image, *_) in enumerate(stream(["red"], 160))])
     finish(stages)
     before = {sample for sample in stages.memory.reservoir if sample in stages.cache}
     assert 22 <= len(before) < 8 * 8
-    replay, uncached = stages.feed._replay(stages.memory.as_before(161), rng)
+    replay, uncached = stages.train_stage.batches._replay(stages.memory.as_before(161), rng)
     assert len(set(replay)) == 22 and set(replay) <= before
     assert uncached and not before & set(uncached)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from faults import injecting
-from internals import stages_of, state_of
+from internals import state_of, training_of
 from pictures import TINY_FLAGS, filmed, stream, tiny
 
 from onlearn.runtime import Client
@@ -34,7 +34,7 @@ def test_a_step_that_is_not_finite_changes_no_weight_momentum_or_statistic(optim
     settings = tiny(backbone="test_resnet", train_blocks="all", image_size=32, optimizer=optimizer, average=0)
     with Learner(settings) as learner:
         teach(learner, stream(["red", "blue"], 15, domains=["day", "night"]))
-        training = stages_of(learner).training
+        training = training_of(learner)
 
         def saved():
             return {name: tensor.clone() for name, tensor in training.tensors().items() if name != "steps"}

@@ -1,9 +1,8 @@
 import json
-from functools import partial
 
 import pytest
 import torch
-from internals import stages_of
+from internals import correct, stages_of, training_of
 from pictures import stream, tiny
 
 from onlearn.export.snapshot import Snapshot
@@ -20,8 +19,7 @@ def taught(folder, unwanted_seed=0, **changes):
         for sample in stream(["red"], 30) + stream(["green"], 10, unwanted_seed) + stream(["blue"], 30):
             learner.learn(*sample, role="train" if sample[1] != "red" else None)
         learner.flush()
-        stages = stages_of(learner)
-        stages.correct(partial(corrections.delete_class, stages.store.database, "green"))
+        correct(stages_of(learner), corrections.delete_class, label="green")
         return {
             label: (row["seen"], row["stored"], row["probes"])
             for label, row in learner.status()["classes"].items()
@@ -31,7 +29,7 @@ def taught(folder, unwanted_seed=0, **changes):
 def test_a_deleted_class_shapes_the_weights_until_a_rebuild(tmp_path):
     def are_equal():
         with Learner(folder=tmp_path / "1") as one, Learner(folder=tmp_path / "2") as other:
-            first, second = (stages_of(learner).training.tensors() for learner in (one, other))
+            first, second = (training_of(learner).tensors() for learner in (one, other))
         return all(torch.equal(first[name], second[name]) for name in first)
 
     for seed in 1, 2:

@@ -13,12 +13,11 @@ import pytest
 import safetensors.torch
 from cameras import until
 from faults import flip_a_bit, small_disk, truncate
-from internals import stages_of
+from internals import Publishing
 from pictures import TINY_FLAGS, stream, tiny
 
 from onlearn.export.file_names import snapshots_in
 from onlearn.export.integrity import in_service, is_intact, sealed
-from onlearn.export.publisher import Publisher
 from onlearn.export.snapshot import Snapshot
 from onlearn.export.standalone import standalone
 from onlearn.runtime import Client
@@ -39,13 +38,13 @@ def taught(tmp_path_factory):
         architectures.create_model("test_vit", 64, True).state_dict(), folder / "source"
     )
     with Learner(tiny(weights=str(folder / "source")), folder / "state") as learner:
-        publisher = Publisher(stages_of(learner).published, folder / "state", keep="all")
+        publishing = Publishing(learner, keep="all")
         for seed in range(2):
             for sample in stream(["red", "blue"], 10, seed):
                 learner.learn(*sample)
             learner.learn(RED, "red", role="probe")
             learner.flush()
-            publisher.publish(publisher.published.model())
+            publishing.publish()
     return folder / "state"
 
 

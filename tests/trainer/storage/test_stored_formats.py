@@ -28,8 +28,12 @@ def test_a_stored_folder_answers_as_it_did_and_learns_on(version, tmp_path, capl
         status, stages = learner.status(), stages_of(learner)
         for label, row in expected["classes"].items():
             assert status["classes"][label].items() >= row.items()
-        assert status["backlog"] == 3 and stages.training.steps and stages.training.critics.domains_met
-        assert status["classes"]["disc"]["masks"] and stages.published.version.id
+        assert (
+            status["backlog"] == 3
+            and stages.train_stage.training.steps
+            and stages.train_stage.training.critics.domains_met
+        )
+        assert status["classes"]["disc"]["masks"] and stages.current.version.id
     assert not caplog.text
 
     with LocalDaemon(state, tmp_path / "log") as daemon:

@@ -13,8 +13,14 @@ from onlearn.trainer.views.swaps import erase, swap
 
 
 def overlap(found, true):
-    true = pixels.resize(true.astype(np.uint8) * 255, masks.SIDE) > 127
+    true = pixels.resize(true.astype(np.uint8) * 255, masks.MASK_SIDE) > 127
     return (found & true).sum() / (found | true).sum()
+
+
+def mask_bits(learner):
+    stages = stages_of(learner)
+    found = stages.cache.views.masks
+    return {key: found[key].bits for key in stages.memory.held if key in found}
 
 
 def admitted(learner, samples):
@@ -75,7 +81,7 @@ def test_objects_in_repeating_scenes_get_views_even_those_taught_first(tmp_path)
     ]
     with Learner(tiny(probes=0, image_size=160), tmp_path) as learner:
         stored, entries = admitted(learner, lessons)
-        outlines = {key: outline.bits for key, outline in stages_of(learner).cache.views.masks.items()}
+        outlines = mask_bits(learner)
         assert len(outlines) > 50
         for class_id in 1, 2, 3:
             own = [
@@ -86,9 +92,7 @@ def test_objects_in_repeating_scenes_get_views_even_those_taught_first(tmp_path)
             assert 1 <= sum(entry.empty is not None for entry in own) <= 5
         before = learner.predict(lessons[0][0])
     with Learner(folder=tmp_path) as learner:
-        assert {
-            key: outline.bits for key, outline in stages_of(learner).cache.views.masks.items()
-        } == outlines
+        assert mask_bits(learner) == outlines
         assert learner.predict(lessons[0][0]) == before
 
 
@@ -117,7 +121,7 @@ def test_the_default_learner_knows_real_objects_in_another_scene(data):
         )
         outlines = stages_of(learner).cache.views.masks
         truths = [truth[..., 0] > 127 for label in labels for truth in pictures("teach-masks", label)]
-        overlaps = [overlap(outlines[s.id].mask > 0, truths[s.id - 1]) for s in stored if s.id in outlines]
+        overlaps = [overlap(outlines[s.id].pixels > 0, truths[s.id - 1]) for s in stored if s.id in outlines]
         assert len(overlaps) > 70 and np.mean(overlaps) > 0.7
         elsewhere = [
             learner.predict(image).label == label for label in labels for image in pictures("new", label)

@@ -1,0 +1,107 @@
+"""The train stage: a step for each stream batch, in the order of arrival, and checkpoints of the result."""
+
+import copy
+import logging
+
+import torch
+
+from onlearn.trainer.memory.memory import Memory
+from onlearn.trainer.network.trunk_tail import Tail
+from onlearn.trainer.network.weights import packed, unpacked
+from onlearn.trainer.pipeline.crash_tracker import CrashTracker
+from onlearn.trainer.pipeline.modes import batches_for
+from onlearn.trainer.samples import Sample
+from onlearn.trainer.seeds import Purpose, generator
+from onlearn.trainer.training.step import Training
+from onlearn.trainer.views.feature_cache import FeatureCache
+
+log = logging.getLogger(__name__)
+
+
+class TrainStage:
+    def __init__(self, memory: Memory, cache: FeatureCache, crashes: CrashTracker, served: Tail) -> None:
+        self._memory, self._crashes = memory, crashes
+        self._store, self._settings = memory.store, memory.settings
+        self.training: Training | None = None
+        """None with `--train-blocks 0`."""
+        if self._settings.train_blocks != 0:
+            backbone = cache.backbone
+            with backbone.seeded():
+                tail = copy.deepcopy(backbone.untrained.tail)
+                self.training = Training(tail, backbone.width, self._settings, backbone.bfloat16)
+            self.batches = batches_for(self._settings, cache, self.training)
+        self.stepped = 0
+        """The last sample that took a step: near copies and probes take none."""
+        self.discarded_steps = 0
+        """Those that were not finite, since the start, as of the last count."""
+        self._restore(served)
+        self.checkpointed, self._checkpointed_step = self.trained, self.stepped
+        self._pruned_at = -1
+
+    @property
+    def trained(self) -> int:
+        """Every sample up to this id has been trained on, or set aside."""
+        return self._memory.trained
+
+    def _restore(self, served: Tail) -> None:
+        if saved := self._store.weights.load("checkpoint"):
+            tensors = unpacked(saved.data)
+            self._memory.mark_trained(saved.trained)
+            self.stepped = int(tensors["stepped"])
+            if self.training:
+                self.training.restore(tensors)
+        elif self.training:  # if both checkpoints are lost, the served tail is the best there is
+            self.training.restart_from(served)
+
+    def next_batch(self, admitted: int, partial: bool) -> tuple[list[Sample], int] | None:
+        """The samples to train on, a full batch unless `partial`, and the id that training then reaches."""
+        stream = self._store.to_train(self.trained, admitted, self._settings.stream_batch)
+        narrowed = self._crashes.narrowed("train", stream)
+        if len(narrowed) < len(stream) or len(stream) == self._settings.stream_batch:
+            return narrowed, narrowed[-1].id
+        return (stream, admitted) if admitted > self.trained and (partial or not stream) else None
+
+    def advance(self, admitted: int, partial: bool) -> bool:
+        """Train on the next batch. Return whether there was one."""
+        upcoming = self.next_batch(admitted, partial)
+        if upcoming is None:
+            return False
+        stream, through = upcoming
+        if self.training and stream:
+            self._forget_deleted_classes(self.training)
+            memory = self._memory.as_before(stream[0].id)
+            rng = generator(self._settings.seed, Purpose.STEP, stream[0].id)
+            with self._crashes.watching("train", [sample.id for sample in stream]):
+                for _ in range(self._settings.inner_steps):
+                    self.training.step(self.batches.batch(stream, memory, rng))
+            self.stepped = stream[-1].id
+        self._memory.mark_trained(through)
+        return True
+
+    def _forget_deleted_classes(self, training: Training) -> None:
+        if self._pruned_at != self._memory.corrected:
+            training.head.class_ids &= self._store.labels().keys()
+            self._pruned_at = self._memory.corrected
+
+    def count_discarded_steps(self) -> None:
+        """Not at each step, since it waits for the device."""
+        if self.training and (new := int(self.training.discarded) - self.discarded_steps):
+            self.discarded_steps += new
+            log.warning(
+                "%d training steps were not finite, and were discarded: if it goes on, lower --lr", new
+            )
+
+    def checkpoint(self) -> None:
+        """Save what training has reached, and delete the samples that no kept checkpoint needs."""
+        if self.trained == self.checkpointed:
+            return
+        weights = self._store.weights
+        if self.checkpointed and self.stepped == self._checkpointed_step:
+            weights.extend_checkpoint(self.trained)
+        else:
+            tensors = self.training.tensors() if self.training else {}
+            sha256 = weights.write("checkpoint", packed(tensors | {"stepped": torch.tensor(self.stepped)}))
+            weights.commit("checkpoint", sha256, self.trained)
+            weights.sweep()
+        self._store.purge(weights.safe_through() if self.training else self.trained)
+        self.checkpointed, self._checkpointed_step = self.trained, self.stepped

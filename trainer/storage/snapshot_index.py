@@ -1,0 +1,56 @@
+"""The rows that say which snapshots are kept, and the lines of the forgetting log."""
+
+import json
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from onlearn.trainer.storage.database import Database
+
+SUMMARY_KEYS = ("snapshot", "time", "samples", "network", "accuracy", "forgetting")
+
+
+class SnapshotIndex:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def kept(self) -> dict[int, list[str]]:
+        """By number, oldest first: the names of each one's weight files."""
+        rows = self._database.rows("SELECT number, weight_files FROM snapshots ORDER BY number")
+        return {number: json.loads(names) for number, names in rows}
+
+    def add(self, number: int, weight_files: list[str]) -> None:
+        self._database.insert("snapshots", number=number, weight_files=json.dumps(weight_files))
+
+    def drop(self, numbers: Iterable[int]) -> None:
+        self._database.each("DELETE FROM snapshots WHERE number = ?", [(number,) for number in numbers])
+
+    def logged(self) -> list[int]:
+        return [number for (number,) in self._database.rows("SELECT snapshot FROM history ORDER BY 1")]
+
+    def line(self, number: int) -> dict[str, Any]:
+        return json.loads(self._database.value("SELECT json FROM history WHERE snapshot = ?", number))
+
+    def log_file(self) -> bytes:
+        """Every line, as JSON Lines."""
+        rows = self._database.rows("SELECT json FROM history ORDER BY snapshot")
+        return "".join(f"{text}\n" for (text,) in rows).encode()
+
+    def summaries(self, numbers: Collection[int]) -> list[dict[str, Any]]:
+        """These snapshots' lines, with a count in place of the classes."""
+        paths = ", ".join(f"'$.{key}'" for key in SUMMARY_KEYS)
+        rows = self._database.rows(
+            f"SELECT json_extract(json, {paths}), (SELECT count(*) FROM json_each(history.json, '$.classes'))"
+            " FROM history WHERE snapshot IN (SELECT value FROM json_each(?)) ORDER BY snapshot",
+            json.dumps(list(numbers)),
+        )
+        return [dict(zip(SUMMARY_KEYS, json.loads(row), strict=True), classes=count) for row, count in rows]
+
+    def add_line(self, line: dict[str, Any]) -> None:
+        self._database.insert("history", snapshot=line["snapshot"], json=encode_line(line))
+
+    def drop_lines(self, numbers: Iterable[int]) -> None:
+        self._database.each("DELETE FROM history WHERE snapshot = ?", [(number,) for number in numbers])
+
+
+def encode_line(line: dict[str, Any]) -> str:
+    return json.dumps(line, separators=(",", ":"))
