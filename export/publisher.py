@@ -100,14 +100,12 @@ class Publisher:
         self._point()
 
     def _point(self) -> None:
-        self._is_withdrawn = bool(self._newest) and self._store.note("withdrawn") == self._newest["snapshot"]
-        self.pointer: int | None = self.snapshots.pinned or (0 if self._is_withdrawn else None)
-        """The snapshot to serve: None for the newest, and 0 for none."""
+        self.pointer = self._store.snapshots.pointer()
         self.snapshots.point_at(self.pointer)
 
     def inspect(self) -> None:
         """If the newest snapshot has been damaged, another is due. It writes the same weights again."""
-        if self._is_damaged or self._is_withdrawn or not self._newest:
+        if self._is_damaged or self.pointer == 0 or not self._newest:
             return
         try:
             check_intact(self.snapshots.path(self._newest["snapshot"]))

@@ -1,22 +1,20 @@
 """The daemon's own settings, and reading all settings from what the user gave."""
 
 import tomllib
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt
 
 from onlearn.runtime.wire import endpoints
 from onlearn.runtime.wire.listener import Access
 from onlearn.trainer.errors import SettingsError
-from onlearn.trainer.settings import LearnerSettings, flag
+from onlearn.trainer.settings import LearnerSettings, validated
 
 RESERVED_SHARE = 0.2
 
 Endpoint = Annotated[str, AfterValidator(endpoints.check_endpoint)]
 Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-Settings = TypeVar("Settings", bound=BaseModel)
 
 
 def _check_address(address: str) -> str:
@@ -89,21 +87,6 @@ def read_config(path: Path) -> dict[str, Any]:
             f"{path}: {name} is not a setting; `onlearn run --help` lists them, with no tables"
         )
     return values
-
-
-def validated(model: type[Settings], values: Mapping[str, Any]) -> Settings:
-    """Those of `values` that belong to `model`."""
-    try:
-        return model(**{name: value for name, value in values.items() if name in model.model_fields})
-    except ValidationError as error:
-        first = error.errors()[0]
-        causes = [
-            e["msg"].removeprefix("Value error, ") for e in error.errors() if e["loc"][:1] == first["loc"][:1]
-        ]
-        cause = ", or ".join(text[0].lower() + text[1:] for text in causes)
-        if not first["loc"]:
-            raise SettingsError(cause) from error
-        raise SettingsError(f"{flag(str(first['loc'][0]))} cannot be {first['input']}: {cause}") from error
 
 
 def checked_device(name: str) -> str:

@@ -13,6 +13,7 @@ from onlearn.trainer.pipeline.stages import Stages
 from onlearn.trainer.prediction import Prediction
 from onlearn.trainer.samples import Arrival, Role, clean_domain, clean_name, clean_role
 from onlearn.trainer.settings import LearnerSettings
+from onlearn.trainer.storage.frames import stored_form
 from onlearn.trainer.storage.state_folder import StateFolder
 
 CHECKPOINT_EVERY = 2000  # samples; evicted ones stay on disk until checkpoints have passed them
@@ -45,8 +46,10 @@ class Learner:
     ) -> int:
         """Store a sample and return its id. Each full stream batch is trained on."""
         stages, store = self._stages, self._state.store
-        data = pixels.compress(pixels.as_rgb(image), self.settings.image_size)
-        arrival = Arrival(data, clean_name(label, "label"), clean_domain(domain), clean_role(role), keep)
+        data, frame = stored_form(pixels.as_rgb(image), None, self.settings)
+        arrival = Arrival(
+            data, clean_name(label, "label"), clean_domain(domain), clean_role(role), keep, frame=frame
+        )
         store.check_limits(arrival.label, arrival.domain)
         [sample] = store.accept([arrival])
         if sample - store.admitted_through() >= self.settings.stream_batch:

@@ -3,6 +3,8 @@
 import cv2
 import numpy as np
 
+from onlearn.trainer.samples import Box
+
 LOSSLESS_UP_TO_PIXELS = 96 * 96  # in a small image JPEG would blur much and save little
 JPEG_OPTIONS = [
     cv2.IMWRITE_JPEG_QUALITY,
@@ -10,6 +12,7 @@ JPEG_OPTIONS = [
     cv2.IMWRITE_JPEG_SAMPLING_FACTOR,
     cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444,
 ]
+FRAME_JPEG_OPTIONS = [cv2.IMWRITE_JPEG_QUALITY, 90]  # with colour at half size, as cameras send it
 
 
 def as_rgb(image: np.ndarray) -> np.ndarray:
@@ -37,10 +40,18 @@ def resize(image: np.ndarray, size: int) -> np.ndarray:
 
 def compress(image: np.ndarray, size: int) -> bytes:
     """A small image is stored small: enlarging it first would only cost flash."""
-    bgr = swap_red_and_blue(shrink(image, size))
+    return _encode(shrink(image, size), JPEG_OPTIONS)
+
+
+def compress_frame(image: np.ndarray) -> bytes:
+    return _encode(image, FRAME_JPEG_OPTIONS)
+
+
+def _encode(image: np.ndarray, jpeg_options: list[int]) -> bytes:
+    bgr = swap_red_and_blue(image)
     if bgr.shape[0] * bgr.shape[1] <= LOSSLESS_UP_TO_PIXELS:
         return cv2.imencode(".png", bgr)[1].tobytes()
-    return cv2.imencode(".jpg", bgr, JPEG_OPTIONS)[1].tobytes()
+    return cv2.imencode(".jpg", bgr, jpeg_options)[1].tobytes()
 
 
 def decompress(data: bytes) -> np.ndarray:
@@ -58,3 +69,29 @@ def shrink(image: np.ndarray, size: int) -> np.ndarray:
     if max(height, width) <= size:
         return image
     return cv2.resize(image, (min(width, size), min(height, size)), interpolation=cv2.INTER_AREA)
+
+
+def fit(image: np.ndarray, longest: int) -> np.ndarray:
+    """Shrunk, with its shape kept, if a side is over `longest`."""
+    height, width = image.shape[:2]
+    if (scale := longest / max(height, width)) >= 1:
+        return image
+    size = max(round(width * scale), 1), max(round(height * scale), 1)
+    return cv2.resize(image, size, interpolation=cv2.INTER_AREA)
+
+
+def stretch(image: np.ndarray, aspect: float) -> np.ndarray:
+    """With one side enlarged, so that its width is `aspect` times its height."""
+    height, width = image.shape[:2]
+    size = max(width, round(height * aspect)), max(height, round(width / aspect))
+    return cv2.resize(image, size, interpolation=cv2.INTER_CUBIC)
+
+
+def cut(image: np.ndarray, box: Box | None) -> np.ndarray:
+    """To the nearest pixels, and at least one."""
+    if box is None:
+        return image
+    left, top = min(round(box.x), image.shape[1] - 1), min(round(box.y), image.shape[0] - 1)
+    return image[
+        top : max(round(box.y + box.height), top + 1), left : max(round(box.x + box.width), left + 1)
+    ]

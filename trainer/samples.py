@@ -15,16 +15,32 @@ MASK_SIDE = 84
 MAX_NAME_LENGTH = 200
 
 
+class Box(NamedTuple):
+    """In pixels, from the top left."""
+
+    x: float
+    y: float
+    width: float
+    height: float
+
+
+class KeptFrame(NamedTuple):
+    data: bytes
+    box: Box | None
+    """Where the sample lies in it. None is all of it."""
+
+
 @dataclass(frozen=True)
 class Arrival:
     image: bytes
-    """From `pixels.compress`."""
+    """The working image, from `pixels.compress`."""
     label: str
     domain: str | None = None
     role: Role | None = None
     keep: bool = False
     request: bytes | None = None
     """A digest of the request's id and content, by which a repeat is recognised."""
+    frame: KeptFrame | None = None
 
 
 @dataclass(eq=False, slots=True)

@@ -1,7 +1,7 @@
 """The learner's settings, and the presets that change their defaults."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -9,6 +9,7 @@ from pydantic import (
     Field,
     NonNegativeInt,
     PositiveInt,
+    ValidationError,
     field_validator,
     model_validator,
 )
@@ -73,6 +74,7 @@ FIXED = (
     "seed",
 )
 
+Settings = TypeVar("Settings", bound=BaseModel)
 Layout = Literal["centre", "frame", "none"]
 Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Share = Annotated[float, Field(ge=0, lt=1)]
@@ -122,6 +124,10 @@ class LearnerSettings(BaseModel):
     """The room for cached trunk outputs, on the learner's device."""
     readout_samples: PositiveInt = 8000
     """The most samples that a consolidation embeds."""
+    frame_size: Annotated[int, Field(ge=8, le=4096)] = 640
+    """The longest side, in pixels, at which a sample's whole frame is kept for `rebuild` and export."""
+    frame_quota_gb: Weight = 1.0
+    """Gigabytes for those frames. Past it the oldest go, and their samples stay. 0 keeps none."""
 
     stream_batch: PositiveInt = 10
     """New samples in a step."""
@@ -236,7 +242,11 @@ class LearnerSettings(BaseModel):
         """A state folder's settings, with the changes that were given here."""
         if remembered is None:
             return self
-        given = self.model_dump(exclude_unset=True)
+        # A setting that has been added since takes its default, and one that has been dropped is ignored.
+        remembered, given = (
+            validated(LearnerSettings, remembered).model_dump(),
+            self.model_dump(exclude_unset=True),
+        )
         for name in FIXED:
             if name in given and given[name] != remembered[name]:
                 raise SettingsError(
@@ -244,6 +254,21 @@ class LearnerSettings(BaseModel):
                     "that exists: leave it out, or change it with `onlearn rebuild`"
                 )
         return LearnerSettings(**{**remembered, **given})
+
+
+def validated(model: type[Settings], values: Mapping[str, Any]) -> Settings:
+    """Those of `values` that belong to `model`."""
+    try:
+        return model(**{name: value for name, value in values.items() if name in model.model_fields})
+    except ValidationError as error:
+        first = error.errors()[0]
+        causes = [
+            e["msg"].removeprefix("Value error, ") for e in error.errors() if e["loc"][:1] == first["loc"][:1]
+        ]
+        cause = ", or ".join(text[0].lower() + text[1:] for text in causes)
+        if not first["loc"]:
+            raise SettingsError(cause) from error
+        raise SettingsError(f"{flag(str(first['loc'][0]))} cannot be {first['input']}: {cause}") from error
 
 
 def flag(name: str) -> str:

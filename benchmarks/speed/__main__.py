@@ -22,13 +22,13 @@ from onlearn.benchmarks.speed.films import film, films, more_takes, photographs,
 from onlearn.export.file_names import require_snapshots
 from onlearn.export.providers import providers_for
 from onlearn.runtime.client.local_daemon import LocalDaemon
-from onlearn.runtime.settings import DaemonSettings, validated
+from onlearn.runtime.settings import DaemonSettings
 from onlearn.runtime.supervisor.supervisor import LEARNER_ENVIRONMENT
 from onlearn.runtime.wire.images import decode
 from onlearn.trainer import LearnerSettings, OnlearnError, pixels
 from onlearn.trainer.network.device import choose_device
 from onlearn.trainer.network.graphs.sessions import usable_threads
-from onlearn.trainer.settings import flag
+from onlearn.trainer.settings import flag, validated
 
 Rows = Iterator[tuple[str, str, str]]
 """What was measured, the result, and its ratio to a peer or a baseline."""

@@ -15,15 +15,16 @@ from onlearn.runtime.bench.methods import Method, OwnMethod
 from onlearn.runtime.bench.run import Pictures, run
 from onlearn.runtime.bench.scenarios import Scenario, Stream, scenarios
 from onlearn.runtime.display import progress_bars
-from onlearn.runtime.settings import validated
 from onlearn.runtime.sources.item import Item
 from onlearn.trainer import LearnerSettings, OnlearnError
+from onlearn.trainer.settings import validated
 from onlearn.trainer.storage.durable import digest, write_durably
 
 log = logging.getLogger(__name__)
 
 FORMAT = 1
 ANYTIME_POINTS = 20
+STORAGE_SETTINGS = {"frame_size", "frame_quota_gb"}  # they change no result, so they do not name a run
 
 
 class Measure(NamedTuple):
@@ -71,7 +72,11 @@ def sweep(
                 "method": method.name,
                 "seed": seed,
             }
-            about |= {"settings": settings.model_dump(), "contents": contents, "anytime_every": every}
+            about |= {
+                "settings": settings.model_dump(exclude=STORAGE_SETTINGS),
+                "contents": contents,
+                "anytime_every": every,
+            }
             about["measure"] = afterwards.name if afterwards else None
             path = folder / "runs" / f"{digest(json.dumps(about).encode())[:16]}.json"
             result, was_saved = _saved(path), "saved earlier: "

@@ -39,6 +39,7 @@ app.command("eval")(scoring.evaluate)
 app.command()(scoring.report)
 app.command()(bench.bench)
 app.command()(offline.export)
+app.command()(offline.backup)
 app.command()(offline.fetch)
 app.add_typer(keys.app, name="keys")
 

@@ -11,11 +11,11 @@ import typer
 from onlearn.runtime.cli.options import KeyFile
 from onlearn.runtime.cli.setting_flags import Config, given_settings, with_settings
 from onlearn.runtime.process import stop_on
-from onlearn.runtime.settings import DaemonSettings, validated
+from onlearn.runtime.settings import DaemonSettings
 from onlearn.runtime.supervisor.child_main import Plan
 from onlearn.runtime.supervisor.supervisor import supervise
 from onlearn.trainer.errors import SettingsError
-from onlearn.trainer.settings import LearnerSettings, flag
+from onlearn.trainer.settings import LearnerSettings, flag, validated
 
 
 @with_settings(DaemonSettings, LearnerSettings, hidden=True)

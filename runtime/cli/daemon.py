@@ -12,12 +12,12 @@ from onlearn.runtime.cli.options import AsJson, Device, Predict, Target
 from onlearn.runtime.cli.setting_flags import Config, given_settings, with_settings
 from onlearn.runtime.display import print_json, say
 from onlearn.runtime.process import stop_on
-from onlearn.runtime.settings import DaemonSettings, checked_device, validated
+from onlearn.runtime.settings import DaemonSettings, checked_device
 from onlearn.runtime.supervisor.child_main import Plan
 from onlearn.runtime.supervisor.supervisor import supervise
 from onlearn.runtime.wire import endpoints
 from onlearn.runtime.wire.listener import Access
-from onlearn.trainer.settings import LearnerSettings
+from onlearn.trainer.settings import LearnerSettings, validated
 
 log = logging.getLogger(__name__)
 

@@ -1,4 +1,4 @@
-"""The commands that write model files with no daemon: export and fetch."""
+"""The commands that write files and need no daemon: export, backup and fetch."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -8,7 +8,7 @@ import typer
 from onlearn.export.file_names import FOLDER
 from onlearn.export.integrity import in_service
 from onlearn.runtime.cli.options import AsJson, Target
-from onlearn.runtime.display import print_json, say
+from onlearn.runtime.display import count, print_json, say
 from onlearn.runtime.settings import checked_device
 from onlearn.trainer.errors import OnlearnError, SettingsError
 from onlearn.trainer.storage.durable import write_durably
@@ -52,6 +52,23 @@ def export(
         print_json({"path": str(path), "snapshot": snapshot.number, "labels": snapshot.labels})
     else:
         say(f"Wrote snapshot {snapshot.number} to {path} ({sum(map(len, files.values())) / 1e6:.1f} MB).")
+
+
+def backup(
+    state: Annotated[
+        Path, typer.Argument(metavar="STATE", help="A state folder. Its daemon may be running.")
+    ],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="A new or empty folder.")],
+    as_json: AsJson = False,
+) -> None:
+    """Copy a state folder as it is at one moment. `onlearn run` opens the copy."""
+    from onlearn.export import backup as backing_up
+
+    result = backing_up.backup(state, output)
+    if as_json:
+        print_json(result)
+    else:
+        say(f"Copied {state}, with {count(result['samples'], 'sample', 'samples')}, to {output}.")
 
 
 def fetch(

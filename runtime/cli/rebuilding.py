@@ -8,11 +8,12 @@ from typing import Any
 
 from onlearn.export.publisher import Publisher
 from onlearn.runtime.display import progress_bars
-from onlearn.runtime.settings import DaemonSettings, validated
+from onlearn.runtime.settings import DaemonSettings
 from onlearn.trainer import LearnerSettings, OnlearnError
 from onlearn.trainer.pipeline.driver import Driver
 from onlearn.trainer.pipeline.rebuild import changed_settings, start_over
 from onlearn.trainer.pipeline.stages import Stages
+from onlearn.trainer.settings import validated
 from onlearn.trainer.storage.state_folder import StateFolder
 from onlearn.trainer.storage.store import Store
 

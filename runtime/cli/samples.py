@@ -163,14 +163,14 @@ def export_samples(
     files = client_for(context, learn, predict, key).sample_files(
         **_chosen(ids, label, since, until, quarantined)
     )
-    images = -1  # the last file is the index
+    images = 0
     try:
         if output.exists() and any(output.iterdir()):
             raise OnlearnError(f"{output} is not empty: give a new folder")
         for name, data in files:
             (output / name).parent.mkdir(parents=True, exist_ok=True)
             (output / name).write_bytes(data)
-            images += 1
+            images += name.startswith(("train/", "test/"))
     except OSError as error:
         raise OnlearnError(f"cannot write in {output} ({error.strerror}): choose another folder") from error
     if as_json:

@@ -13,6 +13,7 @@ from onlearn.runtime.client.channel import Channel, DaemonError, packed
 from onlearn.runtime.client.sample_files import as_files
 from onlearn.runtime.wire import endpoints
 from onlearn.runtime.wire.keys import Key
+from onlearn.runtime.wire.requests import MOST_AT_FULL_SIZE
 from onlearn.trainer import Prediction
 from onlearn.trainer.samples import Role
 
@@ -111,11 +112,14 @@ class Client:
 
     def samples(self, *, images: bool = False, **chosen: Unpack[Chosen]) -> Iterator[dict[str, Any]]:
         """Newest first, fetched as they are iterated."""
+        return self._pages(chosen, PAGE, images=images)
+
+    def _pages(self, chosen: Chosen, limit: int, **wanted: bool) -> Iterator[dict[str, Any]]:
         for part in _in_parts(chosen):
-            request = {"op": "samples", "images": images, "limit": PAGE, **part}
+            request = {"op": "samples", "limit": limit, **wanted, **part}
             while page := self._learner.ask(request)["samples"]:
                 yield from page
-                if len(page) < PAGE:
+                if len(page) < limit:
                     break
                 request["before"] = page[-1]["id"]
 
@@ -124,7 +128,7 @@ class Client:
         if chosen.get("ids") is None:  # a replay must not meet them unasked
             chosen["quarantined"] = bool(chosen.get("quarantined"))
         by_domain = any(sample["domain"] for sample in self.samples(**chosen))
-        return as_files(self.samples(images=True, **chosen), by_domain)
+        return as_files(self._pages(chosen, MOST_AT_FULL_SIZE, images=True, full_size=True), by_domain)
 
     def count_samples(self, **chosen: Unpack[Chosen]) -> int:
         return sum(

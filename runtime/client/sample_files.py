@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from onlearn.runtime.sources.item import SPLITS
+from onlearn.runtime.sources.item import EXPORT_INDEX, EXPORTED_FRAMES, SPLITS
+from onlearn.trainer.storage.durable import digest
 
 UNSAFE = re.compile(r"""[/\\:*?"<>|]|^[.\s]|^__|[.\s]$""")
 RESERVED = {
@@ -18,7 +19,6 @@ RESERVED = {
 }
 LONGEST_NAME_BYTES = 200
 UNTAGGED = "untagged"
-INDEX = "samples.jsonl"
 
 
 class _FolderNames(dict[str, str]):
@@ -37,13 +37,22 @@ class _FolderNames(dict[str, str]):
 def as_files(samples: Iterable[dict[str, Any]], by_domain: bool) -> Iterator[tuple[str, bytes]]:
     """Relative paths and contents. Probes go under `test`. The index, last, has the names exactly."""
     classes, domains, lines = _FolderNames(), _FolderNames(), []
+    frames: set[str] = set()
     for sample in samples:
         folders = ["test" if sample["use"] == "probe" else "train"]
         folders += [domains[sample["domain"] or UNTAGGED]] if by_domain else []
-        suffix = "png" if sample["image"].startswith(b"\x89PNG") else "jpg"
-        path = "/".join([*folders, classes[sample["label"]], f"{sample['id']:08}.{suffix}"])
-        lines.append(
-            json.dumps({"path": path} | {key: sample[key] for key in ("id", "label", "domain", "time")})
-        )
+        path = "/".join([*folders, classes[sample["label"]], f"{sample['id']:08}{_suffix(sample['image'])}"])
+        line = {"path": path} | {key: sample[key] for key in ("id", "label", "domain", "time")}
         yield path, sample["image"]
-    yield INDEX, "".join(f"{line}\n" for line in lines).encode()
+        if frame := sample.get("frame"):
+            line["frame"] = name = f"{EXPORTED_FRAMES}/{digest(frame)[:16]}{_suffix(frame)}"
+            line["box"] = [round(side, 2) for side in sample["box"]]
+            if name not in frames:
+                frames.add(name)
+                yield name, frame
+        lines.append(json.dumps(line))
+    yield EXPORT_INDEX, "".join(f"{line}\n" for line in lines).encode()
+
+
+def _suffix(image: bytes) -> str:
+    return ".png" if image.startswith(b"\x89PNG") else ".jpg"

@@ -17,13 +17,14 @@ from onlearn.runtime.learner.pending_replies import PendingReplies
 from onlearn.runtime.settings import DaemonSettings
 from onlearn.runtime.wire import requests
 from onlearn.runtime.wire.listener import Listener
-from onlearn.runtime.wire.payloads import image_of
+from onlearn.runtime.wire.payloads import frame_of
 from onlearn.runtime.wire.protocol import Request, RequestError
-from onlearn.trainer import LearnerSettings, OnlearnError, pixels
+from onlearn.trainer import LearnerSettings, OnlearnError
 from onlearn.trainer.errors import Damaged, DiskFull, LimitReached, storage_fault
 from onlearn.trainer.pipeline.progress import status
 from onlearn.trainer.samples import Arrival
 from onlearn.trainer.storage.disk_space import free_bytes
+from onlearn.trainer.storage.frames import stored_form
 from onlearn.trainer.storage.store import Store
 
 log = logging.getLogger(__name__)
@@ -136,10 +137,10 @@ class Intake:
             return
         is_new_pair = self._store.check_limits(label, domain)
         self._require_room(request.client, label, keep)
-        size = self._learner.image_size
-        image = pixels.compress(image_of(asked, size), size)
+        settings = self._learner
+        image, frame = stored_form(*frame_of(asked, settings.image_size, settings.frame_size), settings)
         request.frames[-1] = request.fields["image"] = b""  # a group of large images would add up
-        self._group.append((request, Arrival(image, label, domain, role, keep, digest)))
+        self._group.append((request, Arrival(image, label, domain, role, keep, digest, frame)))
         self._backlog.add(request.client)
         if is_new_pair:
             self._commit()

@@ -6,7 +6,7 @@ from typing import Any
 import cv2
 
 from onlearn.export.retention import evenly
-from onlearn.runtime.wire.requests import Listing, Samples, Suspects
+from onlearn.runtime.wire.requests import MOST_AT_FULL_SIZE, Listing, Samples, Suspects
 from onlearn.trainer.memory.mislabels import Suspicion
 from onlearn.trainer.storage.store import Store
 
@@ -15,8 +15,11 @@ MOST_HISTORY_LINES = 200
 
 def samples(store: Store, asked: Samples) -> dict[str, Any]:
     with store.transaction():
-        listed = store.newest(asked.selection, asked.limit, asked.before)
-        return {"count": store.count(asked.selection), "samples": _with_images(store, asked, listed)}
+        limit = min(asked.limit, MOST_AT_FULL_SIZE) if asked.full_size else asked.limit
+        listed = _with_images(store, asked, store.newest(asked.selection, limit, asked.before))
+        for row in listed if asked.full_size else ():
+            row.update(store.frames.full_size(row["id"])._asdict())
+        return {"count": store.count(asked.selection), "samples": listed}
 
 
 def suspects(store: Store, asked: Suspects, found: Mapping[int, Suspicion]) -> dict[str, Any]:

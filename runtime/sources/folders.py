@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 from pathlib import Path
 
-from onlearn.runtime.sources.item import SPLITS, Item, is_image_name
+from onlearn.runtime.sources.item import EXPORT_INDEX, EXPORTED_FRAMES, SPLITS, Item, is_image_name
 from onlearn.trainer.errors import OnlearnError
 
 log = logging.getLogger(__name__)
@@ -16,6 +16,8 @@ SYSTEM_FOLDERS = ("__MACOSX", "@eaDir")
 
 def read_folder(root: Path) -> list[Item]:
     everything = list(_files_under(root, DEEPEST))
+    if (root / EXPORT_INDEX).is_file():  # the frames that an export's samples lie in are no class
+        everything = [path for path in everything if path.parent != root / EXPORTED_FRAMES]
     if unreadable := [path for path in everything if path.suffix.lower() in UNREADABLE_SUFFIXES]:
         log.warning("left out %d images such as %s: save them as JPEG or PNG", len(unreadable), unreadable[0])
     found = {path: path.relative_to(root).parts[:-1] for path in everything if is_image_name(path.name)}

@@ -10,6 +10,8 @@ from onlearn.runtime.wire import images
 from onlearn.trainer.errors import OnlearnError
 from onlearn.trainer.samples import clean_domain, clean_name
 
+EXPORT_INDEX = "samples.jsonl"
+EXPORTED_FRAMES = "frames"
 SPLITS = {
     "train": "train",
     "training": "train",

@@ -19,10 +19,10 @@ from typing import Any, Self
 
 from onlearn.runtime.process import start_logging, stop_on
 from onlearn.runtime.server import served_snapshot
-from onlearn.runtime.settings import DaemonSettings, validated
+from onlearn.runtime.settings import DaemonSettings
 from onlearn.runtime.wire.listener import Listener, Sockets
 from onlearn.trainer.errors import OnlearnError, explaining_storage
-from onlearn.trainer.settings import LearnerSettings
+from onlearn.trainer.settings import LearnerSettings, validated
 from onlearn.trainer.storage.state_folder import StateFolder
 
 log = logging.getLogger("onlearn.runtime")  # this module runs as __main__

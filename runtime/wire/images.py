@@ -52,13 +52,14 @@ def read_bytes(path: Path) -> bytes:
         raise BadImage(f"the path cannot name a file ({error})") from error
 
 
-def decode(data: bytes, size: int | None = None) -> np.ndarray:
-    """A large JPEG is decoded at a fraction of its size, though at least twice `size` a side."""
+def decode(data: bytes, size: int | None = None, longest: int = 0) -> np.ndarray:
+    """A large JPEG is decoded at a fraction: at least twice `size` a side, and `longest` on its long one."""
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(data), formats=FORMATS) as image:
             check_size(image.width, image.height)  # from the header, before anything is allocated
             if size:
-                image.draft(None, (2 * size, 2 * size))
+                width, height = (max(2 * size, side * longest // max(image.size)) for side in image.size)
+                image.draft(None, (width, height))
             _scale_transparency_key(image)
             ImageOps.exif_transpose(image, in_place=True)
             return _to_rgb(image)

@@ -6,28 +6,34 @@ from onlearn.runtime.wire import images
 from onlearn.runtime.wire.protocol import RequestError, bad_request
 from onlearn.runtime.wire.requests import RawPixels, WithImage
 from onlearn.trainer import pixels
+from onlearn.trainer.samples import Box
 
 CHANNELS = {"rgb": 3, "bgr": 3, "gray": 1}
 
 
 def image_of(request: WithImage, size: int) -> np.ndarray:
     """RGB, cropped if the request says so, for a network that takes `size` pixels a side."""
+    return pixels.cut(*frame_of(request, size))
+
+
+def frame_of(request: WithImage, size: int, longest: int = 0) -> tuple[np.ndarray, Box | None]:
+    """The whole image and the crop. A JPEG is decoded no larger than `images.decode` finds enough."""
     try:
         if isinstance(request.image, bytes):
-            image = images.decode(request.image, None if request.crop else size)
+            image = images.decode(request.image, None if request.crop else size, longest)
         else:
             image = _from_raw(request.image)
     except images.BadImage as error:
         code = "too_large" if isinstance(error, images.ImageTooLarge) else "bad_image"
         raise RequestError(code, str(error)) from error
     if request.crop is None:
-        return image
+        return image, None
     x, y, width, height = request.crop
     if not (0 < width <= image.shape[1] - x and 0 < height <= image.shape[0] - y):
         raise bad_request(
             f"crop {request.crop} is empty or leaves the {image.shape[1]} x {image.shape[0]} image"
         )
-    return image[y : y + height, x : x + width]
+    return image, Box(x, y, width, height)
 
 
 def _from_raw(raw: RawPixels) -> np.ndarray:

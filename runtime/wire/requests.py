@@ -20,6 +20,7 @@ from onlearn.trainer.samples import Role, clean_domain, clean_name
 from onlearn.trainer.storage.selection import Selection
 
 MOST_LISTED = 200
+MOST_AT_FULL_SIZE = 16
 LARGEST_ID = 2**63 - 1
 
 Name = Annotated[str, BeforeValidator(lambda value, info: clean_name(value, info.field_name))]
@@ -119,6 +120,7 @@ class Listing(WithSelection):
 class Samples(Listing):
     op = "samples"
     before: Id | None = Field(None, description="a sample's id")
+    full_size: Switch = False
 
 
 class Suspects(Listing):

@@ -86,3 +86,12 @@ def is_running(pid):
         return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
     except OSError:
         return False
+
+
+def on_disk(state):
+    return b"".join(path.read_bytes() for path in state.rglob("*") if path.is_file())
+
+
+def traces_of(image, disk):
+    """A blob may be split between pages, so look for pieces of it."""
+    return any(image[start : start + 40] in disk for start in range(60, len(image) - 60, 100))

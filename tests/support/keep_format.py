@@ -16,13 +16,20 @@ from pictures import filmed, stream
 from onlearn.runtime.client.local_daemon import LocalDaemon
 from onlearn.trainer import Learner
 from onlearn.trainer.network import architectures
-from onlearn.trainer.storage.database import FORMAT
+from onlearn.trainer.storage.schema import FORMAT
 
 STORED = Path(__file__).parent.parent / "stored"
 FLAGS = (
     "--backbone=test_vit --weights=coarse --image-size=64 --train-blocks=1 --device=cpu --precision=float32"
 )
 QUESTIONS = [image for image, *_ in stream(["red", "green", "blue"], 2, seed=9)]
+
+
+def extracted(version, folder):
+    """The kept folder of that format, and what it said when it was made."""
+    with tarfile.open(STORED / f"state-{version}.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder / "state", json.loads((folder / "expected.json").read_text())
 
 
 def make():
@@ -35,7 +42,7 @@ def make():
         client = daemon.client
         tagged = stream(["red", "green"], 20, domains=["day", "night"])
         list(client.learn_many([*tagged, *((frame, "disc") for frame, _ in filmed("blue", 0, 8))]))
-        client.learn(QUESTIONS[0], "crimson", keep=True)
+        client.learn(QUESTIONS[0], "crimson", keep=True, crop=[0, 0, 30, 32])
         client.flush()
         client.pin(client.rename_class("crimson", "red")["snapshot"])
         expected = {"top": [client.predict(image).top for image in QUESTIONS], "history": client.history()}

@@ -10,16 +10,17 @@ from onlearn.trainer.network.backbone import Backbone, seeding_torch
 from onlearn.trainer.network.device import choose_device, upload
 from onlearn.trainer.network.weights import packed, unpacked
 from onlearn.trainer.samples import Sample
-from onlearn.trainer.settings import MLP_DEFAULTS, PRESETS, LearnerSettings
+from onlearn.trainer.settings import MLP_DEFAULTS, PRESETS, LearnerSettings, validated
 from onlearn.trainer.storage.store import Store
 
-SIGNED_AT_ONCE = 16
+READ_AT_ONCE = 16
 
 Track = Callable[[Sequence[list[Sample]]], Iterable[list[Sample]]]
 
 
 def changed_settings(remembered: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """What came with the old preset or backbone does not carry over to a new one."""
+    remembered = validated(LearnerSettings, remembered).model_dump()
     stale: set[str] = set()
     if given.get("preset", remembered["preset"]) != remembered["preset"]:
         stale |= {*PRESETS[remembered["preset"]], *PRESETS.get(given["preset"], ())}
@@ -29,9 +30,8 @@ def changed_settings(remembered: Mapping[str, Any], given: Mapping[str, Any]) ->
 
 
 def start_over(store: Store, settings: LearnerSettings, track: Track = iter) -> None:
-    """One commit does it. Before that nothing has changed, and after it all the memory is backlog."""
-    files = store.weights
-    old = LearnerSettings(**store.note("learner"))
+    """One commit does it, after which all the memory is backlog. Before it, samples only gain pixels."""
+    files, old = store.weights, validated(LearnerSettings, store.note("learner"))
     has_same_source = (old.backbone, old.weights) == (settings.backbone, settings.weights)
     saved = files.load("backbone") if has_same_source else None
     with seeding_torch(settings.seed):
@@ -44,13 +44,16 @@ def start_over(store: Store, settings: LearnerSettings, track: Track = iter) -> 
     tensors = model.state_dict()
     backbone = Backbone(model, settings, choose_device(settings.device))
 
-    held = [] if is_same else [sample for sample in store.admitted() if sample.released is None]
+    samples = [sample for sample in (*store.admitted(), *store.waiting(-1)) if sample.released is None]
     signatures: dict[int, np.ndarray] = {}
-    batches = [held[start : start + SIGNED_AT_ONCE] for start in range(0, len(held), SIGNED_AT_ONCE)]
-    for batch in track(batches):
-        images = store.images(batch, settings.image_size)
-        made = backbone.signatures(images, backbone.features(upload(images, backbone.device)))
-        signatures |= zip((sample.id for sample in batch), made, strict=True)
+    for batch in track(
+        [samples[start : start + READ_AT_ONCE] for start in range(0, len(samples), READ_AT_ONCE)]
+    ):
+        with store.transaction():
+            for sample in batch:
+                store.frames.remake_working_image(sample.id, settings.image_size)
+        if not is_same:
+            signatures |= _signatures([sample for sample in batch if sample.use], backbone, store)
 
     sha256 = None if is_same else files.write("backbone", packed(tensors))
     with store.transaction():
@@ -60,3 +63,11 @@ def start_over(store: Store, settings: LearnerSettings, track: Track = iter) -> 
             files.commit("backbone", sha256, trained=0)
         store.set_note("learner", settings.model_dump())
     files.sweep()
+
+
+def _signatures(samples: list[Sample], backbone: Backbone, store: Store) -> dict[int, np.ndarray]:
+    if not samples:
+        return {}
+    images = store.images(samples, backbone.settings.image_size)
+    made = backbone.signatures(images, backbone.features(upload(images, backbone.device)))
+    return dict(zip((sample.id for sample in samples), made, strict=True))

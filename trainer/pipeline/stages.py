@@ -52,6 +52,7 @@ class Stages:
         settings = given.resumed_from(store.note("learner"))
         stages = cls(settings, load_backbone(settings, store), store)
         store.set_note("learner", settings.model_dump())
+        store.frames.set_quota(settings.frame_quota_gb)
         return stages
 
     def admit(self) -> bool:

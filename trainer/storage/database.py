@@ -1,55 +1,25 @@
-"""The state folder's SQLite database: its schema, its format version and its one connection."""
+"""The state folder's SQLite database: its one connection, and bringing it to the present format."""
 
 import json
+import logging
 import os
 import sqlite3
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from onlearn.trainer.errors import OnlearnError, explaining_storage
+from onlearn.trainer.errors import NotFound, OnlearnError, explaining_storage
+from onlearn.trainer.storage.durable import PARTIAL_SUFFIX, rename_durably
+from onlearn.trainer.storage.migrations import MIGRATIONS
+from onlearn.trainer.storage.schema import FORMAT, SCHEMA
 
-FORMAT = 1
+log = logging.getLogger(__name__)
+
 FILE_NAME = "onlearn.db"
 PAGES_FREED_AT_ONCE = 500
 WAL_BYTES_KEPT = 8 * 2**20  # one consolidation can grow it far past this
-
-SCHEMA = f"""
-BEGIN;
-CREATE TABLE notes (key TEXT PRIMARY KEY, json TEXT NOT NULL);
-CREATE TABLE classes (
-    id INTEGER PRIMARY KEY AUTOINCREMENT, label TEXT NOT NULL UNIQUE, seen INTEGER NOT NULL DEFAULT 0);
-CREATE TABLE domains (id INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT NOT NULL UNIQUE);
-CREATE TABLE samples (
-    id INTEGER PRIMARY KEY AUTOINCREMENT, class INTEGER NOT NULL REFERENCES classes, domain INTEGER NOT NULL,
-    role TEXT, keep INTEGER NOT NULL, use TEXT, released INTEGER, time REAL NOT NULL);
-CREATE INDEX samples_waiting ON samples (id) WHERE use IS NULL;
-CREATE INDEX samples_released ON samples (released) WHERE released IS NOT NULL;
--- Blobs have tables of their own, since a row that changes size is rewritten whole.
-CREATE TABLE images (sample INTEGER PRIMARY KEY REFERENCES samples ON DELETE CASCADE, data BLOB NOT NULL);
-CREATE TABLE signatures (sample INTEGER PRIMARY KEY REFERENCES samples ON DELETE CASCADE, data BLOB NOT NULL);
-CREATE TABLE embeddings (
-    sample INTEGER NOT NULL REFERENCES samples ON DELETE CASCADE, network INTEGER NOT NULL,
-    row_count INTEGER NOT NULL, data BLOB NOT NULL, empty BLOB, PRIMARY KEY (sample, network));
-CREATE TABLE outlines (
-    sample INTEGER PRIMARY KEY REFERENCES samples ON DELETE CASCADE,
-    mask BLOB NOT NULL, rim BLOB NOT NULL, shows_empty INTEGER NOT NULL);
-CREATE TABLE offers (
-    class INTEGER NOT NULL REFERENCES classes, domain INTEGER NOT NULL, count INTEGER NOT NULL,
-    PRIMARY KEY (class, domain));
-CREATE TABLE requests (sample INTEGER PRIMARY KEY, digest BLOB NOT NULL UNIQUE);
-CREATE TABLE tensor_files (
-    id INTEGER PRIMARY KEY AUTOINCREMENT, kind TEXT NOT NULL, sha256 TEXT NOT NULL, trained INTEGER NOT NULL);
-CREATE TABLE snapshots (number INTEGER PRIMARY KEY, weight_files TEXT NOT NULL);
-CREATE TABLE history (snapshot INTEGER PRIMARY KEY, json TEXT NOT NULL);
-CREATE TABLE best_scores (
-    probe INTEGER PRIMARY KEY REFERENCES samples ON DELETE CASCADE,
-    best INTEGER NOT NULL, latest INTEGER NOT NULL);
-PRAGMA user_version = {FORMAT};
-COMMIT;
-"""
 
 
 class Database:
@@ -59,7 +29,7 @@ class Database:
         self.path = folder / FILE_NAME
         self._lock = threading.RLock()
         if read_only and not self.path.is_file():
-            raise OnlearnError(f"{folder} is not a state folder: make one with `onlearn run`")
+            raise NotFound(f"{folder} is not a state folder: make one with `onlearn run`")
         uri = f"{self.path.resolve().as_uri()}?mode={'ro' if read_only else 'rwc'}"
         if read_only and not os.access(folder, os.W_OK) and not Path(f"{self.path}-wal").exists():
             uri += "&immutable=1"  # or SQLite would want to make the log's index
@@ -73,19 +43,31 @@ class Database:
             raise OnlearnError(
                 f"{folder} has format {found} and this release reads {FORMAT}: upgrade onlearn"
             )
-        self.is_empty = found == 0
-        if read_only and self.is_empty:
+        if read_only and not found:
             self.close()
-            raise OnlearnError(f"{folder} is not a state folder: make one with `onlearn run`")
-        if not read_only:
-            self._connection.executescript(
-                ("PRAGMA auto_vacuum = INCREMENTAL;" if self.is_empty else "") +
-                # In WAL mode anything less than FULL can lose a commit at a power cut.
-                "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;"
-                # Always on, or a class that is deleted would live on in the pages of its evicted samples.
-                "PRAGMA secure_delete = ON;"
-                f"PRAGMA journal_size_limit = {WAL_BYTES_KEPT};" + (SCHEMA if self.is_empty else "")
-            )
+            raise NotFound(f"{folder} is not a state folder: make one with `onlearn run`")
+        if not read_only:  # a reader takes an older format as it is, and asks only for what that has too
+            try:
+                self._prepare(found)
+            except BaseException:
+                self.close()
+                raise
+
+    def _prepare(self, found: int) -> None:
+        self._connection.executescript(
+            ("" if found else "PRAGMA auto_vacuum = INCREMENTAL;") +
+            # In WAL mode anything less than FULL can lose a commit at a power cut.
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
+            # Always on, or a class that is deleted would live on in the pages of its evicted samples.
+            "PRAGMA secure_delete = ON;"
+            f"PRAGMA journal_size_limit = {WAL_BYTES_KEPT}; PRAGMA foreign_keys = OFF;"
+        )
+        if found < FORMAT:
+            script = "".join(MIGRATIONS[old] for old in range(found, FORMAT)) if found else SCHEMA
+            self._connection.executescript(f"BEGIN; {script} PRAGMA user_version = {FORMAT}; COMMIT;")
+            if found:
+                log.info("%s is upgraded from format %d to %d", self.path.parent, found, FORMAT)
+        self._connection.executescript("PRAGMA foreign_keys = ON;")
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -140,6 +122,17 @@ class Database:
                 self._connection.executescript(f"PRAGMA incremental_vacuum({PAGES_FREED_AT_ONCE})")
             if not self.empty_log():
                 return
+
+    def copy_into(self, folder: Path) -> None:
+        """Inside a transaction, as it was when that began."""
+        partial = folder / (FILE_NAME + PARTIAL_SUFFIX)
+        partial.touch(0o600)
+        try:
+            with self._lock, closing(sqlite3.connect(partial)) as copy:
+                self._connection.backup(copy)
+            rename_durably(partial, folder / FILE_NAME)
+        finally:
+            partial.unlink(missing_ok=True)
 
     def close(self) -> None:
         with self._lock:

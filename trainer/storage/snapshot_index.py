@@ -24,6 +24,11 @@ class SnapshotIndex:
     def drop(self, numbers: Iterable[int]) -> None:
         self._database.each("DELETE FROM snapshots WHERE number = ?", [(number,) for number in numbers])
 
+    def pointer(self) -> int | None:
+        """What to serve: the pinned one, 0 once corrections have left no class, or None for the newest."""
+        withdrawn, newest = self._database.note("withdrawn"), self._database.note("snapshot")
+        return self._database.note("pinned") or (0 if newest and withdrawn == newest["snapshot"] else None)
+
     def logged(self) -> list[int]:
         return [number for (number,) in self._database.rows("SELECT snapshot FROM history ORDER BY 1")]
 

@@ -1,13 +1,14 @@
 """A state folder, opened by its one writer."""
 
 import os
+import shutil
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import filelock
 
-from onlearn.trainer.errors import OnlearnError, explaining_storage
+from onlearn.trainer.errors import NotFound, OnlearnError, explaining_storage
 from onlearn.trainer.storage.database import FILE_NAME, Database
 from onlearn.trainer.storage.disk_space import DiskSpace
 from onlearn.trainer.storage.durable import make_private_folder
@@ -16,6 +17,12 @@ from onlearn.trainer.storage.store import Store
 LOCK_NAME = "lock"
 LOCK_WAIT_SECONDS = 3  # for a learner that is still stopping
 SUBFOLDERS = ("weights", "snapshots")
+CAMERAS_NAME = "cameras.json"
+OWN_NAMES = (
+    *SUBFOLDERS,
+    *(FILE_NAME + suffix for suffix in ("", "-wal", "-shm")),
+    *("forgetting.jsonl", CAMERAS_NAME, "reserve", "serving", "in-hand", LOCK_NAME),
+)
 
 
 class StateFolder:
@@ -65,3 +72,34 @@ class StateFolder:
                     f"{self.folder} holds {subfolder.name}/ but is not a state folder: give an empty folder, "
                     f"or restore its {FILE_NAME}"
                 )
+
+
+class FirstUse:
+    """What lay at a path before a state folder was made there, so that a failure can leave it as it was."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._made = [path for path in (folder, *folder.parents) if not os.path.lexists(path)]
+        self._new = [folder / name for name in OWN_NAMES if not os.path.lexists(folder / name)]
+
+    def undo(self) -> None:
+        """Unless the folder was there already, has been taught since, or is in use."""
+        if self._folder / FILE_NAME not in self._new:
+            return
+        with suppress(OSError, OnlearnError):  # filelock's Timeout is an OSError
+            if self._folder.is_dir():
+                with filelock.FileLock(self._folder / LOCK_NAME, 0, mode=0o600):
+                    if self._is_taught():
+                        return
+                    for path in self._new:
+                        if path.is_dir():
+                            shutil.rmtree(path)
+                        else:
+                            path.unlink(missing_ok=True)
+            for path in filter(Path.exists, self._made):
+                path.rmdir()
+
+    def _is_taught(self) -> bool:
+        with suppress(NotFound), Store.reading(self._folder) as store:
+            return store.last_id() > 0
+        return False

@@ -15,6 +15,7 @@ from onlearn.trainer.storage.classes import add_class, check_room_for_class, fin
 from onlearn.trainer.storage.corrections import Change, Corrected
 from onlearn.trainer.storage.database import Database
 from onlearn.trainer.storage.derived import Derived
+from onlearn.trainer.storage.frames import Frames
 from onlearn.trainer.storage.selection import Selection
 from onlearn.trainer.storage.snapshot_index import SnapshotIndex
 from onlearn.trainer.storage.tensor_files import TensorFiles
@@ -39,6 +40,8 @@ class Store:
         self._db, self.folder = database, database.path.parent
         self.transaction, self.note, self.set_note = database.transaction, database.note, database.set_note
         self.empty_log, self.shrink = database.empty_log, database.shrink
+        self.copy_database = database.copy_into
+        self.frames = Frames(database)
         self.derived = Derived(database)
         self.weights = TensorFiles(database)
         self.snapshots = SnapshotIndex(database)
@@ -55,6 +58,8 @@ class Store:
         with self._db.transaction():
             ids = [self.earlier_id(arrival.request) or self._insert(arrival) for arrival in arrivals]
             self._db.rows("DELETE FROM requests WHERE sample <= ?", self.last_id() - REMEMBERED_REQUESTS)
+            if any(arrival.frame for arrival in arrivals):
+                self.frames.keep_within_quota()
         return ids
 
     def check_limits(self, label: str, domain: str | None) -> bool:
@@ -87,9 +92,15 @@ class Store:
         db = self._db
         class_id = find_class(db, arrival.label) or add_class(db, arrival.label)
         db.rows("UPDATE classes SET seen = seen + 1 WHERE id = ?", class_id)
-        sample = db.value(
-            "INSERT INTO samples (class, domain, role, keep, time) VALUES (?, ?, ?, ?, ?) RETURNING id",
-            *(class_id, self._domain_id(arrival.domain), arrival.role, arrival.keep, time.time()),
+        frame, box = arrival.frame or (None, None)
+        sample = db.insert(
+            "samples",
+            **{"class": class_id, **(box._asdict() if box else {})},
+            domain=self._domain_id(arrival.domain),
+            frame=self.frames.add(frame) if frame else None,
+            role=arrival.role,
+            keep=arrival.keep,
+            time=time.time(),
         )
         db.insert("images", sample=sample, data=arrival.image)
         if arrival.request is not None:
@@ -230,6 +241,8 @@ class Store:
                 "DELETE FROM samples WHERE id = ?",
                 [(s.id,) for s in changed if s.released and s.use != "train"],
             )
+            # Those that do wait are only replayed, from their working images.
+            db.each("UPDATE samples SET frame = NULL WHERE id = ?", [(s.id,) for s in changed if s.released])
             self.derived.save_signatures(signatures)
             db.each(
                 "REPLACE INTO offers (class, domain, count) VALUES (?, ?, ?)",

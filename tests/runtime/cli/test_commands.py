@@ -8,8 +8,9 @@ import pytest
 from pictures import TINY, png, stream, write_folder
 
 from onlearn.runtime import Client
-from onlearn.runtime.settings import read_config, validated
+from onlearn.runtime.settings import read_config
 from onlearn.trainer import LearnerSettings, OnlearnError
+from onlearn.trainer.settings import validated
 
 UNSEEN = stream(["red", "green", "blue"], 6, seed=11, domains=["dawn", "dusk"])
 

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import zmq
 from cameras import until
+from faults import on_disk, traces_of
 from internals import correct
 from pictures import TINY_FLAGS, filmed, png, stream, tiny
 
@@ -33,15 +34,6 @@ from onlearn.trainer.storage.selection import Selection
 
 COLOURS = ["red", "green", "blue"]
 UNSEEN = {label: image for image, label, _ in stream(COLOURS, 1, seed=9)}
-
-
-def on_disk(state):
-    return b"".join(path.read_bytes() for path in state.rglob("*") if path.is_file())
-
-
-def traces_of(image, disk):
-    """A blob may be split between pages, so look for pieces of it."""
-    return any(image[start : start + 40] in disk for start in range(60, len(image) - 60, 100))
 
 
 @pytest.mark.parametrize("changes", [{}, {"readout": "trained"}, {"train_blocks": 0}], ids=str)

@@ -128,7 +128,7 @@ def test_classes_and_a_classs_domains_are_limited(tmp_path):
     with Learner(tiny(), tmp_path / "state") as learner:
         learner.learn(RED, "red")
         database = state_of(learner).database
-        database.each("INSERT INTO classes VALUES (NULL, ?, 0)", [(str(n),) for n in range(9998)])
+        database.each("INSERT INTO classes (label) VALUES (?)", [(str(n),) for n in range(9998)])
         database.each("INSERT INTO domains VALUES (?, ?)", [(n, str(n)) for n in range(1, 1000)])
         database.each("INSERT INTO offers VALUES (1, ?, 0)", [(n,) for n in range(1, 1000)])
     with LocalDaemon(tmp_path / "state", tmp_path / "log") as daemon:

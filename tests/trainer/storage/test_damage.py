@@ -181,9 +181,9 @@ def refusal(onlearn, folder):
 
 def test_a_newer_format_gets_one_sentence_and_is_left_alone(folder, onlearn):
     with closing(sqlite3.connect(folder / "onlearn.db")) as database:
-        database.execute("PRAGMA user_version = 2")
+        database.execute("PRAGMA user_version = 3")
     before = (folder / "onlearn.db").read_bytes()
-    assert refusal(onlearn, folder).endswith("has format 2 and this release reads 1: upgrade onlearn")
+    assert refusal(onlearn, folder).endswith("has format 3 and this release reads 2: upgrade onlearn")
     assert (folder / "onlearn.db").read_bytes() == before
 
 

@@ -1,25 +1,20 @@
 """Every folder that a release has stored opens whole."""
 
-import json
-import tarfile
-
 import pytest
 from internals import stages_of
-from keep_format import QUESTIONS, STORED
+from keep_format import QUESTIONS, extracted
 from pictures import stream
 
 from onlearn.export.integrity import in_service
 from onlearn.export.snapshot import Snapshot
 from onlearn.runtime.client.local_daemon import LocalDaemon
 from onlearn.trainer import Learner
-from onlearn.trainer.storage.database import FORMAT
+from onlearn.trainer.storage.schema import FORMAT
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))
 def test_a_stored_folder_answers_as_it_did_and_learns_on(version, tmp_path, caplog):
-    with tarfile.open(STORED / f"state-{version}.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    state, expected = tmp_path / "state", json.loads((tmp_path / "expected.json").read_text())
+    state, expected = extracted(version, tmp_path)
     tops = [pytest.approx(dict(top), abs=1e-3) for top in expected["top"]]
     snapshot = Snapshot(in_service(state))
     assert [dict(snapshot.predict(image, 5).top) for image in QUESTIONS] == tops

@@ -1,0 +1,94 @@
+"""A consistent copy of a state folder, made without its lock, so that its daemon may be running."""
+
+import logging
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from onlearn.export import history
+from onlearn.export.file_names import FOLDER, POINTER, snapshot_name
+from onlearn.export.integrity import is_intact
+from onlearn.trainer.errors import OnlearnError, explaining_storage
+from onlearn.trainer.storage.durable import make_private_folder, write_durably
+from onlearn.trainer.storage.selection import Selection
+from onlearn.trainer.storage.state_folder import CAMERAS_NAME, FirstUse
+from onlearn.trainer.storage.store import Store
+
+log = logging.getLogger(__name__)
+
+TRIES = 10
+PAUSE_SECONDS = 0.1
+
+
+def backup(state: Path, output: Path) -> dict[str, Any]:
+    """The database is written last, so `onlearn run` refuses a copy that was cut short."""
+    if output.exists() and (not output.is_dir() or any(output.iterdir())):
+        raise OnlearnError(f"{output} is not empty: give a new folder")
+    for tries_left in reversed(range(TRIES)):
+        with ExitStack() as stack:
+            store = stack.enter_context(Store.reading(state))
+            # An open file can be read even after the daemon has deleted it.
+            needed = {path: _open(path, stack) for path in _needed(store)}
+            if tries_left and not all(needed.values()):
+                time.sleep(PAUSE_SECONDS)  # the daemon was replacing it
+                continue
+            first_use = FirstUse(output)
+            try:
+                with explaining_storage(output):
+                    return _copy(store, needed, output)
+            except BaseException:
+                first_use.undo()
+                raise
+    raise AssertionError
+
+
+def _needed(store: Store) -> list[Path]:
+    """The learner's weights, and the newest and the pinned snapshot."""
+    kept = store.snapshots.kept()
+    numbers = kept.keys() & {max(kept, default=None), store.note("pinned")}
+    return store.weights.paths() + [
+        path for number in numbers for path in _files_of(store, number, kept[number])
+    ]
+
+
+def _files_of(store: Store, number: int, weight_files: list[str]) -> list[Path]:
+    """The graph comes last, so that none is copied without its weights."""
+    return [store.folder / FOLDER / name for name in (*weight_files, snapshot_name(number))]
+
+
+def _open(path: Path, stack: ExitStack) -> BinaryIO | None:
+    try:
+        return stack.enter_context(path.open("rb"))
+    except FileNotFoundError:
+        return None
+
+
+def _copy(store: Store, needed: dict[Path, BinaryIO | None], output: Path) -> dict[str, Any]:
+    def copy(path: Path, file: BinaryIO | None = None) -> None:
+        if not (target := output / path.relative_to(store.folder)).exists():
+            make_private_folder(target.parent)
+            write_durably(target, file.read() if file else path.read_bytes())
+
+    make_private_folder(output)
+    make_private_folder(output / FOLDER)
+    for path, file in needed.items():
+        if file:
+            copy(path, file)
+        else:
+            log.warning("%s is missing, and so it is from the copy", path)
+    kept = store.snapshots.kept()
+    for number, weight_files in kept.items():
+        with suppress(FileNotFoundError):  # an older one, which the daemon has thinned out meanwhile
+            for path in _files_of(store, number, weight_files):
+                copy(path)
+    with suppress(FileNotFoundError):
+        copy(store.folder / CAMERAS_NAME)
+    if (pointer := store.snapshots.pointer()) is not None:
+        write_durably(output / FOLDER / POINTER, f"{pointer}\n".encode())
+    write_durably(output / history.FILE_NAME, store.snapshots.log_file())
+    store.copy_database(output)
+    for number in kept:
+        if (path := output / FOLDER / snapshot_name(number)).exists() and not is_intact(path):
+            log.warning("snapshot %d is damaged, in the folder as in the copy", number)
+    return {"path": str(output), "samples": store.count(Selection()), "snapshot": max(kept, default=None)}

@@ -1,0 +1,111 @@
+"""A sample's frame: kept with its shape, once, inside the quota, and no longer than its samples."""
+
+import json
+from collections import Counter
+
+import cv2
+import numpy as np
+import pytest
+from faults import on_disk, traces_of
+from internals import state_of
+from pictures import TINY_FLAGS, stream, tiny
+
+from onlearn.runtime.cli.rebuilding import rebuild_folder
+from onlearn.runtime.client.local_daemon import LocalDaemon
+from onlearn.runtime.sources.source import read_splits
+from onlearn.runtime.wire.images import decode
+from onlearn.trainer import Learner, pixels
+from onlearn.trainer.samples import Box
+from onlearn.trainer.storage.frames import stored_form
+from onlearn.trainer.storage.store import Store
+
+
+def wide(labels, count, size=(1920, 1080), seed=0):
+    return [(cv2.resize(image, size), label) for image, label, _ in stream(labels, count, seed)]
+
+
+def distance(one, other):
+    return np.abs(one.astype(int) - cv2.resize(other, one.shape[1::-1], interpolation=cv2.INTER_AREA)).mean()
+
+
+def test_a_frame_is_kept_only_where_it_holds_more_than_the_working_image():
+    [(frame, _)] = wide(["red"], 1)
+    working, kept = stored_form(frame, Box(300, 150, 900, 600), tiny())
+    assert pixels.decompress(working).shape == (64, 64, 3) and kept.box == (100, 50, 300, 200)
+    assert pixels.decompress(kept.data).shape == (360, 640, 3)
+    assert pixels.decompress(stored_form(frame, None, tiny(frame_size=4000))[1].data).shape == frame.shape
+    assert stored_form(frame, Box(0, 0, 1920, 1080), tiny())[1].box is None
+    assert stored_form(frame[:50, :64], None, tiny())[1] is None
+    assert stored_form(frame[:50, :64], Box(0, 0, 9, 9), tiny())[1].box == (0, 0, 9, 9)
+    assert stored_form(frame, Box(0, 0, 9, 9), tiny(frame_quota_gb=0))[1] is None
+
+
+def test_samples_share_a_frame_that_is_exported_once_and_erased_with_the_last(onlearn, tmp_path):
+    [(frame, _), (other, _)] = wide(["red", "blue"], 1)
+    crops = {"left": [0, 90, 900, 600], "small": [1200, 300, 120, 60]}
+    with LocalDaemon(tmp_path / "state", tmp_path / "log", *TINY_FLAGS) as daemon:
+        client = daemon.client
+        ids = [client.learn(frame, label, crop=crop) for label, crop in crops.items()]
+        client.learn(cv2.imencode(".jpg", other[..., ::-1])[1].tobytes(), "whole")
+        for image, label in wide(["green"], 20, (200, 100)):  # more than one page
+            client.learn(image, label, role="train")
+        client.flush()
+        out = tmp_path / "out"
+        endpoints = "--learn", daemon.learn, "--predict", daemon.predict
+        assert "23 samples" in onlearn("samples", "export", "-o", out, *endpoints).stdout
+
+        lines = {line["label"]: line for line in map(json.loads, (out / "samples.jsonl").open())}
+        images = {label: decode((out / line["path"]).read_bytes()) for label, line in lines.items()}
+        shapes = {label: image.shape[:2] for label, image in images.items()}
+        # The small box has 40 x 20 pixels in the frame, so its working image is given its shape again.
+        assert shapes == {"left": (200, 300), "small": (60, 120), "whole": (360, 640), "green": (100, 200)}
+        assert distance(images["whole"], other) < 3
+        [exported] = (out / "frames").iterdir()
+        for label, crop in crops.items():
+            assert distance(images[label], pixels.cut(frame, Box(*crop))) < 3
+            assert out / lines[label]["frame"] == exported and lines[label]["box"] == [n / 3 for n in crop]
+        assert {item.label for item in read_splits(str(out))} == lines.keys()
+
+        stored = exported.read_bytes()[700:]  # past the tables that every JPEG has
+        for sample, is_kept in zip(ids, (True, False), strict=True):
+            client.delete_samples(ids=[sample])
+            assert traces_of(stored, on_disk(daemon.state)) == is_kept
+
+
+def test_past_the_quota_a_flood_gives_up_its_own_oldest_frames_and_no_sample_is_lost(tmp_path):
+    def framed(learner):
+        rows = state_of(learner).database.rows("SELECT id, class FROM samples WHERE frame IS NOT NULL")
+        return dict(rows), state_of(learner).database.value("SELECT total(length(data)) FROM frames")
+
+    with Learner(tiny(probes=0, reservoir="plain", frame_quota_gb=0.0003), tmp_path) as learner:
+        for number, sample in enumerate(wide(["red"], 3, (640, 360)) + wide(["blue"], 50, (640, 360))):
+            learner.learn(*sample, keep=number == 3)
+            assert framed(learner)[1] <= 300_000
+        classes, size = framed(learner)
+        assert Counter(classes.values())[1] == 3 and size > 250_000
+        assert sorted(classes)[3:] == [4, *range(58 - len(classes), 54)]
+        learner.flush()
+        assert [row["stored"] for row in learner.status()["classes"].values()] == [3, 50]
+    with Learner(tiny(frame_quota_gb=0), tmp_path) as learner:
+        assert framed(learner) == ({}, 0)
+
+
+def test_a_sample_that_loses_its_slot_loses_its_frame_at_once():
+    with Learner(tiny(probes=0, memory=5)) as learner:
+        for sample in wide(["red"], 20, (200, 100)):
+            learner.learn(*sample)
+        assert state_of(learner).database.value("SELECT count(*) FROM frames") == 5
+
+
+@pytest.mark.parametrize(("quota", "side"), [(1, 160), (0, 64)])
+def test_a_rebuild_at_a_larger_size_takes_its_pixels_from_the_frames(tmp_path, quota, side):
+    samples = wide(["red", "blue"], 6, (640, 360))
+    with Learner(tiny(frame_quota_gb=quota), tmp_path) as learner:
+        for sample in samples:  # the last two are still waiting
+            learner.learn(*sample, role="train")
+    for size in 160, 32:  # a smaller one takes nothing away
+        assert rebuild_folder(tmp_path, {"image_size": size})["samples"] == 12
+        with Store.reading(tmp_path) as store:
+            for sample, (frame, _) in zip(store.admitted(), samples, strict=True):
+                assert store.image(sample).shape == (side, side, 3)
+                assert distance(store.image(sample), frame) < 3

@@ -1,0 +1,110 @@
+"""Frames: pictures as they came, with their shape, stored once however many samples lie in them.
+
+The learner reads a sample's working image. Its frame is what a larger one, or an export, is made from.
+"""
+
+import hashlib
+import math
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from onlearn.trainer import pixels
+from onlearn.trainer.samples import Box, KeptFrame
+from onlearn.trainer.settings import LearnerSettings
+from onlearn.trainer.storage.database import Database
+
+FREED_BEYOND_THE_QUOTA = 0.01  # so that not every sample pays for choosing what goes
+
+
+def stored_form(
+    image: np.ndarray, crop: Box | None, settings: LearnerSettings
+) -> tuple[bytes, KeptFrame | None]:
+    """The working image, and the frame unless it would hold nothing more."""
+    height, width = image.shape[:2]
+    if crop == (0, 0, width, height):
+        crop = None
+    working = pixels.compress(pixels.cut(image, crop), settings.image_size)
+    adds_pixels = crop or min(max(height, width), settings.frame_size) > settings.image_size
+    if not (adds_pixels and settings.frame_quota_gb):
+        return working, None
+    frame = pixels.fit(image, settings.frame_size)
+    across, down = frame.shape[1] / width, frame.shape[0] / height
+    box = Box(crop.x * across, crop.y * down, crop.width * across, crop.height * down) if crop else None
+    return working, KeptFrame(pixels.compress_frame(frame), box)
+
+
+class FullSize(NamedTuple):
+    image: bytes
+    """A sample's best pixels."""
+    frame: bytes | None = None
+    box: Box | None = None
+    """Both are given where the sample is only a part of its frame."""
+
+
+class Frames:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._quota = math.inf
+
+    def add(self, data: bytes) -> int:
+        """The caller gives it a sample in the same commit. A trigger deletes it with its last."""
+        digest = hashlib.sha256(data).digest()[:16]
+        known = self._database.value("SELECT id FROM frames WHERE digest = ?", digest)
+        return known or self._database.insert("frames", digest=digest, bytes=len(data), data=data)
+
+    def set_quota(self, gigabytes: float) -> None:
+        self._quota = gigabytes * 1e9
+        self.keep_within_quota()
+
+    def keep_within_quota(self) -> None:
+        """The class with the most bytes gives up its oldest. Their samples keep their working images."""
+        with self._database.transaction():
+            total = self._database.value("SELECT total(bytes) FROM frames")
+            if total <= self._quota:
+                return
+            for frame, size in self._database.rows(
+                "SELECT frame, bytes FROM samples JOIN frames ON frames.id = frame GROUP BY frame"
+                " ORDER BY sum(bytes) OVER (PARTITION BY min(class) ORDER BY max(keep) DESC, frame DESC) DESC"
+            ):
+                self._database.rows("UPDATE samples SET frame = NULL WHERE frame = ?", frame)
+                if (total := total - size) <= (1 - FREED_BEYOND_THE_QUOTA) * self._quota:
+                    return
+
+    def full_size(self, sample_id: int) -> FullSize:
+        working, frame, box = self._stored(sample_id)
+        if box is None:
+            return FullSize(frame or working)
+        image = working
+        with suppress(ValueError):  # what is damaged is given as it is
+            # A small box has more pixels in its working image than in the shrunken frame.
+            best = pixels.decompress(working)
+            if frame and 3 * box.width * box.height >= best.size:
+                best = pixels.cut(pixels.decompress(frame), box)
+            else:
+                best = pixels.stretch(best, box.width / box.height)
+            image = pixels.compress(best, max(best.shape))
+        return FullSize(image, frame, box) if frame else FullSize(image)
+
+    def remake_working_image(self, sample_id: int, size: int) -> None:
+        """From its frame, if that gives it more pixels at this size or it is damaged."""
+        working, frame, box = self._stored(sample_id)
+        if frame is None:
+            return
+        with suppress(ValueError):
+            new = pixels.shrink(pixels.cut(pixels.decompress(frame), box), size)
+            with suppress(ValueError):
+                if pixels.shrink(pixels.decompress(working), size).size >= new.size:
+                    return
+            self._database.rows(
+                "UPDATE images SET data = ? WHERE sample = ?", pixels.compress(new, size), sample_id
+            )
+
+    def _stored(self, sample_id: int) -> tuple[bytes, bytes | None, Box | None]:
+        [(working, frame, *box)] = self._database.rows(
+            "SELECT images.data, frames.data, x, y, width, height FROM samples"
+            " JOIN images ON sample = samples.id LEFT JOIN frames ON frames.id = frame WHERE samples.id = ?",
+            sample_id,
+        )
+        return working, frame, None if None in box else Box(*box)
