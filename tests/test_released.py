@@ -81,10 +81,12 @@ def released(tmp_path_factory):
     return run
 
 
-def test_its_folder_opens_with_every_sample_and_the_same_answers(released, tmp_path):
+def test_its_folder_opens_with_every_sample_and_the_same_answers(released, onlearn, tmp_path):
     expected = json.loads(released(tmp_path, "-c", WRITE_A_FOLDER, *TINY_FLAGS, "--precision=auto"))
     assert expected["network"] and {use for *_, use, _ in expected["samples"]} == {"train", "probe"}
     tops = [pytest.approx(dict(top), abs=1e-3) for top in expected["tops"]]
+    probes = sum(use == "probe" for *_, use, _ in expected["samples"])
+    assert json.loads(onlearn("eval", tmp_path / "state", "--json").stdout)["count"] == probes
     with LocalDaemon(tmp_path / "state", tmp_path / "log") as daemon:
         client = daemon.client
         flushed = client.flush()

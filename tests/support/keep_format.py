@@ -43,6 +43,7 @@ def make():
         tagged = stream(["red", "green"], 20, domains=["day", "night"])
         list(client.learn_many([*tagged, *((frame, "disc") for frame, _ in filmed("blue", 0, 8))]))
         client.learn(QUESTIONS[0], "crimson", keep=True, crop=[0, 0, 30, 32])
+        client.learn(QUESTIONS[2], "green", "day", role="probe")
         client.flush()
         client.pin(client.rename_class("crimson", "red")["snapshot"])
         expected = {"top": [client.predict(image).top for image in QUESTIONS], "history": client.history()}

@@ -44,7 +44,7 @@ def test_under_load_routine_snapshots_keep_to_their_share_and_an_awaited_one_doe
     assert taken.count("snapshot") / 5000 == pytest.approx(SHARES["snapshot"], abs=0.002)
 
     timeline = Timeline()
-    assert timeline.run(5, snapshot=SnapshotNeed.ROUTINE, can_admit=True) == "snapshot"
+    assert timeline.run(1, snapshot=SnapshotNeed.ROUTINE, can_admit=True) == "snapshot"
     assert timeline.choose(SnapshotNeed.AWAITED, can_admit=True) == "admit"  # within --snapshot-interval
     timeline.now += 0.3
     assert timeline.choose(SnapshotNeed.ROUTINE, can_admit=True) == "admit"

@@ -1,6 +1,5 @@
 """Bringing a folder of an older format up to date."""
 
-import json
 import os
 import re
 import signal
@@ -91,7 +90,6 @@ def test_the_ids_of_deleted_samples_and_classes_are_not_used_again(old):
 
 
 def test_reading_an_old_folder_leaves_it_for_the_old_release(old, onlearn, tmp_path):
-    assert json.loads(onlearn("eval", old, "--json").stdout)["count"]
     onlearn("report", old, "-o", tmp_path / "report.html")
     onlearn("backup", old, "-o", tmp_path / "copy")
     assert query(old, "PRAGMA user_version") == query(tmp_path / "copy", "PRAGMA user_version") == [(1,)]
