@@ -13,7 +13,14 @@ readout (float[batch, {width}] embedding) => (float[batch, {classes}] probabilit
 
     top = ReduceMax (logits, across)
     lags = Sub (logits, top)
-    full = Gather (gaps, best)
+    mean = Gather (means, best)
+    offset = Sub (mean, centre)
+    overlaps = Gemm <transB = 1> (offset, weight)
+    height = Gather (heights, best)
+    column = Unsqueeze (height, across)
+    both_heights = Add (column, heights)
+    gaps = Sub (both_heights, overlaps)
+    full = Max (gaps, zero)
     total_lag = ReduceSum (lags, across)
     total_lead = Neg (total_lag)
     total_full = ReduceSum (full, across)
@@ -28,8 +35,8 @@ readout (float[batch, {width}] embedding) => (float[batch, {classes}] probabilit
     probabilities = Softmax (tempered)
 
     trained = Slice (embedding, start, trained_width, across)
-    mean = Gather (means, best)
-    products = Mul (trained, mean)
+    trained_mean = Slice (mean, start, trained_width, across)
+    products = Mul (trained, trained_mean)
     toward_mean = ReduceSum (products, across)
     toward_origins = Gemm <transB = 1> (trained, origins)
     reach = Sub (toward_mean, toward_origins)
@@ -46,7 +53,7 @@ def readout_graph(readout: Readout) -> GraphProto:
     graph = onnx.parser.parse_graph(TEXT.format(classes=classes, width=width))
     floats = {name: value for name, value in vars(readout).items() if name != "class_ids"}
     floats |= {"sharpness": SHARPNESS, "least_progress": LEAST_PROGRESS, "tiny": 1e-6, "one": 1, "zero": 0}
-    indices = {"across": 1, "start": 0, "trained_width": readout.means.shape[1]}
+    indices = {"across": 1, "start": 0, "trained_width": readout.origins.shape[1]}
     graph.initializer.extend(numpy_helper.from_array(np.asarray(v, np.float32), n) for n, v in floats.items())
     graph.initializer.extend(numpy_helper.from_array(np.array([v], np.int64), n) for n, v in indices.items())
     # A prefix on the inner names, which must not meet those of the traced network.

@@ -27,16 +27,23 @@ def solve(statistics: Statistics, alignment: float = 0.0, reject: float = 0.0) -
     factor = torch.linalg.cholesky_ex(_covariance(statistics, alignment)).L  # a NaN is left for the guard
     whitened = torch.linalg.solve_triangular(factor, (means - centre).T, upper=False)
     weight = torch.linalg.solve_triangular(factor.T, whitened, upper=True).T.contiguous()
-    products = whitened.T @ whitened
-    own = products.diagonal()
-    bias = -own / 2 - weight @ centre
-    gaps = ((own[:, None] + own) / 2 - products).clamp(min=0)
+    heights = whitened.square().sum(0) / 2
+    bias = -heights - weight @ centre
 
     trained_means = means[:, : statistics.trained_width].contiguous().numpy()
     origins = np.zeros((1 + bool(statistics.empty_count), statistics.trained_width), np.float32)
     origins[1:] = statistics.empty_sum / max(statistics.empty_count, 1)
     limits = _limits(statistics, class_ids, trained_means, origins, reject).astype(np.float32)
-    return Readout(class_ids, weight.numpy(), bias.numpy(), gaps.numpy(), trained_means, origins, limits)
+    return Readout(
+        class_ids,
+        weight.numpy(),
+        bias.numpy(),
+        means.numpy(),
+        centre.numpy(),
+        heights.numpy(),
+        origins,
+        limits,
+    )
 
 
 def _covariance(statistics: Statistics, alignment: float) -> Tensor:

@@ -3,6 +3,7 @@ import pytest
 from scipy.stats import multivariate_normal
 
 from onlearn.export.evaluation import Outcome, calibration_error
+from onlearn.export.readout_graph import readout_graph
 from onlearn.trainer.classifier import lda
 from onlearn.trainer.classifier.readout import Readout
 from onlearn.trainer.classifier.statistics import Member, Statistics
@@ -58,7 +59,7 @@ def test_the_logits_are_gaussian_log_densities_under_the_documented_covariance()
     assert readout.class_ids.tolist() == [3, 7, 9]
     assert logits - logits[:, :1] == pytest.approx(densities - densities[:, :1], abs=1e-3)
     at_means = readout.logits(np.array(list(means.values())))
-    assert readout.gaps == pytest.approx(at_means.diagonal()[:, None] - at_means, abs=1e-3)
+    assert readout.gaps(np.arange(3)) == pytest.approx(at_means.diagonal()[:, None] - at_means, abs=1e-3)
 
 
 def test_sums_that_have_followed_many_changes_equal_those_made_afresh():
@@ -147,6 +148,17 @@ def test_an_empty_scene_that_resembles_its_class_is_unknown_only_with_erased_sce
         readout = solve(entries, [1] * 40, WIDTH, reject=0.75)
         assert ((readout.margins(around(0, 20, rng, 0.03)) >= 0) == is_known).all()
         assert (readout.margins(with_object) >= 0).all()
+
+
+def test_a_snapshot_grows_in_step_with_its_classes():
+    rng = np.random.default_rng(0)
+    small, large = (
+        readout_graph(
+            solve([Embedded(row[None]) for row in around(0, count, rng)], range(count), WIDTH)
+        ).ByteSize()
+        for count in (100, 1000)
+    )
+    assert large < 10 * small
 
 
 def test_the_calibration_error_weighs_each_bins_gap_by_its_size():
