@@ -1,0 +1,69 @@
+"""The commands, and how their errors reach the terminal."""
+
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from onlearn.runtime.cli import (
+    bench,
+    camera,
+    classes,
+    daemon,
+    keys,
+    live,
+    offline,
+    samples,
+    scoring,
+    snapshots,
+)
+from onlearn.runtime.process import start_logging
+from onlearn.trainer.errors import OnlearnError, SettingsError, explaining_storage
+
+app = typer.Typer(
+    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+app.command()(daemon.demo)
+app.command()(daemon.run)
+app.command()(camera.camera)
+app.command()(daemon.serve)
+app.command()(live.replay)
+app.command()(live.predict)
+app.command()(live.status)
+app.add_typer(classes.app, name="classes")
+app.add_typer(samples.app, name="samples")
+app.add_typer(snapshots.app, name="snapshots")
+app.command()(daemon.rebuild)
+app.command("eval")(scoring.evaluate)
+app.command()(scoring.report)
+app.command()(bench.bench)
+app.command()(offline.export)
+app.command()(offline.backup)
+app.command()(offline.fetch)
+app.add_typer(keys.app, name="keys")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(version("onlearn"))
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Learn image classes from a live stream while answering predictions."""
+
+
+def run() -> None:
+    start_logging()
+    try:
+        with explaining_storage("the folder"):
+            app(prog_name="onlearn")
+    except OnlearnError as error:
+        print(f"onlearn: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, SettingsError) else 1)
