@@ -1,8 +1,10 @@
 """What the learner writes to flash, as the system counts it, and the budgets that it is charged to."""
 
+import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Literal
 
 import psutil
@@ -17,13 +19,14 @@ READOUT_SHARE = 0.25
 SNAPSHOT_BURST_DAYS = 0.25
 SAMPLE_BURST_DAYS = 2  # so that replaying a data set is seldom slowed
 SAVE_EVERY_BYTES = 16 * 2**20
+THREAD_COUNTERS = Path("/proc/thread-self/io")
 
 Account = Literal["samples", "readouts", "networks", "requested"]
 """What a user waits for is `requested`, and has no budget."""
 
 
 class WriteBudget:
-    """It is saved in the folder, or a device that is switched on every morning would get a new burst."""
+    """For one thread. It is stored, or a device that is switched on every morning would get a new burst."""
 
     def __init__(self, store: Store, settings: DaemonSettings) -> None:
         self._store, self._process = store, psutil.Process()
@@ -41,10 +44,10 @@ class WriteBudget:
             daily = gigabytes * 1e9
             self.budgets[account] = TokenBucket(daily / DAY, daily * burst_days)
             self.budgets[account].spend(max(saved["owed"].get(account, 0) - daily * days_off, 0))
-        self._account: Account = "requested"
-        self._counted = 0
-        self._charge()  # the start
-        self._account, self._saved_at = "samples", self._counted
+        self._account: Account = "samples"
+        self._by_process, self._by_thread = self._counters()
+        self.written["requested"] += self._by_process  # the start
+        self._saved_at = self._by_process
 
     @property
     def total(self) -> int:
@@ -55,7 +58,7 @@ class WriteBudget:
 
     @contextmanager
     def charging(self, account: Account) -> Iterator[None]:
-        """All that the process writes meanwhile. What it writes at other times is for samples."""
+        """What this thread writes meanwhile. All else is for samples, intake's writes above all."""
         self._charge()
         outer, self._account = self._account, account
         try:
@@ -66,18 +69,32 @@ class WriteBudget:
 
     def poll(self) -> None:
         self._charge()
-        if self._counted - self._saved_at >= SAVE_EVERY_BYTES:
+        if self._by_process - self._saved_at >= SAVE_EVERY_BYTES:
             self.save()
 
     def save(self) -> None:
         self._charge()
         owed = {account: budget.owed for account, budget in self.budgets.items()}
         self._store.set_note("wear", {"time": time.time(), "written": self.written, "owed": owed})
-        self._saved_at = self._counted
+        self._saved_at = self._by_process
 
     def _charge(self) -> None:
-        counted = self._process.io_counters().write_bytes if hasattr(self._process, "io_counters") else 0
-        amount, self._counted = counted - self._counted, counted
-        self.written[self._account] += amount
-        if self._account in self.budgets:
-            self.budgets[self._account].spend(amount)
+        by_process, by_thread = self._counters()
+        own = by_thread - self._by_thread
+        amounts: list[tuple[Account, int]] = [
+            (self._account, own),
+            ("samples", by_process - self._by_process - own),
+        ]
+        self._by_process, self._by_thread = by_process, by_thread
+        for account, amount in amounts:
+            self.written[account] += amount
+            if account in self.budgets:
+                self.budgets[account].spend(amount)
+
+    def _counters(self) -> tuple[int, int]:
+        """The bytes that the process and this thread have written. Only Linux tells the two apart."""
+        by_process = self._process.io_counters().write_bytes if hasattr(self._process, "io_counters") else 0
+        found = THREAD_COUNTERS.exists() and re.search(
+            r"^write_bytes: (\d+)", THREAD_COUNTERS.read_text(), re.M
+        )
+        return by_process, int(found[1]) if found else by_process

@@ -4,6 +4,7 @@ import io
 import random
 import resource
 import struct
+import threading
 import zlib
 from contextlib import closing
 
@@ -26,6 +27,7 @@ from onlearn.runtime.learner.write_budget import WriteBudget
 from onlearn.runtime.settings import DaemonSettings
 from onlearn.trainer import Learner, OnlearnError
 from onlearn.trainer.samples import clean_name
+from onlearn.trainer.storage.durable import write_durably
 from onlearn.trainer.storage.state_folder import StateFolder
 
 RED = stream(["red"], 1, seed=9)[0][0]
@@ -168,6 +170,20 @@ def test_a_teacher_has_room_while_a_restart_repeats_much_training():
     backlog = Backlog(800, 200, accepted=5000)
     backlog.follow(trained=0)
     assert backlog.has_place(b"teacher", is_priority=True)
+
+
+def test_what_intake_writes_is_charged_to_samples_whatever_the_worker_is_doing(state):
+    writes = WriteBudget(state.store, DaemonSettings())
+    before = dict(writes.written)
+    with writes.charging("readouts"):
+        intake = threading.Thread(target=write_durably, args=(state.folder / "by intake", bytes(4_000_000)))
+        intake.start()
+        intake.join()
+        write_durably(state.folder / "by the worker", bytes(1_000_000))
+    charged = {account: writes.written[account] - before[account] for account in ("samples", "readouts")}
+    if not any(charged.values()):
+        pytest.skip("the temporary folder is on no device")
+    assert 1_000_000 <= charged["readouts"] < 4_000_000 <= charged["samples"]  # the kernel may round up
 
 
 def test_a_spent_sample_budget_slows_the_stream_but_not_a_new_class_and_outlasts_a_restart(tmp_path):
