@@ -22,6 +22,7 @@ LINES_AFTER_THINNING = 1500  # well below, since thinning rewrites the file
 class History:
     def __init__(self, store: Store) -> None:
         self.path, self._index = store.folder / FILE_NAME, store.snapshots
+        self._store, self._erasures = store, store.note("erasures")
         self._is_stale = False
         if self._mend_file():
             log.warning("%s was torn or incomplete, and is written again from the database", self.path)
@@ -41,6 +42,12 @@ class History:
             self._mend_file()
         else:
             self._write(append_durably, f"{encode_line(line)}\n".encode())
+
+    def follow_erasures(self) -> None:
+        """Write the file again if a domain has been erased from the log."""
+        if (erasures := self._store.note("erasures")) != self._erasures:
+            self._erasures = erasures
+            self._mend_file()
 
     def _mend_file(self) -> bool:
         """Return whether it had lines that were torn or lost."""

@@ -89,8 +89,9 @@ class Publisher:
     def _lacks_a_correction(self, stamp: ModelStamp) -> bool:
         return stamp.corrected > max(self.revision, 0)
 
-    def withdraw_if_empty(self, stamp: ModelStamp) -> None:
-        """Have nothing served once corrections have left no class."""
+    def follow_correction(self, stamp: ModelStamp) -> None:
+        """It may have erased a domain from the log, or left no class to serve."""
+        self._history.follow_erasures()
         if self._newest and self._lacks_a_correction(stamp) and not stamp.has_model:
             self._store.set_note("withdrawn", self._newest["snapshot"])
             self._point()

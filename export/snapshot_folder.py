@@ -34,6 +34,7 @@ class SnapshotFolder:
         self.sweep()
 
     def forget_missing(self) -> None:
+        self._store.require_in_place()  # or all would seem to be missing
         self._index.drop([number for number in self.numbers() if not self.path(number).exists()])
 
     def numbers(self) -> list[int]:
@@ -91,5 +92,6 @@ class SnapshotFolder:
         return self.folder / f"{snapshot_name(number)}.staged"
 
     def _write(self, path: Path, data: bytes) -> None:
+        self._store.require_in_place()
         make_private_folder(self.folder)  # someone may have deleted it to make room
         write_durably(path, data)

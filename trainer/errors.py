@@ -39,6 +39,15 @@ class Damaged(OnlearnError):
     """A stored file is not what was written."""
 
 
+class FolderMoved(OnlearnError):
+    """The state folder is not at its path any more."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(
+            f"{folder} has been moved, deleted or replaced: put it back, or start the daemon again"
+        )
+
+
 class UnusableSample(OnlearnError):
     def __init__(self, sample_id: int, reason: str) -> None:
         super().__init__(f"sample {sample_id} {reason}: delete it with `onlearn samples delete {sample_id}`")

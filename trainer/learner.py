@@ -1,5 +1,6 @@
 """Learning in one process, with no daemon."""
 
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,7 +15,7 @@ from onlearn.trainer.prediction import Prediction
 from onlearn.trainer.samples import Arrival, Role, clean_domain, clean_name, clean_role
 from onlearn.trainer.settings import LearnerSettings
 from onlearn.trainer.storage.frames import stored_form
-from onlearn.trainer.storage.state_folder import StateFolder
+from onlearn.trainer.storage.state_folder import FirstUse, StateFolder
 
 CHECKPOINT_EVERY = 2000  # samples; evicted ones stay on disk until checkpoints have passed them
 
@@ -27,12 +28,12 @@ class Learner:
     """
 
     def __init__(self, settings: LearnerSettings | None = None, folder: Path | str | None = None) -> None:
-        self._state = StateFolder(folder)
-        try:
+        with ExitStack() as on_failure:
+            if folder is not None:
+                on_failure.callback(FirstUse(Path(folder)).undo)
+            self._state = on_failure.enter_context(closing(StateFolder(folder)))
             self._stages = Stages.open(settings or LearnerSettings(), self._state.store)
-        except BaseException:
-            self._state.close()
-            raise
+            on_failure.pop_all()
         self.settings, self._driver = self._stages.settings, Driver(self._stages)
 
     def learn(
@@ -87,8 +88,8 @@ class Learner:
 
     def close(self) -> None:
         """Save the training state and release the folder."""
-        self._stages.checkpoint()
-        self._state.close()
+        with closing(self._state):
+            self._stages.checkpoint()
 
     def __enter__(self) -> Self:
         return self

@@ -81,7 +81,7 @@ def list_samples(
     key: KeyFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """List, relabel, delete and export stored samples."""
+    """List, relabel, delete, release and export stored samples."""
     if context.invoked_subcommand:
         return
     client, chosen = client_for(context, learn, predict, key), _chosen(None, label, since, until, quarantined)
@@ -143,6 +143,23 @@ def delete_samples(
     confirm(f"Delete {samples_count(client.count_samples(**chosen))}?", yes)
     reply = client.delete_samples(**chosen)
     report(reply, f"Deleted {samples_count(reply['samples'])}.", as_json)
+
+
+@app.command("release")
+def release_samples(
+    context: typer.Context,
+    ids: Ids = None,
+    label: OfClass = None,
+    since: Since = None,
+    until: Until = None,
+    learn: Learn = endpoints.LEARN,
+    predict: Predict = endpoints.PREDICT,
+    key: KeyFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Have quarantined samples tried again: all of them, or those named."""
+    reply = client_for(context, learn, predict, key).release_samples(**_chosen(ids, label, since, until))
+    report(reply, f"Released {samples_count(reply['samples'])} from quarantine.", as_json)
 
 
 @app.command("export")

@@ -110,6 +110,10 @@ class Client:
     def delete_samples(self, **chosen: Unpack[Chosen]) -> dict[str, Any]:
         return self._correct_samples({"op": "delete_samples"}, chosen)
 
+    def release_samples(self, **chosen: Unpack[Chosen]) -> dict[str, Any]:
+        """Have quarantined samples tried again: all, or those chosen. Each gets a new id."""
+        return self._correct_samples({"op": "release_samples"}, chosen)
+
     def samples(self, *, images: bool = False, **chosen: Unpack[Chosen]) -> Iterator[dict[str, Any]]:
         """Newest first, fetched as they are iterated."""
         return self._pages(chosen, PAGE, images=images)

@@ -16,3 +16,5 @@ def change_for(asked: requests.Correction) -> corrections.Change:
             return partial(corrections.relabel, selection=asked.selection, to=asked.to)
         case requests.DeleteSamples():
             return partial(corrections.delete_samples, selection=asked.selection)
+        case requests.ReleaseSamples():
+            return partial(corrections.release, selection=asked.selection)

@@ -6,6 +6,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, get_args
 
 import zmq
@@ -20,7 +21,7 @@ from onlearn.runtime.wire.listener import Listener
 from onlearn.runtime.wire.payloads import frame_of
 from onlearn.runtime.wire.protocol import Request, RequestError
 from onlearn.trainer import LearnerSettings, OnlearnError
-from onlearn.trainer.errors import Damaged, DiskFull, LimitReached, storage_fault
+from onlearn.trainer.errors import Damaged, DiskFull, FolderMoved, LimitReached, storage_fault
 from onlearn.trainer.pipeline.progress import status
 from onlearn.trainer.samples import Arrival
 from onlearn.trainer.storage.disk_space import free_bytes
@@ -36,7 +37,12 @@ LONGEST_REST_SECONDS = 0.05
 MOST_HELD = 32
 COMPLAINT_SECONDS = 5
 BUDGET_COMPLAINT_SECONDS = 3600
-CODES: dict[type, str] = {DiskFull: "disk_full", LimitReached: "too_large", Damaged: "internal"}
+CODES: dict[type, str] = {
+    DiskFull: "disk_full",
+    LimitReached: "too_large",
+    Damaged: "internal",
+    FolderMoved: "internal",
+}
 
 
 class Intake:
@@ -127,7 +133,9 @@ class Intake:
         }
 
     def _is_disk_full(self) -> bool:
-        return free_bytes(self._store.folder) < self._link.status.room_for_samples
+        with suppress(FolderMoved):
+            return free_bytes(self._store.folder) < self._link.status.room_for_samples
+        return False
 
     def _learn(self, request: Request, asked: requests.Learn) -> None:
         label, domain, role, keep = asked.label, asked.domain, asked.role, asked.keep
@@ -146,6 +154,7 @@ class Intake:
             self._commit()
 
     def _require_room(self, client: bytes, label: str, keep: bool) -> None:
+        self._store.require_in_place()
         if self._is_disk_full():
             raise DiskFull("the disk is almost full: make room on it, or delete classes or samples")
         self._backlog.follow(self._link.status.trained)

@@ -14,7 +14,7 @@ from onlearn.runtime.learner.scheduling import Situation, SnapshotNeed, StageSch
 from onlearn.runtime.learner.write_budget import WriteBudget
 from onlearn.runtime.settings import DaemonSettings
 from onlearn.runtime.wire.requests import Pin, Suspects, Unpin
-from onlearn.trainer.errors import DiskFull, OnlearnError
+from onlearn.trainer.errors import DiskFull, FolderMoved, OnlearnError
 from onlearn.trainer.pipeline.driver import Driver
 from onlearn.trainer.pipeline.progress import Progress
 from onlearn.trainer.pipeline.stages import Stages
@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 IDLE_SECONDS = 0.1
 LONG_IDLE_SECONDS = 0.5
 POLL_SECONDS = 1
+SECONDS_FOR_REQUESTS_AFTER_A_CRASH = 1
 
 
 class Worker:
@@ -37,7 +38,7 @@ class Worker:
         self._device = str(stages.backbone.device)
         self._publisher = Publisher(stages.settings, stages.backbone, state.store, settings.keep_snapshots)
         self._driver = Driver(stages, self._publisher)
-        self._publisher.withdraw_if_empty(self._driver.stamp())
+        self._publisher.follow_correction(self._driver.stamp())
         self._writes = WriteBudget(state.store, settings)
         self._scheduler = StageScheduler(settings)
         self._progress_log = ProgressLog(stages, self._publisher.latest)
@@ -57,6 +58,8 @@ class Worker:
             "train": lambda: self._stages.train(partial=True),
             "consolidate": self._consolidate,
         }
+        if self._stages.follows_a_crash:  # it may crash again at once, and clients must get a word in
+            stop.wait(SECONDS_FOR_REQUESTS_AFTER_A_CRASH)
         while not stop.is_set():
             heartbeat("learning")
             self._take_commands()
@@ -100,6 +103,10 @@ class Worker:
         return Situation(progress, need, self._writes.allows("networks"), flush)
 
     def _reason_to_pause(self) -> OnlearnError | None:
+        try:
+            self._store.require_in_place()
+        except FolderMoved as error:
+            return error
         if not self._disk.has_room_to_work:
             return DiskFull("the disk is too full to learn: make room on it, or delete classes or samples")
         return None
@@ -110,10 +117,15 @@ class Worker:
             log.error("learning pauses, since %s", self._pause)
         elif earlier and not self._pause:
             log.info("learning resumes")
+        if isinstance(self._pause, FolderMoved):
+            return
         if time.monotonic() - self._last_polled > POLL_SECONDS:
             self._last_polled = time.monotonic()
             self._disk.poll()
             self._publisher.inspect()
+        if self._owes_erasure:
+            with self._disk.using_reserve():
+                self._owes_erasure = not self._store.empty_log()
         if not self._pause:
             self._writes.poll()
 
@@ -123,6 +135,7 @@ class Worker:
                 self._flushes.append((command.sample_id, reply))
                 continue
             try:
+                self._store.require_in_place()
                 is_short = self._disk.free < self._disk.room_for_samples
                 with self._disk.using_reserve(), self._writes.charging("requested"):
                     result = self._carry_out(command)
@@ -131,9 +144,6 @@ class Worker:
                 self._answer(reply, result)
             except OnlearnError as refusal:  # any other may have left the memory out of step
                 reply.set_exception(refusal)
-        if self._owes_erasure:
-            with self._disk.using_reserve():
-                self._owes_erasure = not self._store.empty_log()
 
     def _carry_out(self, command: Correct | Pin | Unpin | Suspects) -> dict[str, Any]:
         if isinstance(command, Suspects):
@@ -144,7 +154,7 @@ class Worker:
                 corrections.change_for(command.correction), command.request
             )
             log.info("%s: %d samples", command.correction.op.replace("_", " "), result["samples"])
-            self._publisher.withdraw_if_empty(self._driver.stamp())
+            self._publisher.follow_correction(self._driver.stamp())
             self._owes_erasure = not self._store.empty_log()
         else:
             self._publisher.pin(number := command.snapshot if isinstance(command, Pin) else None)
@@ -155,7 +165,8 @@ class Worker:
         waiting, self._flushes = self._flushes, []
         for through, reply in waiting:
             is_learned = through <= progress.consolidated
-            if self._pause and (self._driver.is_behind or not is_learned):
+            needs_writing = self._driver.is_behind or not is_learned
+            if self._pause and (needs_writing or isinstance(self._pause, FolderMoved)):
                 reply.set_exception(self._pause)
             elif is_learned:
                 snapshot = self._bring_snapshot_up_to_date()

@@ -38,15 +38,25 @@ class Plan:
     folder: Path
     learner: LearnerSettings
     daemon: DaemonSettings
+    has_opened: bool = False
+    """Whether this daemon has had the folder. A learner that restarts must then find it, and not make one."""
 
     def as_json(self) -> dict[str, Any]:
         learner, daemon = (part.model_dump(exclude_unset=True) for part in (self.learner, self.daemon))
-        return {"folder": str(self.folder), "learner": learner, "daemon": daemon}
+        return {
+            "folder": str(self.folder),
+            "learner": learner,
+            "daemon": daemon,
+            "has_opened": self.has_opened,
+        }
 
     @classmethod
     def from_json(cls, value: dict[str, Any]) -> Self:
         return cls(
-            Path(value["folder"]), LearnerSettings(**value["learner"]), DaemonSettings(**value["daemon"])
+            Path(value["folder"]),
+            LearnerSettings(**value["learner"]),
+            DaemonSettings(**value["daemon"]),
+            value["has_opened"],
         )
 
 
@@ -112,11 +122,15 @@ def _be_server(plan: Plan, reports: Reports, stop: threading.Event) -> None:
 
 
 def _be_learner(plan: Plan, reports: Reports, stop: threading.Event) -> None:
-    with closing(StateFolder(plan.folder)) as state:  # the lock comes before anything is opened or bound
+    with closing(
+        StateFolder(plan.folder, must_exist=plan.has_opened)
+    ) as state:  # its lock comes before all else
         # `insecure` is never remembered: each start must ask for it.
         given = plan.daemon.model_dump(exclude_unset=True)
         daemon = validated(DaemonSettings, (state.store.note("daemon") or {}) | given)
-        plan = Plan(plan.folder, plan.learner.resumed_from(state.store.note("learner")), daemon)
+        plan = Plan(
+            plan.folder, plan.learner.resumed_from(state.store.note("learner")), daemon, has_opened=True
+        )
         with Sockets(daemon.access) as sockets:
             listener = sockets.listen(daemon.learn, "teach")
             subscription = sockets.subscribe(daemon.publishers) if daemon.publishers else None

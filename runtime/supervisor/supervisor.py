@@ -17,6 +17,7 @@ from onlearn.runtime.process import stop_on
 from onlearn.runtime.supervisor.child_main import Plan
 from onlearn.runtime.supervisor.metrics import serving_metrics
 from onlearn.trainer.errors import Damaged, DiskFull, OnlearnError, SettingsError
+from onlearn.trainer.storage.state_folder import FirstUse
 
 log = logging.getLogger(__name__)
 
@@ -116,8 +117,15 @@ def supervise(plan: Plan, companion: Callable[[Plan], AbstractContextManager[obj
     stop, inbox = stop_on(signal.SIGINT, signal.SIGTERM), Inbox()
     children = learner, server = Child("learner", LEARNER_ENVIRONMENT, inbox), Child("server", {}, inbox)
     log.info("opening %s", plan.folder)
+    first_use = FirstUse(plan.folder)
     learner.start(plan)
     with ExitStack() as stack:
+
+        @stack.push
+        def leave_nothing_if_it_never_ran(failure: object, *_: object) -> None:
+            if failure or not learner.was_ready:
+                first_use.undo()
+
         for child in reversed(children):  # intake ends first, and predictions last
             stack.callback(child.stop)
         last_tick = time.monotonic()
@@ -141,7 +149,7 @@ def supervise(plan: Plan, companion: Callable[[Plan], AbstractContextManager[obj
                 if child is learner and server.process and report.get("kind") in SPARING_THE_SERVER:
                     learner.was_ready = True
                 _heed(child, report, plan)
-    log.info("stopped; `onlearn run %s` resumes", plan.folder)
+    log.info("stopped%s", f"; `onlearn run {plan.folder}` resumes" if plan.folder.exists() else "")
 
 
 def _heed(child: Child, report: dict[str, Any], plan: Plan) -> None:

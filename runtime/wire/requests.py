@@ -155,6 +155,10 @@ class DeleteSamples(_WithSomeSamples):
     op = "delete_samples"
 
 
+class ReleaseSamples(WithSelection):
+    op = "release_samples"
+
+
 class Pin(Operation):
     op = "pin"
     snapshot: Id = Field(description="the number of a snapshot")
@@ -164,5 +168,5 @@ class Unpin(Operation):
     op = "unpin"
 
 
-Correction = RenameClass | DeleteClass | RelabelSamples | DeleteSamples
+Correction = RenameClass | DeleteClass | RelabelSamples | DeleteSamples | ReleaseSamples
 LearnSocket = Learn | Flush | Status | Samples | Suspects | Snapshots | History | Correction | Pin | Unpin

@@ -1,7 +1,8 @@
 """Admission: each sample becomes a probe, is skipped as a near copy or is offered to the reservoir, once."""
 
+import random
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Protocol
@@ -42,8 +43,10 @@ class Watcher(Protocol):
 class Memory:
     """It alone knows which samples are held, and as what. Whatever keeps more about them is a watcher."""
 
-    def __init__(self, store: Store, settings: LearnerSettings) -> None:
-        self.store, self.settings = store, settings
+    def __init__(self, store: Store, settings: LearnerSettings, arithmetic: str) -> None:
+        self.store, self.settings, self.arithmetic = store, settings, arithmetic
+        self.stale_signatures = store.derived.signatures_not_in(arithmetic)
+        """The samples whose signatures were computed in another arithmetic."""
         self.trained = 0
         """Every sample up to this id has been trained on, or set aside."""
         self._watchers: WeakSet[Watcher] = WeakSet()
@@ -63,6 +66,11 @@ class Memory:
 
     def still_held(self, ids: Iterable[int]) -> list[Sample]:
         return [self.held[key] for key in ids if key in self.held]
+
+    def another(self, sample: Sample, suits: Callable[[Sample], bool] = lambda other: True) -> list[Sample]:
+        """One other of the reservoir, or none. It is a different one at each start, in case it is bad too."""
+        others = [other for other in self.reservoir if other.id != sample.id and suits(other)]
+        return random.sample(others, min(len(others), 1))
 
     def replayable(self, sample_id: int) -> Sample | None:
         """It is held, or has lost its slot and may still be drawn by a step to come."""
@@ -148,10 +156,18 @@ class Memory:
         groups = {(sample.class_id, sample.domain_id) for sample in admission.arrivals}
         self.store.save_admission(
             [*admission.arrivals, *admission.evicted],
-            {sample.id: self.signatures[sample.id] for sample in admission.held},
             {group: self.reservoir.offers[group] for group in groups},
         )
+        self.store.derived.save_signatures(
+            self.arithmetic, {s.id: self.signatures[s.id] for s in admission.held}
+        )
         self.store.set_note("revision", self.revision)
+
+    def replace_signatures(self, samples: Sequence[Sample], signatures: np.ndarray) -> None:
+        new = dict(zip((sample.id for sample in samples), signatures.astype(VECTOR_TYPE), strict=True))
+        self.store.derived.save_signatures(self.arithmetic, new)
+        self.signatures.update(new)
+        self.stale_signatures -= new.keys()
 
     def revise(self) -> None:
         """Call for a new readout, since embeddings have changed."""

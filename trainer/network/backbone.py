@@ -58,6 +58,7 @@ class Backbone:
         elif self.bfloat16 or device.type != "cpu":
             self._trunk = copy.deepcopy(self.reference_trunk).to(device)
             self._trunk.compute_in(torch.bfloat16 if self.bfloat16 else torch.float32)
+        self.arithmetic = "int8" if self._int8_trunk else "bfloat16" if self.bfloat16 else "float32"
         self._random_state = torch.get_rng_state()
 
     @contextmanager

@@ -1,8 +1,12 @@
 """The admit stage: a sample is placed and embedded at once, and its mask and views follow in slices."""
 
-import numpy as np
+from typing import NamedTuple
 
-from onlearn.trainer.errors import UnusableSample
+import numpy as np
+from torch import Tensor
+
+from onlearn.trainer import pixels
+from onlearn.trainer.errors import OnlearnError, UnusableSample
 from onlearn.trainer.memory.memory import Memory
 from onlearn.trainer.network.device import upload
 from onlearn.trainer.pipeline.crash_tracker import CrashTracker
@@ -13,6 +17,17 @@ from onlearn.trainer.views.feature_cache import FeatureCache, as_cached
 
 MOST_LOOKED_AHEAD = 2000
 VIEWED_AT_ONCE = {"cpu": 3, "cuda": 32}
+
+
+class _Outputs(NamedTuple):
+    features: Tensor
+    signatures: np.ndarray
+    vectors: np.ndarray | None
+    """None where the readout takes no embeddings. Probes then get theirs when they are first scored."""
+
+    @property
+    def are_finite(self) -> np.ndarray:
+        return np.all([np.isfinite(rows).all(1) for rows in self[1:] if rows is not None], axis=0)
 
 
 class AdmitStage:
@@ -68,38 +83,44 @@ class AdmitStage:
         return self._memory.first_samples(waiting) if self._current.version.classifier.follows_memory else []
 
     def _place(self, arrivals: list[Sample]) -> list[Sample]:
-        arrivals = self._crashes.narrowed("place", arrivals)
-        with self._crashes.watching("place", [sample.id for sample in arrivals]):
-            return self._place_all(arrivals)
-
-    def _place_all(self, arrivals: list[Sample]) -> list[Sample]:
         # All that needs the device comes first, so that running out of its memory changes nothing.
-        version = self._current.version
-        images = self._store.images(arrivals, self._settings.image_size)
-        features = self._backbone.features(upload(images, self._backbone.device))
-        signatures = self._backbone.signatures(images, features)
-        # Otherwise only probes are embedded, when they are first scored.
-        vectors = (
-            dict(zip(arrivals, version.vectors(features), strict=True))
-            if version.classifier.follows_memory
-            else {}
-        )
-        for sample, signature in zip(arrivals, signatures, strict=True):
-            # One NaN in the readout's running sums would stay there.
-            if not (np.isfinite(signature).all() and np.isfinite(vectors.get(sample, 0)).all()):
+        arrivals, version = self._crashes.narrowed("place", arrivals), self._current.version
+        with self._crashes.watching("place", [sample.id for sample in arrivals], self._embed_test_pattern):
+            outputs = self._embed(self._store.images(arrivals, self._settings.image_size))
+        for sample, is_finite in zip(arrivals, outputs.are_finite, strict=True):
+            if not is_finite and self._embed_test_pattern():  # one NaN in the readout's sums would stay there
                 raise UnusableSample(sample.id, "has an embedding that is not finite")
+        features, signatures, rows = outputs
+        vectors = {} if rows is None else dict(zip(arrivals, rows, strict=True))
         if caches_arrivals(self._settings):
             self._cache.take_in(arrivals, as_cached(features))
 
         admission = self._memory.admit(arrivals, signatures)
         embeddings = {s.id: Embedded(vectors[s][None].copy()) for s in admission.held if s in vectors}
-        for key, embedded in embeddings.items():
-            version.put(self._memory.held[key], embedded)
+        for sample in self._memory.still_held(embeddings):
+            version.put(sample, embeddings[sample.id])
         with self._store.transaction():
             self._memory.save(admission)
             version.save(embeddings)
         self._await_masks(admission.held)
         return list(filter(version.needs, admission.held))
+
+    def _embed(self, images: np.ndarray) -> _Outputs:
+        version = self._current.version
+        features = self._backbone.features(upload(images, self._backbone.device))
+        signatures = self._backbone.signatures(images, features)
+        return _Outputs(
+            features, signatures, version.vectors(features) if version.classifier.follows_memory else None
+        )
+
+    def _embed_test_pattern(self) -> bool:
+        """If this fails too, the fault is not a sample's."""
+        pattern = np.random.default_rng(0).integers(0, 256, (8, 8, 3), np.uint8)
+        if not self._embed(pixels.resize(pattern, self._settings.image_size)[None]).are_finite.all():
+            raise OnlearnError(
+                "the network's output is not finite for any image: check --device and --precision"
+            )
+        return True
 
     def _await_masks(self, samples: list[Sample]) -> None:
         for sample in samples if self._settings.has_object_views else ():
@@ -121,9 +142,17 @@ class AdmitStage:
         version = self._current.version
         due = self._crashes.narrowed_ids("view", self._unviewed[: VIEWED_AT_ONCE[self._backbone.device.type]])
         masked = self._memory.still_held(due)
-        with self._crashes.watching("view", [sample.id for sample in masked]):
-            changed = list(filter(version.needs, dict.fromkeys(self._cache.make_views(masked))))
-            embeddings = version.embed(changed)
+
+        def view(samples: list[Sample]) -> dict[int, Embedded]:
+            return version.embed(list(filter(version.needs, dict.fromkeys(self._cache.make_views(samples)))))
+
+        def control() -> list[Sample]:
+            view(others := self._memory.another(masked[0], lambda s: s.id in self._cache.views.masks))
+            return others
+
+        with self._crashes.watching("view", [sample.id for sample in masked], control):
+            embeddings = view(masked)
+        changed = self._memory.still_held(embeddings)
         del self._unviewed[: len(due)]
         with self._store.transaction():
             self._cache.views.masks.save(masked)

@@ -37,9 +37,11 @@ class ConsolidateStage:
         self._frozen_at = current.version.id
         self._consolidated = self._frozen_at if train.stepped > self._frozen_at else train.trained
         self._candidate: _Candidate | None = None
-        # With no steps to come, as after a rebuild, the network in service must embed the memory itself.
+        # The network in service embeds again what it had in another arithmetic. With no steps to come,
+        # as after a rebuild, it also embeds what no consolidation will.
         lacking = memory.held.keys() - current.version.embeddings.keys()
-        self._unembedded = [] if train.training else sorted(lacking, reverse=True)
+        due = memory.still_held(lacking & memory.stale_signatures if train.training else lacking)
+        self._unembedded = sorted((s.id for s in due if current.version.needs(s)), reverse=True)
 
     @property
     def consolidated(self) -> int:
@@ -101,7 +103,9 @@ class ConsolidateStage:
             due = due[uncached[-UNCACHED_IN_A_SLICE] :]
         due = self._crashes.narrowed_ids("embed", due[::-1])[::-1]
         samples = self._memory.still_held(due)
-        with self._crashes.watching("embed", [sample.id for sample in samples]):
+        with self._crashes.watching(
+            "embed", [s.id for s in samples], lambda: version.embed(self._memory.another(samples[0]))
+        ):
             made = version.embed(samples)
         del pending[len(pending) - len(due) :]
         return made

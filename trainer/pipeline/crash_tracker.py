@@ -1,19 +1,26 @@
 """Finding the sample that crashes the learner, even by a segfault or a stall.
 
 Each slice notes its samples in a file, and a start that finds the note gives each of them a strike.
+A suspect then goes alone, just after a control: the same work on another sample.
+Only a crash that follows a control which passed counts toward quarantine.
 """
 
+import logging
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Literal
 
 import torch
 
 from onlearn.trainer.errors import OnlearnError
 from onlearn.trainer.samples import Sample
+from onlearn.trainer.storage.corrections import quarantine
 from onlearn.trainer.storage.durable import read_marker, write_marker
 from onlearn.trainer.storage.store import Store
+
+log = logging.getLogger(__name__)
 
 FILE_NAME = "in-hand"
 STRIKES_TO_GO_ALONE = 2  # one may be a kill that had nothing to do with it
@@ -21,6 +28,8 @@ STRIKES_TO_QUARANTINE = 4
 NO_SAMPLES_FAULT = (OnlearnError, OSError, sqlite3.Error, torch.OutOfMemoryError, KeyboardInterrupt)
 
 Task = Literal["place", "trace", "view", "train", "embed"]
+Control = Callable[[], object]
+"""Does the task with another sample. Returns something false if there is none to try."""
 
 
 class CrashTracker:
@@ -30,15 +39,23 @@ class CrashTracker:
         """By task and sample: crashes since that task last succeeded with it."""
         self.culprit: int | None = None
         """The sample that this start must quarantine."""
-        match read_marker(self._path):
-            case [str(task), [*ids]]:
-                for key in ids:
-                    self._strikes[f"{task} {key}"] = self._strikes.get(f"{task} {key}", 0) + 1
-                if len(ids) == 1 and self._strikes[f"{task} {ids[0]}"] >= STRIKES_TO_QUARANTINE:
-                    self.culprit = ids[0]
-                    del self._strikes[f"{task} {ids[0]}"]
-                store.set_note("strikes", self._strikes)
+        marker = read_marker(self._path)
+        self.follows_a_crash = marker is not None
+        match marker:
+            case "control":
+                log.error("the learner fails on other samples too, so none is blamed: check the device")
+            case [str(task), [*ids], *control_passed]:
+                self._strike(task, ids, any(control_passed))
         write_marker(self._path, None)
+
+    def _strike(self, task: str, ids: list[int], control_passed: bool) -> None:
+        for sample_id in ids:
+            strikes = self._strikes.get(key := f"{task} {sample_id}", 0)
+            self._strikes[key] = strikes + (control_passed or strikes < STRIKES_TO_GO_ALONE)
+            if control_passed and self._strikes[key] >= STRIKES_TO_QUARANTINE:
+                self.culprit = sample_id
+                del self._strikes[key]
+        self._store.set_note("strikes", self._strikes)
 
     def is_suspect(self, task: Task, sample_id: int) -> bool:
         return self._strikes.get(f"{task} {sample_id}", 0) >= STRIKES_TO_GO_ALONE
@@ -52,13 +69,29 @@ class CrashTracker:
         return ids[: max(next(suspects, len(ids)), 1)]
 
     @contextmanager
-    def watching(self, task: Task, ids: Sequence[int]) -> Iterator[None]:
-        write_marker(self._path, [task, ids])
+    def watching(self, task: Task, ids: Sequence[int], control: Control | None = None) -> Iterator[None]:
+        control_passed = False
+        if control and len(ids) == 1 and self.is_suspect(task, ids[0]):
+            with self._marked("control"):
+                control_passed = bool(control())
+        with self._marked([task, ids, control_passed]):
+            yield
+        if [key for key in ids if self._strikes.pop(f"{task} {key}", 0)]:
+            self._store.set_note("strikes", self._strikes)
+
+    @contextmanager
+    def _marked(self, marker: object) -> Iterator[None]:
+        write_marker(self._path, marker)
         try:
             yield
         except NO_SAMPLES_FAULT:
             write_marker(self._path, None)
             raise
         write_marker(self._path, None)
-        if [key for key in ids if self._strikes.pop(f"{task} {key}", 0)]:
-            self._store.set_note("strikes", self._strikes)
+
+
+def quarantine_sample(store: Store, sample_id: int, reason: str) -> list[int]:
+    """Return the samples that this has changed."""
+    changed, _ = store.correct(partial(quarantine, sample_id=sample_id))
+    log.error("sample %d %s, so it is quarantined: see `onlearn samples --quarantined`", sample_id, reason)
+    return changed

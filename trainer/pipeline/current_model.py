@@ -32,7 +32,7 @@ class CurrentModel:
             saved.trained if saved else UNTRAINED, embedder, classifier, memory, cache
         )
         self._store.derived.keep_only_embeddings_of(self.version.id)
-        stored = self._store.derived.embeddings(self.version.id)
+        stored = self._store.derived.embeddings(self.version.key)
         for sample in (*memory.reservoir, *memory.probes):
             if sample.id in stored:
                 self.version.put(sample, stored[sample.id])

@@ -15,7 +15,7 @@ from onlearn.trainer.network.embedder import Embedder
 from onlearn.trainer.network.weights import prefixed
 from onlearn.trainer.pipeline.model import Model
 from onlearn.trainer.samples import Embedded, Sample
-from onlearn.trainer.storage.derived import VECTOR_TYPE
+from onlearn.trainer.storage.derived import VECTOR_TYPE, EmbeddingKey
 from onlearn.trainer.views.feature_cache import FeatureCache
 
 UNTRAINED = 0
@@ -29,6 +29,7 @@ class NetworkVersion:
         self.id = id
         """The last sample that its tail was trained on."""
         self.embedder, self.classifier, self.memory, self.cache = embedder, classifier, memory, cache
+        self.key = EmbeddingKey(id, cache.backbone.arithmetic)
         self.embeddings: dict[int, Embedded] = {}
         self._model: Model | None = None
         self._results: scores.Results | None = None
@@ -40,6 +41,7 @@ class NetworkVersion:
 
     def embed(self, samples: Sequence[Sample]) -> dict[int, Embedded]:
         made = {}
+        self._renew_signatures([sample for sample in samples if sample.id in self.memory.stale_signatures])
         entries = dict(zip(samples, self.cache.get(samples), strict=True))
         # Views are made anew, but an original stays what it was.
         known = {s: [self.embeddings[s.id].rows[0]] if s.id in self.embeddings else [] for s in entries}
@@ -52,6 +54,13 @@ class NetworkVersion:
             self.put(sample, made[sample.id])
         return made
 
+    def _renew_signatures(self, samples: list[Sample]) -> None:
+        """The readout subtracts them from embeddings, so they must be in the same arithmetic."""
+        if samples:
+            images = self.memory.store.images(samples, self.memory.settings.image_size)
+            signatures = self.cache.backbone.signatures(images, self.cache.originals(samples))
+            self.memory.replace_signatures(samples, signatures)
+
     def vectors(self, features: Tensor) -> np.ndarray:
         return self.cache.backbone.embed(self.embedder, features).astype(VECTOR_TYPE)
 
@@ -63,7 +72,7 @@ class NetworkVersion:
             self.classifier.put(sample.id, Member(sample.class_id, embedded, untrained))
 
     def save(self, embeddings: dict[int, Embedded]) -> None:
-        self.memory.store.derived.save_embeddings(self.id, embeddings)
+        self.memory.store.derived.save_embeddings(self.key, embeddings)
 
     def follow(self, ids: Iterable[int]) -> None:
         """A sample that is still held keeps its embeddings, and they move to the class that it has now."""

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from onlearn.trainer.errors import UnusableSample
 from onlearn.trainer.network import architectures, pretrained
 from onlearn.trainer.network.backbone import Backbone, seeding_torch
 from onlearn.trainer.network.device import choose_device, upload
 from onlearn.trainer.network.weights import packed, unpacked
+from onlearn.trainer.pipeline.crash_tracker import quarantine_sample
 from onlearn.trainer.samples import Sample
 from onlearn.trainer.settings import MLP_DEFAULTS, PRESETS, LearnerSettings, validated
 from onlearn.trainer.storage.store import Store
@@ -45,20 +47,21 @@ def start_over(store: Store, settings: LearnerSettings, track: Track = iter) -> 
     backbone = Backbone(model, settings, choose_device(settings.device))
 
     samples = [sample for sample in (*store.admitted(), *store.waiting(-1)) if sample.released is None]
-    signatures: dict[int, np.ndarray] = {}
+    stale, signatures = store.derived.signatures_not_in(backbone.arithmetic), dict[int, np.ndarray]()
     for batch in track(
         [samples[start : start + READ_AT_ONCE] for start in range(0, len(samples), READ_AT_ONCE)]
     ):
         with store.transaction():
             for sample in batch:
                 store.frames.remake_working_image(sample.id, settings.image_size)
-        if not is_same:
-            signatures |= _signatures([sample for sample in batch if sample.use], backbone, store)
+        signatures |= _signatures(
+            [s for s in batch if s.use and (s.id in stale or not is_same)], backbone, store
+        )
 
     sha256 = None if is_same else files.write("backbone", packed(tensors))
     with store.transaction():
         store.forget_training(keep_masks=settings.has_object_views)
-        store.derived.save_signatures(signatures)
+        store.derived.save_signatures(backbone.arithmetic, signatures)
         if sha256:
             files.commit("backbone", sha256, trained=0)
         store.set_note("learner", settings.model_dump())
@@ -66,8 +69,14 @@ def start_over(store: Store, settings: LearnerSettings, track: Track = iter) -> 
 
 
 def _signatures(samples: list[Sample], backbone: Backbone, store: Store) -> dict[int, np.ndarray]:
-    if not samples:
-        return {}
-    images = store.images(samples, backbone.settings.image_size)
-    made = backbone.signatures(images, backbone.features(upload(images, backbone.device)))
-    return dict(zip((sample.id for sample in samples), made, strict=True))
+    """A sample whose image is damaged is quarantined."""
+    while samples:
+        try:
+            images = store.images(samples, backbone.settings.image_size)
+        except UnusableSample as error:
+            quarantine_sample(store, error.sample_id, error.reason)
+            samples = [sample for sample in samples if sample.id != error.sample_id]
+            continue
+        made = backbone.signatures(images, backbone.features(upload(images, backbone.device)))
+        return dict(zip((sample.id for sample in samples), made, strict=True))
+    return {}

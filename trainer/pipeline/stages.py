@@ -3,7 +3,6 @@
 import logging
 from collections import Counter
 from collections.abc import Callable
-from functools import partial
 from typing import Self, TypeVar
 
 import torch
@@ -15,14 +14,14 @@ from onlearn.trainer.network.backbone import Backbone, load_backbone
 from onlearn.trainer.network.device import GPU_ROWS
 from onlearn.trainer.pipeline.admit import AdmitStage
 from onlearn.trainer.pipeline.consolidate import ConsolidateStage
-from onlearn.trainer.pipeline.crash_tracker import CrashTracker
+from onlearn.trainer.pipeline.crash_tracker import CrashTracker, quarantine_sample
 from onlearn.trainer.pipeline.current_model import CurrentModel
 from onlearn.trainer.pipeline.network_version import NetworkVersion
 from onlearn.trainer.pipeline.progress import Progress
 from onlearn.trainer.pipeline.train import TrainStage
 from onlearn.trainer.samples import NO_DOMAIN
 from onlearn.trainer.settings import LearnerSettings
-from onlearn.trainer.storage.corrections import Change, quarantine
+from onlearn.trainer.storage.corrections import Change
 from onlearn.trainer.storage.store import Store
 from onlearn.trainer.views.feature_cache import FeatureCache
 
@@ -36,21 +35,27 @@ class Stages:
 
     def __init__(self, settings: LearnerSettings, backbone: Backbone, store: Store) -> None:
         self.settings, self.backbone, self.store = settings, backbone, store
-        self.memory = memory = Memory(store, settings)
+        self.memory = memory = Memory(store, settings, backbone.arithmetic)
         self.cache = cache = FeatureCache(memory, backbone)
         self.current = CurrentModel(memory, cache)
         crashes = CrashTracker(store)
         self.train_stage = TrainStage(memory, cache, crashes, self.current.version.embedder.tail)
         self.admit_stage = AdmitStage(memory, cache, self.current, crashes, memory.trained)
         self.consolidate_stage = ConsolidateStage(memory, cache, self.current, self.train_stage, crashes)
+        self.follows_a_crash = crashes.follows_a_crash
         if crashes.culprit:
             self._quarantine(crashes.culprit, "crashed the learner again and again")
 
     @classmethod
     def open(cls, given: LearnerSettings, store: Store) -> Self:
         """With the store's own backbone, and its settings where none are given."""
-        settings = given.resumed_from(store.note("learner"))
-        stages = cls(settings, load_backbone(settings, store), store)
+        settings = given.resumed_from(remembered := store.note("learner"))
+        backbone = load_backbone(settings, store)
+        is_as_it_was = all(
+            (remembered or {}).get(key) == getattr(settings, key) for key in ("precision", "device")
+        )
+        store.derived.settle_format_1_arithmetic(backbone.arithmetic if is_as_it_was else "unknown")
+        stages = cls(settings, backbone, store)
         store.set_note("learner", settings.model_dump())
         store.frames.set_quota(settings.frame_quota_gb)
         return stages
@@ -99,10 +104,7 @@ class Stages:
             log.warning("the GPU ran out of memory, so the cache is now %d MB", self.cache.budget // 10**6)
 
     def _quarantine(self, sample_id: int, reason: str) -> None:
-        self.correct(partial(quarantine, sample_id=sample_id))
-        log.error(
-            "sample %d %s, so it is quarantined: see `onlearn samples --quarantined`", sample_id, reason
-        )
+        self.memory.follow_correction(quarantine_sample(self.store, sample_id, reason))
 
     @property
     def trained(self) -> int:

@@ -68,15 +68,24 @@ class TrainStage:
             return False
         stream, through = upcoming
         if self.training and stream:
-            self._forget_deleted_classes(self.training)
-            memory = self._memory.as_before(stream[0].id)
-            rng = generator(self._settings.seed, Purpose.STEP, stream[0].id)
-            with self._crashes.watching("train", [sample.id for sample in stream]):
-                for _ in range(self._settings.inner_steps):
-                    self.training.step(self.batches.batch(stream, memory, rng))
+            self._take_steps(self.training, stream)
             self.stepped = stream[-1].id
         self._memory.mark_trained(through)
         return True
+
+    def _take_steps(self, training: Training, stream: list[Sample]) -> None:
+        self._forget_deleted_classes(training)
+        memory = self._memory.as_before(stream[0].id)
+        rng = generator(self._settings.seed, Purpose.STEP, stream[0].id)
+
+        def control() -> list[Sample]:
+            if others := self._memory.another(stream[0]):
+                training.step(self.batches.batch(others, memory, rng))
+            return others
+
+        with self._crashes.watching("train", [sample.id for sample in stream], control):
+            for _ in range(self._settings.inner_steps):
+                training.step(self.batches.batch(stream, memory, rng))
 
     def _forget_deleted_classes(self, training: Training) -> None:
         if self._pruned_at != self._memory.corrected:

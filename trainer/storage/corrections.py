@@ -1,4 +1,4 @@
-"""Renaming, relabelling, deleting and quarantining, as changes for `Store.correct` to commit.
+"""Renaming, relabelling, deleting, quarantining and releasing, as changes for `Store.correct` to commit.
 
 They also reach the samples that have lost their slots and are still on disk for a checkpoint's sake.
 """
@@ -9,7 +9,10 @@ from typing import NamedTuple
 
 from onlearn.trainer.storage.classes import add_class, check_room_for_class, find_class, require_class
 from onlearn.trainer.storage.database import Database
+from onlearn.trainer.storage.domains import erase_unused_domains
 from onlearn.trainer.storage.selection import Selection
+
+_IS_TRAINABLE = "(use IS 'train' OR (use IS NULL AND role IS NOT 'probe'))"
 
 
 class Corrected(NamedTuple):
@@ -29,6 +32,7 @@ class _Row(NamedTuple):
     domain_id: int
     use: str | None
     released: int | None
+    is_trainable: bool
 
 
 def rename(database: Database, label: str, to: str) -> Corrected:
@@ -51,7 +55,9 @@ def rename(database: Database, label: str, to: str) -> Corrected:
 def delete_class(database: Database, label: str) -> Corrected:
     class_id, rows = require_class(database, label), _rows(database, Selection(label=label))
     database.rows("DELETE FROM samples WHERE class = ?", class_id)
-    return _finish(database, rows, {class_id})
+    corrected = _finish(database, rows, {class_id})
+    erase_unused_domains(database)
+    return corrected
 
 
 def relabel(database: Database, selection: Selection, to: str) -> Corrected:
@@ -67,11 +73,6 @@ def relabel(database: Database, selection: Selection, to: str) -> Corrected:
     _move(database, rows, target)
     _withdraw_offers(database, rows)
     _add_offers(database, Counter((target, row.domain_id) for row in rows if row.use == "train"))
-    held = "class = ? AND released IS NULL"
-    if not database.value(f"SELECT count(*) FROM samples WHERE {held} AND use IS NOT 'probe'", target):
-        # A class of probes alone would never be served.
-        sql = f"UPDATE samples SET use = 'train', role = NULL WHERE {held} AND id = ? RETURNING class, domain"
-        _add_offers(database, Counter(group for row in rows for group in database.rows(sql, target, row.id)))
     moves = [(-1, row.class_id) for row in rows] + [(len(rows), target)]
     database.each("UPDATE classes SET seen = seen + ? WHERE id = ?", moves)
     return _finish(database, rows, {target, *(row.class_id for row in rows)})
@@ -81,22 +82,39 @@ def delete_samples(database: Database, selection: Selection) -> Corrected:
     rows = _rows(database, selection)
     database.each("DELETE FROM samples WHERE id = ?", [(row.id,) for row in rows])
     _withdraw_offers(database, rows)
-    return _finish(database, rows, {row.class_id for row in rows})
+    corrected = _finish(database, rows, {row.class_id for row in rows})
+    if rows:
+        erase_unused_domains(database)
+    return corrected
 
 
 def quarantine(database: Database, sample_id: int) -> Corrected:
-    """Its image stays, for the user to look at. Nothing else uses it again."""
+    """Its image stays, for the user to look at. Nothing else uses it until it is released."""
     rows = _rows(database, Selection(ids=(sample_id,)))
     _withdraw_offers(database, rows)
     database.rows("UPDATE samples SET use = 'quarantined', released = NULL WHERE id = ?", sample_id)
     for table in "signatures", "embeddings", "outlines":
         database.rows(f"DELETE FROM {table} WHERE sample = ?", sample_id)
+    return _finish(database, rows, {row.class_id for row in rows})
+
+
+def release(database: Database, selection: Selection) -> Corrected:
+    """Each arrives again under a new id, since the stages go through samples in the order of their ids."""
+    rows = [row for row in _rows(database, selection) if row.use == "quarantined"]
+    copied = "question, class, domain, frame, x, y, width, height, role, keep, time"
+    for row in rows:
+        new_id = database.value(
+            f"INSERT INTO samples ({copied}) SELECT {copied} FROM samples WHERE id = ? RETURNING id", row.id
+        )
+        database.rows("UPDATE images SET sample = ? WHERE sample = ?", new_id, row.id)
+        database.rows("DELETE FROM samples WHERE id = ?", row.id)
+        database.rows("UPDATE classes SET seen = seen + 1 WHERE id = ?", row.class_id)
     return Corrected([row.id for row in rows], len(rows))
 
 
 def _rows(database: Database, selection: Selection) -> list[_Row]:
     where, values = selection.where(database)
-    sql = f"SELECT id, class, domain, use, released FROM samples WHERE {where}"
+    sql = f"SELECT id, class, domain, use, released, {_IS_TRAINABLE} FROM samples WHERE {where}"
     return [_Row(*row) for row in database.rows(sql, *values)]
 
 
@@ -122,11 +140,29 @@ def _withdraw_offers(database: Database, rows: list[_Row]) -> None:
 def _finish(database: Database, rows: list[_Row], class_ids: set[int]) -> Corrected:
     """Those of these classes that have no sample left go too."""
     ids = [row.id for row in rows]
-    in_use = {
-        class_id for (class_id,) in database.rows("SELECT DISTINCT class FROM samples WHERE released IS NULL")
-    }
-    for class_id in class_ids - in_use:
+    for class_id in class_ids - _classes_with(database, "1"):
         ids += [key for (key,) in database.rows("DELETE FROM samples WHERE class = ? RETURNING id", class_id)]
         database.rows("DELETE FROM offers WHERE class = ?", class_id)
         database.rows("DELETE FROM classes WHERE id = ?", class_id)
+    # A class that has only ever been sent probes is waiting for its samples, and keeps them.
+    untouched = {row.class_id for row in rows} - {row.class_id for row in rows if row.is_trainable}
+    for class_id in class_ids - untouched - _classes_with(database, _IS_TRAINABLE):
+        ids += _promote_probes(database, class_id)
     return Corrected(ids, sum(row.released is None for row in rows))
+
+
+def _classes_with(database: Database, condition: str) -> set[int]:
+    sql = f"SELECT DISTINCT class FROM samples WHERE released IS NULL AND {condition}"
+    return {class_id for (class_id,) in database.rows(sql)}
+
+
+def _promote_probes(database: Database, class_id: int) -> list[int]:
+    """A class of probes alone would be listed and never served."""
+    database.rows("UPDATE samples SET role = NULL WHERE class = ? AND use IS NULL", class_id)
+    promoted = database.rows(
+        "UPDATE samples SET use = 'train', role = NULL WHERE class = ? AND use = 'probe'"
+        " RETURNING id, domain",
+        class_id,
+    )
+    _add_offers(database, Counter((class_id, domain) for _, domain in promoted))
+    return [key for key, _ in promoted]

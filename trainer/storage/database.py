@@ -6,11 +6,11 @@ import os
 import sqlite3
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from onlearn.trainer.errors import NotFound, OnlearnError, explaining_storage
+from onlearn.trainer.errors import FolderMoved, NotFound, OnlearnError, explaining_storage
 from onlearn.trainer.storage.durable import PARTIAL_SUFFIX, rename_durably
 from onlearn.trainer.storage.migrations import MIGRATIONS
 from onlearn.trainer.storage.schema import FORMAT, SCHEMA
@@ -46,6 +46,7 @@ class Database:
         if read_only and not found:
             self.close()
             raise NotFound(f"{folder} is not a state folder: make one with `onlearn run`")
+        self._identity = self.path.stat()
         if not read_only:  # a reader takes an older format as it is, and asks only for what that has too
             try:
                 self._prepare(found)
@@ -122,6 +123,13 @@ class Database:
                 self._connection.executescript(f"PRAGMA incremental_vacuum({PAGES_FREED_AT_ONCE})")
             if not self.empty_log():
                 return
+
+    def require_in_place(self) -> None:
+        """Files beside the database are found by path, and must not be written into another folder."""
+        with suppress(FileNotFoundError, NotADirectoryError):
+            if os.path.samestat(self.path.stat(), self._identity):
+                return
+        raise FolderMoved(self.path.parent)
 
     def copy_into(self, folder: Path) -> None:
         """Inside a transaction, as it was when that began."""

@@ -1,6 +1,7 @@
 """What was computed from samples: signatures, embeddings, masks and the probes' records."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,36 +10,61 @@ from onlearn.trainer.storage.database import Database
 
 ROWS_PER_COMMIT = 256  # intake shares the connection, and must not wait for a whole memory's embeddings
 VECTOR_TYPE = np.dtype("<f2")
+FORMAT_1_ARITHMETIC = "format 1 arithmetic"
+
+
+class EmbeddingKey(NamedTuple):
+    """Embeddings are comparable only if both agree."""
+
+    network: int
+    arithmetic: str
 
 
 class Derived:
     def __init__(self, database: Database) -> None:
         self._database = database
 
+    def settle_format_1_arithmetic(self, of_auto: str) -> None:
+        """Format 1 labelled no row, and recorded only `--precision`. `of_auto` is what auto stood for."""
+        if self._database.note(FORMAT_1_ARITHMETIC) == "auto":
+            self._database.set_note(FORMAT_1_ARITHMETIC, of_auto)
+
     def signatures(self) -> dict[int, np.ndarray]:
         rows = self._database.rows("SELECT sample, data FROM signatures")
         return {sample: _vectors(data) for sample, data in rows}
 
-    def save_signatures(self, signatures: Mapping[int, np.ndarray]) -> None:
-        self._database.each(
-            "REPLACE INTO signatures (sample, data) VALUES (?, ?)",
-            [(sample, _blob(vector)) for sample, vector in signatures.items()],
-        )
-
-    def embeddings(self, network: int) -> dict[int, Embedded]:
-        sql = "SELECT sample, row_count, data, empty FROM embeddings WHERE network = ?"
+    def signatures_not_in(self, arithmetic: str) -> set[int]:
+        sql = "SELECT sample FROM signatures WHERE ifnull(arithmetic, ?) IS NOT ?"
         return {
-            sample: Embedded(_vectors(data).reshape(count, -1), _vectors(empty) if empty else None)
-            for sample, count, data, empty in self._database.rows(sql, network)
+            key for (key,) in self._database.rows(sql, self._database.note(FORMAT_1_ARITHMETIC), arithmetic)
         }
 
-    def save_embeddings(self, network: int, embeddings: Mapping[int, Embedded]) -> None:
+    def save_signatures(self, arithmetic: str, signatures: Mapping[int, np.ndarray]) -> None:
+        self._database.each(
+            "REPLACE INTO signatures (sample, arithmetic, data) VALUES (?, ?, ?)",
+            [(sample, arithmetic, _blob(vector)) for sample, vector in signatures.items()],
+        )
+
+    def embeddings(self, key: EmbeddingKey) -> dict[int, Embedded]:
+        rows = self._database.rows(
+            "SELECT sample, row_count, data, empty FROM embeddings"
+            " WHERE ifnull(arithmetic, ?) = ? AND network = ?",
+            *(self._database.note(FORMAT_1_ARITHMETIC), key.arithmetic, key.network),
+        )
+        return {
+            sample: Embedded(_vectors(data).reshape(count, -1), _vectors(empty) if empty else None)
+            for sample, count, data, empty in rows
+        }
+
+    def save_embeddings(self, key: EmbeddingKey, embeddings: Mapping[int, Embedded]) -> None:
+        """They replace what the same network made in another arithmetic."""
         items = list(embeddings.items())
         for start in range(0, len(items), ROWS_PER_COMMIT):
             self._database.each(
-                "REPLACE INTO embeddings (sample, network, row_count, data, empty) VALUES (?, ?, ?, ?, ?)",
+                "REPLACE INTO embeddings (sample, network, arithmetic, row_count, data, empty)"
+                " VALUES (?, ?, ?, ?, ?, ?)",
                 [
-                    (sample, network, len(rows), _blob(rows), None if empty is None else _blob(empty))
+                    (sample, *key, len(rows), _blob(rows), None if empty is None else _blob(empty))
                     for sample, (rows, empty) in items[start : start + ROWS_PER_COMMIT]
                 ],
             )

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from onlearn.trainer.errors import FolderMoved
 from onlearn.trainer.storage.database import FILE_NAME
 
 RESERVE_NAME = "reserve"
@@ -17,7 +18,10 @@ KEPT_FOR_STARTS = 16 * START_BYTES
 
 
 def free_bytes(folder: Path) -> int:
-    return shutil.disk_usage(folder).free
+    try:
+        return shutil.disk_usage(folder).free
+    except FileNotFoundError:
+        raise FolderMoved(folder) from None
 
 
 class DiskSpace:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import filelock
 
-from onlearn.trainer.errors import NotFound, OnlearnError, explaining_storage
+from onlearn.trainer.errors import FolderMoved, NotFound, OnlearnError, explaining_storage
 from onlearn.trainer.storage.database import FILE_NAME, Database
 from onlearn.trainer.storage.disk_space import DiskSpace
 from onlearn.trainer.storage.durable import make_private_folder
@@ -28,12 +28,14 @@ OWN_NAMES = (
 class StateFolder:
     """With no folder, a temporary one that goes when it is closed."""
 
-    def __init__(self, folder: Path | str | None) -> None:
+    def __init__(self, folder: Path | str | None, must_exist: bool = False) -> None:
         with ExitStack() as stack:
             is_temporary = folder is None
             if folder is None:
                 folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="onlearn-"))
             self.folder = Path(folder)
+            if must_exist and not (self.folder / FILE_NAME).exists():
+                raise FolderMoved(self.folder)
             try:
                 self._make_folder()
                 lock = filelock.FileLock(

@@ -9,18 +9,18 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from onlearn.trainer import pixels
-from onlearn.trainer.errors import LimitReached, UnusableSample, explaining_storage
-from onlearn.trainer.samples import NO_DOMAIN, Arrival, Sample
+from onlearn.trainer.errors import UnusableSample, explaining_storage
+from onlearn.trainer.samples import Arrival, Sample
 from onlearn.trainer.storage.classes import add_class, check_room_for_class, find_class
 from onlearn.trainer.storage.corrections import Change, Corrected
 from onlearn.trainer.storage.database import Database
 from onlearn.trainer.storage.derived import Derived
+from onlearn.trainer.storage.domains import check_room_for_domain, find_or_add_domain
 from onlearn.trainer.storage.frames import Frames
 from onlearn.trainer.storage.selection import Selection
 from onlearn.trainer.storage.snapshot_index import SnapshotIndex
 from onlearn.trainer.storage.tensor_files import TensorFiles
 
-MAX_DOMAINS_PER_CLASS = 1000
 REMEMBERED_REQUESTS = 100_000
 REMEMBERED_CORRECTIONS = 100
 
@@ -41,6 +41,7 @@ class Store:
         self.transaction, self.note, self.set_note = database.transaction, database.note, database.set_note
         self.empty_log, self.shrink = database.empty_log, database.shrink
         self.copy_database = database.copy_into
+        self.require_in_place = database.require_in_place
         self.frames = Frames(database)
         self.derived = Derived(database)
         self.weights = TensorFiles(database)
@@ -69,21 +70,7 @@ class Store:
         if class_id is None:
             check_room_for_class(db)
             return True
-        if domain is None:
-            return False
-        groups = (
-            "SELECT domain FROM offers WHERE class = ?1"
-            " UNION ALL SELECT domain FROM samples WHERE use IS NULL AND class = ?1"
-        )
-        is_known = f"SELECT 1 FROM ({groups}) WHERE domain = (SELECT id FROM domains WHERE name = ?2) LIMIT 1"
-        if db.value(is_known, class_id, domain):
-            return False
-        tags = f"SELECT count(DISTINCT domain) FROM ({groups}) WHERE domain != {NO_DOMAIN}"
-        if db.value(tags, class_id) >= MAX_DOMAINS_PER_CLASS:
-            raise LimitReached(
-                f"{label!r} has {MAX_DOMAINS_PER_CLASS:,} domains, the most allowed: use one of them, or none"
-            )
-        return True
+        return domain is not None and check_room_for_domain(db, class_id, label, domain)
 
     def earlier_id(self, request: bytes | None) -> int | None:
         return self._db.value("SELECT sample FROM requests WHERE digest = ?", request)
@@ -96,7 +83,7 @@ class Store:
         sample = db.insert(
             "samples",
             **{"class": class_id, **(box._asdict() if box else {})},
-            domain=self._domain_id(arrival.domain),
+            domain=find_or_add_domain(db, arrival.domain),
             frame=self.frames.add(frame) if frame else None,
             role=arrival.role,
             keep=arrival.keep,
@@ -106,12 +93,6 @@ class Store:
         if arrival.request is not None:
             db.insert("requests", sample=sample, digest=arrival.request)
         return sample
-
-    def _domain_id(self, name: str | None) -> int:
-        if name is None:
-            return NO_DOMAIN
-        known = self._db.value("SELECT id FROM domains WHERE name = ?", name)
-        return known or self._db.insert("domains", name=name)
 
     def last_id(self) -> int:
         """Ids count up from 1 with no gaps, so this is also the number of samples ever accepted."""
@@ -227,9 +208,7 @@ class Store:
     def offers(self) -> dict[Group, int]:
         return {(c, d): count for c, d, count in self._db.rows("SELECT class, domain, count FROM offers")}
 
-    def save_admission(
-        self, changed: Sequence[Sample], signatures: Mapping[int, np.ndarray], offers: Mapping[Group, int]
-    ) -> None:
+    def save_admission(self, changed: Sequence[Sample], offers: Mapping[Group, int]) -> None:
         db = self._db
         with db.transaction():
             db.each(
@@ -243,7 +222,6 @@ class Store:
             )
             # Those that do wait are only replayed, from their working images.
             db.each("UPDATE samples SET frame = NULL WHERE id = ?", [(s.id,) for s in changed if s.released])
-            self.derived.save_signatures(signatures)
             db.each(
                 "REPLACE INTO offers (class, domain, count) VALUES (?, ?, ?)",
                 [(*group, n) for group, n in offers.items()],

@@ -29,7 +29,7 @@ class TensorFiles:
 
     def write(self, kind: Kind, data: bytes) -> str:
         sha256 = digest(data)  # safetensors itself would not notice a flipped bit
-        make_private_folder(self.folder)
+        self._make_folder()
         write_durably(self._path(kind, sha256), data)
         return sha256
 
@@ -72,11 +72,15 @@ class TensorFiles:
         return min(trained) if len(trained) == KEPT["checkpoint"] else 0
 
     def sweep(self) -> None:
-        make_private_folder(self.folder)
+        self._make_folder()
         sweep(self.folder, r"\w+-[0-9a-f]{16}\.safetensors", {path.name for path in self.paths()})
 
     def paths(self) -> list[Path]:
         return [self._path(*row) for row in self._database.rows("SELECT kind, sha256 FROM tensor_files")]
+
+    def _make_folder(self) -> None:
+        self._database.require_in_place()
+        make_private_folder(self.folder)
 
     def _path(self, kind: Kind, sha256: str) -> Path:
         return self.folder / f"{kind}-{sha256[:16]}.safetensors"

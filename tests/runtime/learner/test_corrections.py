@@ -114,6 +114,50 @@ def test_probes_moved_to_a_new_class_teach_it_and_moving_nothing_changes_nothing
     assert stages.current.version.model().labels == ["red", "blue"]
 
 
+@pytest.mark.parametrize("is_waiting", [False, True])
+@pytest.mark.parametrize("how", ["deleted", "relabelled", "quarantined"])
+def test_a_class_that_loses_its_training_samples_is_trained_on_its_probes(state, how, is_waiting):
+    stages, first = Stages.open(tiny(), state.store), Selection(ids=(1,))
+    tags = [("red", None), ("red", "probe"), ("blue", None), ("green", "probe"), ("green", "probe")]
+    stages.store.accept([Arrival(png(UNSEEN[label]), label, role=role) for label, role in tags])
+    while not is_waiting and stages.admit():
+        pass
+    stages.correct(
+        {
+            "deleted": partial(corrections.delete_samples, selection=first),
+            "relabelled": partial(corrections.relabel, selection=first, to="blue"),
+            "quarantined": partial(corrections.quarantine, sample_id=1),
+        }[how]
+    )
+    correct(stages, corrections.delete_samples, selection=Selection(ids=(4,)))  # it was never served
+    (driver := Driver(stages)).finish()
+    counts = {label: (row.stored, row.probes) for label, row in stages.store.class_counts().items()}
+    assert driver.model().labels == ["red", "blue"] and (counts["red"], counts["green"]) == ((1, 0), (0, 1))
+
+
+def test_a_domain_is_erased_with_its_last_sample_even_from_the_log(tmp_path):
+    with LocalDaemon(tmp_path / "state", tmp_path / "log", *TINY_FLAGS, "--memory=20") as daemon:
+        client, domains = daemon.client, {"red": ["Elm Street", "shared"], "blue": ["Oak Lane", "shared"]}
+        for label, names in domains.items():
+            list(client.learn_many(stream([label], 40, domains=names)))
+        client.flush()
+
+        def left():
+            return [
+                name
+                for name in ("Elm Street", "Oak Lane", "shared")
+                if name.encode() in on_disk(daemon.state)
+            ]
+
+        assert "Elm Street" in (daemon.state / "forgetting.jsonl").read_text() and len(left()) == 3
+        client.delete_class("red")
+        assert left() == ["Oak Lane", "shared"]
+        client.delete_samples(ids=[s["id"] for s in client.samples() if s["domain"] == "Oak Lane"])
+        assert left() == ["shared"]
+        list(client.learn_many(stream(["blue"], 20, seed=1, domains=["Oak Lane"])))
+        assert client.flush()["published"]
+
+
 def test_doubt_is_progress_from_its_own_mean_toward_the_nearest_other():
     rng, classes = np.random.default_rng(0), np.repeat([1, 2, 3], 30)
     rows = np.eye(8)[classes] + rng.normal(0, 0.1, (90, 8)) * np.arange(1, 9) / 4

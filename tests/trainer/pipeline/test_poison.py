@@ -7,16 +7,18 @@ import numpy as np
 import pytest
 import torch
 from faults import injecting
-from internals import state_of, training_of
+from internals import correct, stages_of, state_of, training_of
 from pictures import TINY_FLAGS, filmed, stream, tiny
 
 from onlearn.runtime import Client
 from onlearn.runtime.client.local_daemon import LocalDaemon
-from onlearn.trainer import Learner
+from onlearn.trainer import Learner, OnlearnError
 from onlearn.trainer.network.backbone import Backbone
 from onlearn.trainer.pipeline.network_version import NetworkVersion
+from onlearn.trainer.storage.corrections import quarantine
 from onlearn.trainer.training.batch import Batch
 from onlearn.trainer.training.replay_batches import ReplayBatches
+from onlearn.trainer.training.step import Training
 from onlearn.trainer.views.feature_cache import FeatureCache
 from onlearn.trainer.views.object_views import ObjectViews
 
@@ -107,6 +109,54 @@ def test_a_crash_over_outlines_or_views_ends_too(owner, method, crashes, quarant
     assert crashes_until_flushed(tmp_path, tiny()) == crashes
     with Learner(tiny(), tmp_path) as learner:
         assert learner.status()["quarantined"] == quarantined
+
+
+@pytest.mark.parametrize(
+    ("owner", "method"),
+    [(Backbone, "features"), (FeatureCache, "make_views"), (Training, "step"), (NetworkVersion, "embed")],
+    ids=["admission", "views", "training", "embedding"],
+)
+def test_a_fault_that_is_no_samples_blames_none_even_once_it_is_cured(
+    owner, method, tmp_path, monkeypatch, caplog
+):
+    with Learner(tiny(probes=0, stream_batch=100), tmp_path) as learner:
+        teach(learner, [(frame, "red") for frame, _ in filmed("red", 0, 10)])
+    with monkeypatch.context() as patch:
+        patch.setattr(owner, method, lambda *_: 1 / 0)
+        assert crashes_until_flushed(tmp_path, tiny()) is None
+    assert "fails on other samples too" in caplog.text
+    with Learner(tiny(), tmp_path) as learner:
+        assert learner.flush() is None
+        assert (learner.status()["quarantined"], learner.status()["classes"]["red"]["stored"]) == (0, 10)
+
+
+def test_a_network_that_gives_no_finite_embedding_blames_no_sample(monkeypatch):
+    features = Backbone.features
+    monkeypatch.setattr(Backbone, "features", lambda self, images: features(self, images) * torch.nan)
+    with Learner(tiny(stream_batch=100)) as learner:
+        teach(learner, LESSONS)
+        with pytest.raises(OnlearnError, match="not finite for any image"):
+            learner.flush()
+        assert learner.status()["quarantined"] == 0
+
+
+def test_a_released_sample_is_learned_with_its_frame_and_its_tags(tmp_path, onlearn):
+    with Learner(tiny(probes=0), tmp_path / "state") as learner:
+        teach(learner, LESSONS)
+        learner.learn(WHITE.repeat(4, axis=1), "white", "day", keep=True)
+        learner.flush()
+        for sample_id in 1, 31:
+            correct(stages_of(learner), quarantine, sample_id=sample_id)
+    with LocalDaemon(tmp_path / "state", tmp_path / "log") as daemon:
+        client, env = daemon.client, {"ONLEARN_LEARN": daemon.learn, "ONLEARN_PREDICT": daemon.predict}
+        files = [data for _, data in client.sample_files(ids=[31])][:1]
+        assert "Released 1 sample" in onlearn("samples", "release", "--class=white", env=env).stdout
+        assert client.flush()["published"] and client.predict(WHITE).label == "white"
+        [sample] = client.samples(label="white")
+        assert (sample["id"], sample["domain"], sample["keep"], sample["use"]) == (32, "day", True, "train")
+        assert [data for _, data in client.sample_files(ids=[32])][:1] == files
+        assert client.release_samples()["samples"] == 1 and client.status()["quarantined"] == 0
+        assert client.learn(WHITE, "white") == 34
 
 
 def test_crashes_that_move_from_sample_to_sample_blame_none(tmp_path, monkeypatch):

@@ -2,7 +2,7 @@ import json
 
 import pytest
 import torch
-from internals import correct, stages_of, training_of
+from internals import correct, stages_of, state_of, training_of
 from pictures import stream, tiny
 
 from onlearn.export.snapshot import Snapshot
@@ -60,6 +60,17 @@ def test_a_rebuild_changes_the_backbone_and_keeps_the_memory_and_the_history(tmp
         with pytest.raises(OnlearnError, match="in use"):
             rebuild_folder(tmp_path, {})
     assert len(list(tmp_path.glob("weights/backbone-*"))) == 1
+
+
+@pytest.mark.parametrize("changes", [{}, {"image_size": 96}], ids=str)
+def test_a_sample_whose_image_is_damaged_is_quarantined_unless_its_frame_mends_it(tmp_path, changes):
+    with Learner(tiny(probes=0), tmp_path) as learner:
+        for image, label, _ in stream(["red", "blue"], 5):
+            learner.learn(image if label == "red" else image.repeat(8, axis=1), label)
+        state_of(learner).database.rows("UPDATE images SET data = substr(data, 1, 40) WHERE sample IN (2, 7)")
+    assert rebuild_folder(tmp_path, changes)["samples"] == 9
+    with Learner(folder=tmp_path) as learner:
+        assert state_of(learner).database.rows("SELECT id FROM samples WHERE use = 'quarantined'") == [(2,)]
 
 
 def test_a_missing_folder_is_not_made(tmp_path):

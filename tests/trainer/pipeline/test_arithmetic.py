@@ -1,0 +1,75 @@
+"""A readout never mixes embeddings that were computed in different arithmetic."""
+
+import sqlite3
+from contextlib import closing
+
+import numpy as np
+import pytest
+from internals import Publishing, stages_of
+from keep_format import extracted
+from pictures import stream, tiny
+
+from onlearn.export.snapshot import Snapshot
+from onlearn.trainer import Learner, LearnerSettings
+
+
+def largest_errors(learner):
+    """Of the embeddings and the signatures that it holds, against those that it computes now."""
+    stages = stages_of(learner)
+    version, backbone, held = stages.current.version, stages.backbone, list(stages.memory.held.values())
+    images = stages.store.images(held, 64)
+    stored = [version.embeddings[s.id].rows[0] for s in held], [stages.memory.signatures[s.id] for s in held]
+    fresh = (backbone.embed_images(embedder, images) for embedder in (version.embedder, backbone.untrained))
+    return [np.linalg.norm(np.stack(old) - new, axis=1).max() for old, new in zip(stored, fresh, strict=True)]
+
+
+@pytest.mark.parametrize("train_blocks", [0, 1])
+def test_a_folder_reopened_in_another_arithmetic_embeds_its_whole_memory_again(
+    tmp_path, train_blocks, monkeypatch
+):
+    monkeypatch.setattr("onlearn.trainer.network.graphs.linear.WEIGHT_STEPS", 10)  # so that int8 is far off
+    weights = str(next(extracted(2, tmp_path)[0].glob("weights/backbone-*")))
+    with Learner(
+        tiny(precision="auto", weights=weights, reservoir="plain", train_blocks=train_blocks),
+        tmp_path / "own",
+    ) as learner:
+        for sample in stream(["red", "blue"], 50):
+            learner.learn(*sample)
+        learner.flush()
+        assert Snapshot(Publishing(learner).publish()).metadata["precision"] == "int8"
+    for precision in "float32", "auto":  # opening it and doing nothing costs nothing
+        Learner(LearnerSettings(precision=precision), tmp_path / "own").close()
+    with Learner(folder=tmp_path / "own") as learner:
+        assert not stages_of(learner).progress().needs_consolidation
+
+    with Learner(LearnerSettings(precision="float32"), tmp_path / "own") as learner:
+        learner.learn(*stream(["red"], 1, seed=1)[0])
+        learner.predict(stream(["red"], 1)[0][0])
+        assert len(stages_of(learner).current.version.embeddings) < 100
+    with Learner(folder=tmp_path / "own") as learner:  # a stop in the middle
+        driver = Publishing(learner).driver
+        while stages_of(learner).progress().is_consolidating:
+            driver.consolidate()
+        assert max(largest_errors(learner)) < 0.005 and driver.is_behind
+
+
+@pytest.mark.parametrize(
+    ("stored", "given", "is_kept"),
+    [
+        ("float32", "float32", True),
+        ("auto", "auto", True),
+        ("auto", "float32", False),
+        ("float32", "auto", False),
+    ],
+)
+def test_a_format_1_folder_keeps_its_embeddings_only_under_the_precision_that_it_had(
+    tmp_path, stored, given, is_kept
+):
+    state, _ = extracted(1, tmp_path)
+    with closing(sqlite3.connect(state / "onlearn.db")) as database, database:
+        database.execute(
+            "UPDATE notes SET json = json_set(json, '$.precision', ?) WHERE key = 'learner'", [stored]
+        )
+    for _ in range(2):
+        with Learner(LearnerSettings(precision=given), state) as learner:
+            assert bool(stages_of(learner).current.version.embeddings) == is_kept
