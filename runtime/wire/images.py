@@ -2,32 +2,27 @@
 
 import io
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, TiffImagePlugin
+from pillow_heif import register_heif_opener
 
+from onlearn.runtime.wire.depth import fills_scale, to_8_bits
 from onlearn.trainer.errors import OnlearnError
 
-MAX_PIXELS = 50_000_000
+register_heif_opener()
+
+MAX_PIXELS = 52_000_000  # a camera's "50 megapixels" are a little over 50 million
 MAX_SIDE = 65_535
 MAX_FILE_BYTES = 32 * 2**20
-FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM")
+FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF", "HEIF")
 SUFFIXES = frozenset(
     [
-        ".jpg",
-        ".jpeg",
-        ".jpe",
-        ".jfif",
-        ".png",
-        ".webp",
-        ".bmp",
-        ".tif",
-        ".tiff",
-        ".gif",
-        ".ppm",
-        ".pgm",
-        ".pbm",
+        *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif"),
+        *(".ppm", ".pgm", ".pbm", ".avif", ".heic", ".heif", ".hif"),
     ]
 )
 BACKDROP = 255  # transparent parts show white, as in a viewer, and not the pixels that they hide
@@ -54,20 +49,40 @@ def read_bytes(path: Path) -> bytes:
 
 def decode(data: bytes, size: int | None = None, longest: int = 0) -> np.ndarray:
     """A large JPEG is decoded at a fraction: at least twice `size` a side, and `longest` on its long one."""
+    with _opened(data) as image:
+        if size:
+            width, height = (max(2 * size, side * longest // max(image.size)) for side in image.size)
+            image.draft(None, (width, height))
+        _scale_transparency_key(image)
+        is_deep_colour = _is_deep_colour(image)
+        ImageOps.exif_transpose(image, in_place=True)
+        if image.mode.startswith(("I", "F")):  # which `convert` would clip
+            return _from_deep_grey(image)
+        return _to_rgb(_from_deep_colour(image, data) if is_deep_colour else image)
+
+
+def check_header(data: bytes) -> None:
+    """Refuse what can be refused without decoding."""
+    with _opened(data):
+        pass
+
+
+@contextmanager
+def _opened(data: bytes) -> Iterator[Image.Image]:
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(data), formats=FORMATS) as image:
             check_size(image.width, image.height)  # from the header, before anything is allocated
-            if size:
-                width, height = (max(2 * size, side * longest // max(image.size)) for side in image.size)
-                image.draft(None, (width, height))
-            _scale_transparency_key(image)
-            ImageOps.exif_transpose(image, in_place=True)
-            return _to_rgb(image)
+            yield image
     except BadImage:
         raise
     except Image.DecompressionBombError as error:
-        raise ImageTooLarge(f"the image is over {MAX_PIXELS:,} pixels") from error
+        raise ImageTooLarge(f"the image is over {MAX_PIXELS:,} pixels: shrink it") from error
     except Image.UnidentifiedImageError as error:
+        if data.startswith(tuple(TiffImagePlugin.PREFIXES)):
+            raise BadImage(
+                "the TIFF is damaged, or has samples that are not read, such as colour floats or 64 bits: "
+                "save it with 8 or 16 bits a channel"
+            ) from error
         raise BadImage(f"the bytes are not an image in one of {', '.join(FORMATS)}") from error
     except Exception as error:  # Pillow's decoders raise many kinds for a damaged file
         raise BadImage(f"the image is damaged ({error})") from error
@@ -75,7 +90,9 @@ def decode(data: bytes, size: int | None = None, longest: int = 0) -> np.ndarray
 
 def check_size(width: int, height: int) -> None:
     if width * height > MAX_PIXELS:
-        raise ImageTooLarge(f"the image is {width} x {height}, which is over {MAX_PIXELS:,} pixels")
+        raise ImageTooLarge(
+            f"the image is {width} x {height}, which is over {MAX_PIXELS:,} pixels: shrink it"
+        )
     if max(width, height) > MAX_SIDE:
         raise ImageTooLarge(f"the image is {width} x {height}, which is over {MAX_SIDE:,} pixels a side")
 
@@ -91,11 +108,41 @@ def _scale_transparency_key(image: Image.Image) -> None:
             image.info["transparency"] = key * (85 if layout == "L;2" else 17)
 
 
+def _is_deep_colour(image: Image.Image) -> bool:
+    """Whether Pillow will keep only the upper 8 of 16 bits. It can be asked only before decoding."""
+    if image.mode not in ("RGB", "RGBA"):
+        return False
+    if isinstance(image, TiffImagePlugin.TiffImageFile):
+        return 16 in image.tag_v2.get(TiffImagePlugin.BITSPERSAMPLE, ())
+    layouts = [tile.args for tile in getattr(image, "tile", ())]
+    return any(layout in ("RGB;16B", "RGBA;16B", "LA;16B", ("RGB", 65535)) for layout in layouts)
+
+
+def _from_deep_colour(image: Image.Image, data: bytes) -> Image.Image:
+    """Pillow's upper bits serve a file that uses its range. OpenCV can give all 16 of one that does not."""
+    upper = np.asarray(image)[..., :3]
+    if fills_scale(upper, 2**8):
+        return image
+    import cv2  # only here, so that a client starts quickly
+
+    samples = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH)
+    if samples is None or samples.shape != upper.shape:
+        raise BadImage("the image's 16-bit samples cannot be read: save it with 8 bits a channel")
+    scaled = Image.fromarray(to_8_bits(samples))
+    if image.has_transparency_data:
+        scaled.putalpha(image.convert("RGBA").getchannel("A"))
+    return scaled
+
+
+def _from_deep_grey(image: Image.Image) -> np.ndarray:
+    samples = np.asarray(image)
+    grey = to_8_bits(samples)
+    if "transparency" in image.info:
+        grey[samples == image.info["transparency"]] = BACKDROP
+    return np.repeat(grey[..., None], 3, axis=2)
+
+
 def _to_rgb(image: Image.Image) -> np.ndarray:
-    if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip
-        wide = np.asarray(image)
-        grey = np.where(wide == image.info.get("transparency", -1), BACKDROP, wide.clip(0, 65535) >> 8)
-        return np.repeat(grey.astype(np.uint8)[..., None], 3, axis=2)
     if image.has_transparency_data:
         backdrop = Image.new("RGBA", image.size, (BACKDROP,) * 3)
         image = Image.alpha_composite(backdrop, image.convert("RGBA"))

@@ -32,7 +32,7 @@ def png_of(width, height, depth, colour_type, rows, transparent=None):
     return b"\x89PNG\r\n\x1a\n" + header + key + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
 
 
-@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM"])
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF", "HEIF"])
 def test_each_format_gives_rgb(format):
     assert distance(decode(saved(Image.fromarray(PHOTO), format)), PHOTO) < 6
 
@@ -70,6 +70,74 @@ def test_a_damaged_file_is_refused(data):
 def test_a_huge_image_is_refused_from_its_header(side):
     with pytest.raises(ImageTooLarge):
         decode(png_of(side, side, 8, 2, b""))
+
+
+RAMP = np.tile(np.arange(256), (16, 1))
+
+
+@pytest.mark.parametrize(
+    ("samples", "format"),
+    [
+        (np.uint16(29_440 + RAMP), "TIFF"),  # a thermal camera's hundredths of a kelvin
+        (np.uint16(RAMP * 16), "PNG"),
+        (np.uint16(RAMP * 64), "TIFF"),
+        (np.uint16(RAMP * 4), "PPM"),
+        (np.int32(RAMP * 8 - 1000), "TIFF"),
+        (np.int32(RAMP * 100_000), "TIFF"),
+        (np.float32(RAMP / 255), "TIFF"),
+        (np.float32(RAMP), "TIFF"),
+        (np.float32(RAMP / 100 + 36), "TIFF"),
+    ],
+)
+def test_a_deep_grey_image_is_neither_flat_nor_black(samples, format):
+    assert np.abs(decode(saved(Image.fromarray(samples), format))[..., 0] - RAMP).max() <= 1
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tiff", ".ppm"])
+def test_12_bits_in_16_of_colour(suffix):
+    colours = np.dstack([RAMP, 255 - RAMP, RAMP // 2])
+    data = cv2.imencode(suffix, np.uint16(colours * 16)[..., ::-1])[1].tobytes()
+    assert np.abs(decode(data) - colours).max() <= 1
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize("suffix", [".png", ".tiff"])
+def test_an_ordinary_16_bit_file_keeps_its_upper_bits(suffix, channels):
+    samples = np.random.default_rng(0).integers(9000, 40_000, (40, 40, channels), np.uint16)
+    assert (decode(cv2.imencode(suffix, samples[..., ::-1])[1].tobytes()) == samples >> 8).all()
+
+
+@pytest.mark.parametrize(
+    "samples", [np.uint16(29_440 + RAMP), np.float32(RAMP / 100 + 36)], ids=["uint16", "float"]
+)
+def test_dead_and_hot_pixels_do_not_flatten_a_thermal_image(samples):
+    samples[0, :2] = (0, 65_535) if samples.dtype == np.uint16 else (np.nan, np.inf)
+    grey = decode(saved(Image.fromarray(samples), "TIFF"))[..., 0]
+    assert grey[0, :2].tolist() == [0, 255] and np.abs(grey[1:] - RAMP[1:]).max() <= 1
+
+
+@pytest.mark.parametrize(("value", "expected"), [(0.5, 128), (0, 0), (np.nan, 0), (-3, 0), (1e9, 255)])
+def test_a_plain_deep_image_stays_plain(value, expected):
+    assert (decode(saved(Image.fromarray(np.full((4, 4), value, np.float32)), "TIFF")) == expected).all()
+
+
+@pytest.mark.parametrize("samples", [np.float32(PHOTO / 255), np.float64(RAMP / 255)])
+def test_a_tiff_that_cannot_be_scaled_is_refused_with_the_cure(samples):
+    with pytest.raises(BadImage, match="save it with 8 or 16 bits"):
+        decode(cv2.imencode(".tiff", samples)[1].tobytes())
+
+
+@pytest.mark.parametrize("format", ["AVIF", "HEIF"])
+def test_a_phones_photograph_is_upright(format):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    sideways = Image.fromarray(np.rot90(PHOTO))
+    assert distance(decode(saved(sideways, format, exif=exif.tobytes()), 8), PHOTO) < 6
+
+
+def test_a_jpeg_of_50_megapixels():
+    image = decode(saved(Image.new("L", (8160, 6144), 90), "JPEG"), 168)
+    assert image.shape == (768, 1020, 3) and (image == 90).all()
 
 
 def test_shrinking_does_not_alias_even_when_the_other_side_grows():
