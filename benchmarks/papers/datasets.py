@@ -25,7 +25,7 @@ def named(name: str) -> Reader:
 
 
 def pacs(data: Path) -> list[Item]:
-    return read_folder(_existing(data / "pacs"))
+    return read_folder(_existing(data / "pacs")).items
 
 
 def tiny_imagenet(data: Path) -> list[Item]:
@@ -69,7 +69,7 @@ def domainnet(data: Path) -> list[Item]:
     """The six domains' folders, beside their lists such as `real_train.txt` and `real_test.txt`."""
     root = _existing(data / "domainnet")
     lists = [(path, split) for split in ("train", "test") for path in sorted(root.glob(f"*_{split}.txt"))]
-    return [replace(item, split=split) for path, split in lists for item in read_table(path)]
+    return [replace(item, split=split) for path, split in lists for item in read_table(path).items]
 
 
 def part_of(read: Reader, classes: int, limit: int, test_limit: int | None = None) -> Reader:

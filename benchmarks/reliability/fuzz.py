@@ -63,6 +63,9 @@ TABLES = [
     '\ufeffMy photos\r\n\r\nClass;File\r\n"c;at";a.png\r\n',
     "a.png\tcat\nb.png\tdog\n",
     "real/cat/a.png 0\nsketch/dog/b.png 1\n",
+    "image,id,choice\na.png,1,cat\nb.png,2,dog\n",
+    "filename, cat, dog\na.png, 1, 0\nb.png, 0, 1\n",
+    "train/pets/cat/a.png, 0, 2\ntrain/pets/dog/b.png, 1, 2\n",
 ]
 FOLDER_NAMES = ["train", "Test", "val", "cat", " ", "7", "²", ".x", "a\nb", "x" * 230, "\udcff", "a.png"]
 
@@ -131,7 +134,7 @@ def _image_files() -> list[bytes]:
     files = []
     for kind in images.FORMATS:
         for mode in "RGB", "RGBA", "L", "P", "1", "CMYK", "I;16", "F":
-            with contextlib.suppress(OSError, ValueError):  # the format lacks the mode
+            with contextlib.suppress(OSError, TypeError, ValueError):  # the format lacks the mode
                 PICTURE.convert("L" if mode == "I;16" else "RGB").convert(mode).save(
                     file := io.BytesIO(), kind
                 )

@@ -7,8 +7,21 @@ from typing import Annotated, Any
 import typer
 
 from onlearn.runtime.bench.scenarios import Shift, Stream
-from onlearn.runtime.cli.options import AsJson, ClassesPerTask, Domains, Limit, SkipDomains, Source, Split
+from onlearn.runtime.cli.options import (
+    AsJson,
+    ClassesPerTask,
+    DomainColumn,
+    Domains,
+    LabelColumn,
+    LastFolder,
+    Limit,
+    PathColumn,
+    SkipDomains,
+    Source,
+    Split,
+)
 from onlearn.runtime.cli.setting_flags import Config, given_settings, with_settings
+from onlearn.runtime.sources.layout import Layout
 from onlearn.runtime.sources.orders import Blur, Order
 from onlearn.runtime.sources.source import narrowed, read_splits
 from onlearn.trainer.errors import SettingsError
@@ -56,6 +69,10 @@ def bench(
     limit: Limit = None,
     domain: Domains = None,
     skip_domain: SkipDomains = None,
+    label_column: LabelColumn = None,
+    path_column: PathColumn = None,
+    domain_column: DomainColumn = None,
+    last_folder: LastFolder = False,
     config: Config = None,
     as_json: AsJson = False,
     **flags: Any,
@@ -81,7 +98,8 @@ def bench(
     asked = [{"method": name} for name in parse_methods(method)] if method else [{"method": "er"}, {}]
     names = dict.fromkeys(MethodSpec("", given | choice).settings_for(0).method for choice in asked)
     methods = [MethodSpec(name, given | {"method": name}) for name in names]
-    items = narrowed(read_splits(source), source, limit, domain or (), skip_domain or ())
+    layout = Layout(label_column, path_column, domain_column, last_folder)
+    items = narrowed(read_splits(source, layout), source, limit, domain or (), skip_domain or ())
     report(sweep(items, stream, methods, chosen_seeds, output, anytime_every), output, as_json)
 
 

@@ -6,13 +6,18 @@ from typing import Annotated, Any
 
 import typer
 
+from onlearn.runtime.cli import preview
 from onlearn.runtime.cli.options import (
     AsJson,
     ClassesPerTask,
+    DomainColumn,
     Domains,
     KeyFile,
+    LabelColumn,
+    LastFolder,
     Learn,
     Limit,
+    PathColumn,
     Predict,
     SkipDomains,
     Source,
@@ -22,10 +27,10 @@ from onlearn.runtime.cli.options import (
 from onlearn.runtime.client import replay as replaying
 from onlearn.runtime.client.channel import DaemonError
 from onlearn.runtime.client.client import Client, status_or_code
-from onlearn.runtime.display import count, percent, print_json, print_table, progress_bars, say, some_of
-from onlearn.runtime.sources.item import Item
+from onlearn.runtime.display import percent, print_json, print_table, progress_bars, say
+from onlearn.runtime.sources.layout import Layout
 from onlearn.runtime.sources.orders import Order, arrange
-from onlearn.runtime.sources.source import read_source
+from onlearn.runtime.sources.source import in_split, narrowed, read_dataset
 from onlearn.runtime.wire import endpoints, images
 from onlearn.trainer.errors import OnlearnError, SettingsError
 from onlearn.trainer.prediction import Prediction
@@ -45,6 +50,13 @@ def replay(
     limit: Limit = None,
     domain: Domains = None,
     skip_domain: SkipDomains = None,
+    label_column: LabelColumn = None,
+    path_column: PathColumn = None,
+    domain_column: DomainColumn = None,
+    last_folder: LastFolder = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show what would be taught, and send nothing. Needs no daemon.")
+    ] = False,
     learn: Learn = endpoints.LEARN,
     predict: Predict = endpoints.PREDICT,
     key: KeyFile = None,
@@ -52,9 +64,16 @@ def replay(
     as_json: AsJson = False,
 ) -> None:
     """Stream a data set to a daemon, until it is learned."""
-    items = read_source(source, "train", split, limit, domain or (), skip_domain or ())
-    log.info("%s", _contents(items))
+    layout = Layout(label_column, path_column, domain_column, last_folder)
+    dataset = read_dataset(source, split or "train", layout)
+    items = in_split(dataset.items, source, "train", split)
+    items = narrowed(items, source, limit, domain or (), skip_domain or ())
     items = arrange(items, order, classes_per_task, seed)
+    if dry_run:
+        preview.show(dataset, items, as_json)
+        return
+    log.info("read as %s", dataset.reading)
+    log.info("%s", preview.contents(items))
     with Client(learn, predict, timeout=timeout, key=key) as client, progress_bars() as bars:
         sending, learning = (bars.add_task(name, total=len(items)) for name in ("sent", "learned"))
 
@@ -70,18 +89,6 @@ def replay(
     say(f"Learned {result['sent']:,} samples{skipped}. Snapshot {result['snapshot']} is in service.")
     if not result["published"]:
         say(f"The newly trained network was held back: {result['reason']}.")
-
-
-def _contents(items: list[Item]) -> str:
-    """Said before anything is sent, so that a misread layout is seen."""
-    parts = [count(len(items), "image", "images")]
-    for one, many, names in (
-        ("class", "classes", {i.label for i in items}),
-        ("domain", "domains", {i.domain for i in items}),
-    ):
-        if named := sorted(filter(None, names)):
-            parts.append(f"{count(len(named), one, many)} ({some_of(named)})")
-    return ", ".join(parts)
 
 
 def predict(

@@ -41,3 +41,11 @@ SplitChoice = Annotated[Split | None, typer.Option(help="Which split of the sour
 Limit = Annotated[int | None, typer.Option(min=1, help="The first N files by name, per class and domain.")]
 Domains = Annotated[list[str] | None, typer.Option(help="Take this domain. Repeated, it sets the order.")]
 SkipDomains = Annotated[list[str] | None, typer.Option(help="Leave this domain out. May be repeated.")]
+LabelColumn = Annotated[
+    str | None, typer.Option(metavar="COLUMN", help="A table's column of labels: its heading, or 1, 2, ...")
+]
+PathColumn = Annotated[str | None, typer.Option(metavar="COLUMN", help="A table's column of image files.")]
+DomainColumn = Annotated[str | None, typer.Option(metavar="COLUMN", help="A table's column of domains.")]
+LastFolder = Annotated[
+    bool, typer.Option("--last-folder", help="Take the folder that an image lies in as its class.")
+]

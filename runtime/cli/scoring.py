@@ -13,8 +13,12 @@ from onlearn.runtime.cli.offline import load_in_service, write_file
 from onlearn.runtime.cli.options import (
     AsJson,
     Device,
+    DomainColumn,
     Domains,
+    LabelColumn,
+    LastFolder,
     Limit,
+    PathColumn,
     SkipDomains,
     Split,
     SplitChoice,
@@ -23,6 +27,7 @@ from onlearn.runtime.cli.options import (
 from onlearn.runtime.display import percent, print_json, print_table, progress_bars, say
 from onlearn.runtime.settings import checked_device
 from onlearn.runtime.sources.item import Item
+from onlearn.runtime.sources.layout import Layout
 from onlearn.runtime.sources.source import read_source
 from onlearn.runtime.wire.images import BadImage
 from onlearn.trainer.errors import OnlearnError, SettingsError
@@ -44,6 +49,10 @@ def evaluate(
     limit: Limit = None,
     domain: Domains = None,
     skip_domain: SkipDomains = None,
+    label_column: LabelColumn = None,
+    path_column: PathColumn = None,
+    domain_column: DomainColumn = None,
+    last_folder: LastFolder = False,
     device: Device = "auto",
     as_json: AsJson = False,
 ) -> None:
@@ -51,7 +60,8 @@ def evaluate(
     from onlearn.export import evaluation
     from onlearn.export.snapshot import Snapshot
 
-    items = _test_items(data, split, limit, domain, skip_domain)
+    layout = Layout(label_column, path_column, domain_column, last_folder)
+    items = _test_items(data, split, limit, domain, skip_domain, layout)
     paths = require_snapshots(target) if every else [in_service(target)]
     probes = None if items else evaluation.StoredProbes(_state_of(paths[-1]))
     if not items and not probes:
@@ -94,6 +104,10 @@ def report(
     limit: Limit = None,
     domain: Domains = None,
     skip_domain: SkipDomains = None,
+    label_column: LabelColumn = None,
+    path_column: PathColumn = None,
+    domain_column: DomainColumn = None,
+    last_folder: LastFolder = False,
     device: Device = "auto",
     as_json: AsJson = False,
 ) -> None:
@@ -103,7 +117,9 @@ def report(
 
     if output.exists() and output.suffix.lower() not in (".html", ".htm"):
         raise OnlearnError(f"{output} exists and is not an HTML file: choose another path")
-    items, probes = _test_items(data, split, limit, domain, skip_domain), evaluation.StoredProbes(state)
+    layout = Layout(label_column, path_column, domain_column, last_folder)
+    items = _test_items(data, split, limit, domain, skip_domain, layout)
+    probes = evaluation.StoredProbes(state)
     snapshot = load_in_service(state, device)
     with progress_bars() as bars:
         examples = (
@@ -123,10 +139,13 @@ def _test_items(
     limit: int | None,
     domains: list[str] | None,
     skipped: list[str] | None,
+    layout: Layout,
 ) -> list[Item]:
     if data is None and (split or limit or domains or skipped):
         raise SettingsError("--split, --limit, --domain and --skip-domain narrow a data set: give --data too")
-    return read_source(data, "test", split, limit, domains or (), skipped or ()) if data else []
+    if data is None:
+        layout.refuse_for("there is no --data")
+    return read_source(data, "test", split, limit, domains or (), skipped or (), layout) if data else []
 
 
 def _print_comparison(results: list[dict[str, Any]], things: str) -> None:

@@ -73,20 +73,25 @@ class Client:
 
     def learn_many(
         self,
-        samples: Iterable[tuple[Image, Name] | tuple[Image, Name, Name | None]],
+        samples: Iterable[
+            tuple[Image, Name]
+            | tuple[Image, Name, Name | None]
+            | tuple[Image, Name, Name | None, Role | None]
+        ],
         *,
         order: Order = "rgb",
         window: int = 32,
     ) -> Iterator[int | DaemonError]:
-        """Send `(image, label[, domain])` tuples, `window` at a time, as the result is iterated.
+        """Send `(image, label[, domain[, role]])` tuples, `window` at a time, as the result is iterated.
 
         Yields each sample's id in order or, so that the stream goes on, the error that refused it.
         """
 
         def requests() -> Iterator[dict[str, Any] | DaemonError]:
-            for image, label, *domain in samples:
+            for image, label, *rest in samples:
+                domain, role = (*rest, None, None)[:2]
                 try:
-                    yield _learn_request(image, label, (*domain, None)[0], order)
+                    yield _learn_request(image, label, domain, order) | {"role": role}
                 except DaemonError as error:
                     yield error
 

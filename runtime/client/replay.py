@@ -13,6 +13,7 @@ from onlearn.runtime.client.client import Client
 from onlearn.runtime.sources.item import Item
 from onlearn.runtime.wire.images import BadImage
 from onlearn.trainer.errors import OnlearnError
+from onlearn.trainer.samples import Role
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +38,7 @@ def replay(
         skipped.append(item.name)
         log.warning("skipped %s: %s", item.name, error)
 
-    def samples() -> Iterator[tuple[bytes | np.ndarray, str, str | None]]:
+    def samples() -> Iterator[tuple[bytes | np.ndarray, str, str | None, Role | None]]:
         due = time.monotonic()
         for item in items:
             try:
@@ -49,7 +50,7 @@ def replay(
                 time.sleep(max(due - time.monotonic(), 0))
                 due = max(due, time.monotonic() - 1) + 1 / rate  # after a stall, no long burst to catch up
             in_flight.append(item)
-            yield payload, item.label, item.domain
+            yield payload, item.label, item.domain, item.role
 
     def report() -> int:
         status = client.status()

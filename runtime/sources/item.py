@@ -1,14 +1,15 @@
-"""One labelled image of a data set."""
+"""A data set, and one labelled image of it."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from onlearn.runtime.wire import images
 from onlearn.trainer.errors import OnlearnError
-from onlearn.trainer.samples import clean_domain, clean_name
+from onlearn.trainer.samples import Role, clean_domain, clean_name
 
 EXPORT_INDEX = "samples.jsonl"
 EXPORTED_FRAMES = "frames"
@@ -21,6 +22,8 @@ SPLITS = {
     "test": "test",
     "testing": "test",
 }
+STORAGE_WORDS = "|".join([*SPLITS, "(?:jpeg)?images?", "imgs?", "photos", "pictures", "data", "set"])
+STORAGE_NAME = re.compile(rf"(?:(?:{STORAGE_WORDS})[ _-]?){{1,3}}(?:\d{{4}})?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class Item:
     domain: str | None
     split: str | None
     content: Path | np.ndarray = field(compare=False)
+    role: Role | None = None
 
     @classmethod
     def of_file(cls, path: Path, label: str, domain: str | None, split: str | None, where: str) -> Self:
@@ -48,5 +52,26 @@ class Item:
         return images.decode(payload, size) if isinstance(payload, bytes) else payload
 
 
+class Dataset(NamedTuple):
+    items: list[Item]
+    reading: str
+    """How the source was read, in words for the user."""
+
+
+def names_no_class(folder: str) -> bool:
+    """Such as `train`, `images` or `test_set`: it says what kind of file is kept there."""
+    return bool(STORAGE_NAME.fullmatch(folder))
+
+
+def split_in(name: str) -> str | None:
+    """The split that a name such as `Training_set.csv` mentions, if it mentions just one."""
+    found = {SPLITS[part] for part in re.findall("[a-z]+", name.lower()) if part in SPLITS}
+    return found.pop() if len(found) == 1 else None
+
+
+def split_of_folder(name: str) -> str | None:
+    return split_in(name) if names_no_class(name) else None
+
+
 def is_image_name(name: str) -> bool:
-    return Path(name).suffix.lower() in images.SUFFIXES
+    return name[name.rfind(".") :].lower() in images.SUFFIXES

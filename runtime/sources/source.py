@@ -1,15 +1,24 @@
 """Reading a SOURCE of any kind, and narrowing it."""
 
+import logging
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from onlearn.runtime.sources.exports import export_around, read_export
 from onlearn.runtime.sources.folders import read_folder
-from onlearn.runtime.sources.item import Item, is_image_name
+from onlearn.runtime.sources.item import Dataset, Item, is_image_name
+from onlearn.runtime.sources.layout import INFERRED, Layout
 from onlearn.runtime.sources.named import NAMES, read_named
 from onlearn.runtime.sources.tables import read_table
 from onlearn.trainer.errors import OnlearnError
 from onlearn.trainer.samples import clean_domain
+
+log = logging.getLogger(__name__)
+
+ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz", ".7z", ".rar")
+WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
+OTHER_ANNOTATIONS = (".json", ".jsonl", ".xml", ".parquet")
 
 
 def read_source(
@@ -19,16 +28,17 @@ def read_source(
     limit: int | None = None,
     domains: Sequence[str] = (),
     skip_domains: Sequence[str] = (),
+    layout: Layout = INFERRED,
 ) -> list[Item]:
     """The items in the source's own order; with `domains`, domain after domain in theirs."""
-    items = _in_split(_read(source, split or default_split), source, default_split, split)
-    return narrowed(items, source, limit, domains, skip_domains)
+    items = read_dataset(source, split or default_split, layout).items
+    return narrowed(in_split(items, source, default_split, split), source, limit, domains, skip_domains)
 
 
-def read_splits(source: str) -> list[Item]:
+def read_splits(source: str, layout: Layout = INFERRED) -> list[Item]:
     """Of every split."""
-    is_named = not Path(source).exists()
-    return _read(source, "train") + (_read(source, "test") if is_named else [])
+    splits = ["train"] if Path(source).exists() else ["train", "test"]
+    return [item for split in splits for item in read_dataset(source, split, layout).items]
 
 
 def narrowed(
@@ -48,25 +58,41 @@ def narrowed(
     return first_by_name(items, limit)
 
 
-def _read(source: str, split: str) -> list[Item]:
+def read_dataset(source: str, split: str, layout: Layout) -> Dataset:
+    """All that a folder or a file holds. A named set is read one `split` at a time."""
     path = Path(source)
     try:
+        if export := export_around(path):
+            layout.refuse_for(f"{source} is an export, which has its labels in its index")
+            return read_export(export, path)
         if path.is_dir():
-            return read_folder(path)
+            return read_folder(path, layout)
         if path.exists() and not is_image_name(source):
-            return read_table(path)
+            _refuse_other_files(path)
+            return read_table(path, layout)
     except OSError as error:
         raise OnlearnError(
             f"cannot read {error.filename} ({error.strerror}): check its permissions"
         ) from error
     name = source.lower().removeprefix("torchvision:")
     if name in NAMES:
-        return read_named(name, split)
+        layout.refuse_for(f"{name} comes with its labels")
+        return Dataset(read_named(name, split), f"the data set {NAMES[name]}")
     problem = "is a single image" if path.exists() else "does not exist"
     raise OnlearnError(f"{source} {problem}: give a folder, a CSV, a list file or one of {', '.join(NAMES)}")
 
 
-def _in_split(items: list[Item], source: str, default: str, asked: str | None) -> list[Item]:
+def _refuse_other_files(path: Path) -> None:
+    suffix = path.suffix.lower()
+    if suffix in ARCHIVES:
+        raise OnlearnError(f"{path} is an archive: unpack it, and give the folder")
+    if suffix in WORKBOOKS:
+        raise OnlearnError(f"{path} is a workbook: save its sheet as CSV UTF-8, and give that")
+    if suffix in OTHER_ANNOTATIONS:
+        raise OnlearnError(f"{path} is in a format that is not read: export the labels as a CSV")
+
+
+def in_split(items: list[Item], source: str, default: str, asked: str | None) -> list[Item]:
     present = sorted({item.split for item in items if item.split})
     if not present:
         if asked:
@@ -74,6 +100,8 @@ def _in_split(items: list[Item], source: str, default: str, asked: str | None) -
         return items
     if (asked or default) not in present:
         raise OnlearnError(f"{source} has no {asked or default} split: give --split {' or '.join(present)}")
+    if outside := [item.name for item in items if not item.split]:
+        log.warning("%d images such as %s are in no split, and are left out", len(outside), outside[0])
     return [item for item in items if item.split == (asked or default)]
 
 

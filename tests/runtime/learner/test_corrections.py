@@ -185,7 +185,9 @@ def test_exported_names_stay_inside_the_folder_and_apart(tmp_path):
     for name, data in as_files(samples, by_domain=False):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_bytes(data)
-    assert len({item.label.casefold() for item in read_source(str(tmp_path), "train")}) == len(labels)
+    items = read_source(str(tmp_path), "train")
+    assert len({item.content.parent.name.casefold() for item in items}) == len(labels)
+    assert sorted(item.label for item in items) == sorted(labels)
     assert [
         json.loads(line)["label"] for line in (tmp_path / "samples.jsonl").read_text().splitlines()
     ] == labels

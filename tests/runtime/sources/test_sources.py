@@ -59,15 +59,15 @@ def test_a_lone_split_inside_each_class_is_still_a_split(tmp_path):
 
 
 def test_photographs_that_cannot_be_read_are_named(tmp_path, caplog):
-    assert read(touch(tmp_path, "key/1.png", "mug/2.HEIC")) == [("1.png", "key", None)]
-    assert "2.HEIC" in caplog.text
+    assert read(touch(tmp_path, "key/1.png", "mug/2.DNG")) == [("1.png", "key", None)]
+    assert "2.DNG" in caplog.text
 
 
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
         ("a.jpg,mug,train\nb.jpg,key,test\n", [("a.jpg", "mug", None)]),
-        ("Photos, 2026\na.heic,mug\nb.jpg,key\n", [("a.heic", "mug", None), ("b.jpg", "key", None)]),
+        ("Photos, 2026\na.dng,mug\nb.jpg,key\n", [("a.dng", "mug", None), ("b.jpg", "key", None)]),
         ("images/a.jpg 0\nimages/b.jpg 1\n", [("a.jpg", "0", None), ("b.jpg", "1", None)]),
     ],
 )

@@ -1,0 +1,59 @@
+"""What `replay` would teach, said before anything is sent, so that a misread source is seen."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterable
+
+from onlearn.runtime.display import count, print_json, print_table, progress_bars, say, some_of
+from onlearn.runtime.sources.item import Dataset, Item
+from onlearn.runtime.wire import images
+from onlearn.trainer.errors import OnlearnError
+
+log = logging.getLogger(__name__)
+
+
+def contents(items: list[Item]) -> str:
+    parts = [count(len(items), "image", "images")]
+    for one, many, names in (
+        ("class", "classes", {i.label for i in items}),
+        ("domain", "domains", {i.domain for i in items}),
+    ):
+        if named := sorted(filter(None, names)):
+            parts.append(f"{count(len(named), one, many)} ({some_of(named)})")
+    return ", ".join(parts)
+
+
+def show(dataset: Dataset, chosen: list[Item], as_json: bool) -> None:
+    with progress_bars() as bars:
+        skipped = {item.name for item in bars.track(chosen, description="checking") if not _opens(item)}
+    items = [item for item in chosen if item.name not in skipped]
+    if not items:
+        raise OnlearnError("none of the images can be read: see the warnings above")
+    classes, domains = _tally(item.label for item in items), _tally(item.domain for item in items)
+    split, splits = items[0].split, _tally(item.split for item in dataset.items)
+    if as_json:
+        found = {"reading": dataset.reading, "images": len(items), "classes": classes, "domains": domains}
+        print_json(found | {"split": split, "splits": splits, "skipped": sorted(skipped)})
+        return
+    say(f"Read as {dataset.reading}.")
+    if splits:
+        say(f"Its splits are {', '.join(f'{name} ({n:,})' for name, n in splits.items())}; {split} is taken.")
+    say(f"Would teach {contents(items)}{f', and skip {len(skipped):,}' if skipped else ''}.")
+    for heading, tally in ("class", classes), ("domain", domains):
+        if tally:
+            say()
+            print_table([heading, "images"], tally.items())
+
+
+def _opens(item: Item) -> bool:
+    try:
+        if isinstance(payload := item.payload(), bytes):
+            images.check_header(payload)
+    except images.BadImage as error:
+        log.warning("would skip %s: %s", item.name, error)
+        return False
+    return True
+
+
+def _tally(names: Iterable[str | None]) -> dict[str, int]:
+    return dict(sorted(Counter(filter(None, names)).items()))

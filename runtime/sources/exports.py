@@ -1,0 +1,66 @@
+"""A folder from `samples export`. Its folders' names were made safe, and its index has the true ones."""
+
+import json
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+from onlearn.runtime.sources.item import EXPORT_INDEX, EXPORTED_FRAMES, SPLITS, Dataset, Item
+from onlearn.runtime.sources.walk import files_under, images_among
+from onlearn.trainer.errors import OnlearnError
+from onlearn.trainer.samples import Role, clean_domain, clean_name
+
+log = logging.getLogger(__name__)
+
+ROLES: dict[str, Role] = {"train": "train", "test": "probe"}
+
+Names = tuple[str, str | None]
+"""A label and a domain."""
+
+
+def export_around(path: Path) -> Path | None:
+    """The export's folder, if `path` is that, its index, or its `train` or `test`."""
+    root = path.parent if path.name == EXPORT_INDEX or (path.name in ROLES and path.is_dir()) else path
+    is_export = (root / EXPORT_INDEX).is_file() and any((root / split).is_dir() for split in ROLES)
+    return root if is_export else None
+
+
+def read_export(root: Path, given: Path) -> Dataset:
+    """People sort an export by hand, so the files say what there is, and a moved one takes its folder's."""
+    index, is_whole = _read_index(root / EXPORT_INDEX), given in (root, root / EXPORT_INDEX)
+    labels = {path.parent.name: label for path, (label, _) in index.items()}
+    domains = {path.parts[1]: domain for path, (_, domain) in index.items() if len(path.parts) == 4}
+    items = []
+    for file in images_among(list(files_under(root if is_whole else given))):
+        path = file.relative_to(root)
+        top, *folders = path.parts[:-1] or [""]
+        if top == EXPORTED_FRAMES:  # the frames that the samples lie in
+            continue
+        if top not in SPLITS or len(folders) not in (1, 2):
+            log.warning("%s is not at split/[domain/]class/image, and is left out", file)
+            continue
+        label, domain = index.get(path) or (
+            labels.get(folders[-1], folders[-1]),
+            domains.get(folders[0], folders[0]) if folders[1:] else None,
+        )
+        item = Item.of_file(file, label, domain, SPLITS[top] if is_whole else None, repr(str(file)))
+        items.append(replace(item, role=ROLES.get(top)))
+    if not items:
+        raise OnlearnError(f"{given} holds no images: export the samples again")
+    return Dataset(items, f"an export (names from {root / EXPORT_INDEX}; its probes are the test split)")
+
+
+def _read_index(path: Path) -> dict[Path, Names]:
+    index = {}
+    for number, line in enumerate(path.read_bytes().splitlines(), 1):
+        if not line.strip():
+            continue
+        try:
+            sample = json.loads(line)
+            index[Path(sample["path"])] = clean_name(sample["label"], "label"), clean_domain(sample["domain"])
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
+            raise OnlearnError(
+                f"{path}, line {number} does not give a path, a label and a domain: "
+                "correct it, or move the file away to go by the folders' names"
+            ) from error
+    return index

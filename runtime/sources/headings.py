@@ -1,0 +1,32 @@
+"""The headings that tables give their columns. Where several are present, the earlier one counts."""
+
+import re
+
+PATHS = (
+    *("path", "file", "filename", "filepath", "image", "imagepath"),
+    *("imagename", "imagefile", "img", "imgpath", "imgname", "fname"),
+)
+LABELS = ("label", "class")
+LIKELY_LABELS = (
+    *("labels", "labelname", "classes", "classname", "classlabel", "category", "categories"),
+    *("categoryname", "choice", "choices", "target", "groundtruth"),
+)
+CLASS_NUMBERS = ("classid", "classindex", "classidx", "labelid", "labelindex", "categoryid")
+DOMAIN = "domain"
+SPLIT = "split"
+LIKELY_SPLITS = ("set", "subset", "dataset", "partition", "usage", "phase")
+KNOWN = frozenset([*PATHS, *LABELS, *LIKELY_LABELS, *CLASS_NUMBERS, DOMAIN, SPLIT])
+
+LABEL_STEM = re.compile("label|class|categor|choice|target")
+BOOKKEEPING = re.compile(r"|unnamed\d*|id|index|(image|img)id|width|height|size")
+"""Columns that stand beside any kind of label."""
+PROVENANCE = re.compile(
+    r".*(uuid|url|hash|md5|date|time|timestamp|notes?|comments?|captions?|description|source|licen[cs]e)"
+    r"|author|photographer|annotator|user|owner|camera|device|location|site|session|batch|folder|fold"
+    r"|(created|updated|taken)(at|by|on)?"
+)
+"""Columns about how a picture came to be, and not about what it shows."""
+
+
+def word(heading: str) -> str:
+    return re.sub(r"[\W_]", "", heading.casefold())

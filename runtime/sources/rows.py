@@ -1,0 +1,157 @@
+"""From a CSV or a list file to its header and its rows of data."""
+
+import csv
+import io
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from onlearn.runtime.sources.headings import KNOWN, PATHS, word
+from onlearn.runtime.sources.item import is_image_name
+from onlearn.trainer.errors import OnlearnError
+
+SEPARATORS = ",;\t|"
+MOST_CELLS = 50_000_000  # one long row would pad all the others
+LIST_LINE = re.compile(r"(.+\.\w+)((?: +\d+)+)")
+FILE_NAME = re.compile(r"\.[A-Za-z]\w{1,3}$")
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+@dataclass(frozen=True)
+class Table:
+    """The header, if there is one, and every row have the same number of cells."""
+
+    path: Path
+    header: list[str] | None
+    rows: list[Row]
+
+    @property
+    def width(self) -> int:
+        return len(self.rows[0].cells)
+
+    def values(self, column: int) -> list[str]:
+        """Those that are filled in."""
+        return [row.cells[column] for row in self.rows if row.cells[column]]
+
+    def heading(self, column: int) -> str:
+        return self.header[column] if self.header else ""
+
+    def name(self, column: int) -> str:
+        return repr(self.heading(column)) if self.heading(column) else str(column + 1)
+
+    def where(self, row: Row) -> str:
+        return f"{self.path}, line {row.line}"
+
+
+def read_rows(path: Path) -> Table:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise OnlearnError(
+            f"{path} is not UTF-8 text: save a table as CSV UTF-8, and a video as frames"
+        ) from error
+    try:
+        rows = max((_split(text, separator) for separator in SEPARATORS), key=_fit)
+    except csv.Error as error:
+        raise OnlearnError(f"{path} is not a CSV ({error}): correct it") from error
+    if not any(_has_image(row) and row.cells[1:] for row in rows) and (listed := _list_rows(path, text)):
+        return _squared(path, None, listed)
+    header, data = _header_and_data(rows)
+    if not data:
+        raise OnlearnError(
+            f"{path} lists no images: write a row of path,label[,domain] for each, with the file's extension"
+        )
+    return _squared(path, header, data)
+
+
+def _split(text: str, separator: str) -> list[Row]:
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    rows = [Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+    return [row for row in rows if any(row.cells)]
+
+
+def _fit(rows: list[Row]) -> tuple[int, int, int]:
+    """The right separator sets the file names apart, and leaves no other one in them."""
+    divided = [row.cells for row in rows if len(row.cells) > 1]
+    names = [name for cells in divided if (name := next(filter(is_image_name, cells), None))]
+    has_header = any(word(cell) in PATHS for cells in divided[:20] for cell in cells)
+    return has_header, len(names) + sum(set(name).isdisjoint(SEPARATORS) for name in names), len(divided)
+
+
+def _has_image(row: Row) -> bool:
+    return any(map(is_image_name, row.cells))
+
+
+def _list_rows(path: Path, text: str) -> list[Row]:
+    rows: list[Row] = []
+    for number, line in enumerate(map(str.strip, text.split("\n")), 1):
+        match = LIST_LINE.fullmatch(line)
+        if match and (rows or is_image_name(match[1])):
+            rows.append(Row(number, [match[1], *match[2].split()]))
+        elif rows and line:
+            raise OnlearnError(
+                f"{path}, line {number} is not a path and a class number, as the first is: correct it"
+            )
+    return rows
+
+
+def _header_and_data(rows: list[Row]) -> tuple[list[str] | None, list[Row]]:
+    """A title may stand above the header, which may be missing."""
+    first = next((index for index, row in enumerate(rows) if _has_image(row)), len(rows))
+    known = [_known_headings(row.cells) for row in rows[:first]]
+    if any(known):
+        at = max(range(first), key=lambda index: (known[index], index))
+    elif first == len(rows):
+        return None, []
+    else:
+        column = list(map(is_image_name, rows[first].cells)).index(True)
+        # An earlier row that names a file of another kind is data too.
+        while first and FILE_NAME.search("".join(rows[first - 1].cells[column : column + 1])):
+            first -= 1
+        spanning = [index for index in range(first) if _spans(rows[index].cells, rows[first].cells)]
+        if not spanning:
+            return None, rows[first:]
+        at = spanning[-1]
+    header = rows[at].cells
+    repeated = list(map(word, header))  # joined files repeat it
+    return header, [
+        row for row in rows[at + 1 :] if _has_image(row) or list(map(word, row.cells)) != repeated
+    ]
+
+
+def _known_headings(cells: list[str]) -> int:
+    """None in a row of one word, which is a title."""
+    words = [word(cell) for cell in cells if cell]
+    return sum(name in KNOWN for name in words) if len(words) > 1 else 0
+
+
+def _spans(above: list[str], data: list[str]) -> bool:
+    """Whether a row of unknown words can be the header. A title is short, and often holds a number."""
+    words = [cell for cell in above if cell and not cell.isdecimal()]
+    return len(words) > 1 and _length(above) >= _length(data)
+
+
+def _length(cells: list[str]) -> int:
+    return max(index for index, cell in enumerate(cells, 1) if cell)
+
+
+def _squared(path: Path, header: list[str] | None, rows: list[Row]) -> Table:
+    longer = [row for row in rows if header and _length(row.cells) > len(header)]
+    if 0 < len(longer) < len(rows):
+        raise OnlearnError(
+            f"{path}, line {longer[0].line} has more cells than the header: "
+            "put quotes around a cell that holds the separator, or give the column a heading"
+        )
+    width = max(_length(cells) for cells in [*(row.cells for row in rows), *filter(None, [header])])
+    if width * len(rows) > MOST_CELLS:
+        raise OnlearnError(f"{path} has over {MOST_CELLS:,} cells: give a table with fewer rows or columns")
+
+    def padded(cells: list[str]) -> list[str]:
+        return (cells + [""] * width)[:width]
+
+    return Table(path, header and padded(header), [Row(line, padded(cells)) for line, cells in rows])
