@@ -134,7 +134,7 @@ def _image_files() -> list[bytes]:
     files = []
     for kind in images.FORMATS:
         for mode in "RGB", "RGBA", "L", "P", "1", "CMYK", "I;16", "F":
-            with contextlib.suppress(OSError, TypeError, ValueError):  # the format lacks the mode
+            with contextlib.suppress(OSError, KeyError, ValueError):  # the format lacks the mode
                 PICTURE.convert("L" if mode == "I;16" else "RGB").convert(mode).save(
                     file := io.BytesIO(), kind
                 )

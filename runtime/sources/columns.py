@@ -1,6 +1,7 @@
 """Which column of a table is what. Where that is not sure, the user is asked."""
 
 import re
+from collections.abc import Callable
 from typing import NamedTuple
 
 from onlearn.runtime.display import some_of
@@ -12,7 +13,8 @@ from onlearn.runtime.sources.listed_files import class_folders
 from onlearn.runtime.sources.rows import Table
 from onlearn.trainer.errors import OnlearnError, SettingsError
 
-NUMBER = re.compile(r"[-+]?\d[\d.,:/ T-]*")  # dates too
+NUMBER = re.compile(r"[-+]?\d[\d.,:/ TEe+-]*")  # dates too
+CLASS_NUMBER = re.compile(r"-?\d+([.,]0+)?")
 MARKS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False, "": False}
 FEW_ROWS = 3  # so few can all differ by chance
 
@@ -98,10 +100,11 @@ def _by_heading(table: Table, columns: list[int]) -> list[int]:
 
 
 def _is_one_hot(table: Table, columns: list[int]) -> bool:
-    if len(columns) < 2 or any(value.lower() not in MARKS for c in columns for value in table.values(c)):
+    cells = ([row.cells[column].lower() for row in table.rows] for column in columns)
+    if len(columns) < 2 or not all(_mostly(column, MARKS.__contains__) for column in cells):
         return False
     names = [table.heading(column) for column in columns]
-    marks = [sum(MARKS[row.cells[column].lower()] for column in columns) for row in table.rows]
+    marks = [sum(MARKS.get(row.cells[column].lower(), 0) for column in columns) for row in table.rows]
     return not all(map(names_no_class, names)) and 2 * marks.count(1) >= len(marks)
 
 
@@ -127,22 +130,32 @@ def _by_position(table: Table, known: Columns, columns: list[int]) -> Columns:
     if not columns:
         raise _unsure(table)
     label = columns[0]
-    numbered = [column for column in columns if all(map(str.isdecimal, table.values(column)))]
+    numbered = [column for column in columns if _mostly(table.values(column), CLASS_NUMBER.fullmatch)]
     folders = class_folders([row.cells[known.path] for row in table.rows])
     if numbered == columns and _agree(folders, [row.cells[label] for row in table.rows]):
         return known
+    only_numbers = all(_holds_numbers(table, column) for column in columns)
     is_unclear = (
         len(columns) > (2 if known.domain is None else 1)  # more than the form has
-        or (len(numbered) > 1 and len(set(folders)) > 1)  # numbers that the folders contradict
+        or (only_numbers and len(columns) > 1 and len(set(folders)) > 1)  # the folders contradict them
         or (known.path > 0 and (len(columns) > 1 or label in numbered))  # another order
         or (known.split is not None and known.split < label and len(set(table.values(known.split))) == 1)
-        or (label in numbered and len(columns) > 1 and _is_serial(table, label))  # ids
+        or (label in numbered and len(columns) > 1 and _is_no_class_number(table, label, columns[1]))
         or (label not in numbered and _holds_numbers(table, label) and _is_serial(table, label))  # measures
         or all(map(is_image_name, table.values(label)))  # masks
     )
     if is_unclear:
         raise _unsure(table)
     return known._replace(labels=[label], domain=columns[1] if columns[1:] else known.domain)
+
+
+def _is_no_class_number(table: Table, numbers: int, other: int) -> bool:
+    """Like a width, which is the same throughout; or like an id or an index, which tells the other column."""
+    pairs = {(row.cells[numbers], row.cells[other]) for row in table.rows}
+    distinct = len({number for number, _ in pairs})
+    if _holds_numbers(table, other):
+        return _is_serial(table, numbers)
+    return distinct == 1 < len(pairs) or (distinct == len(pairs) and len(table.rows) > FEW_ROWS)
 
 
 def _agree(folders: list[str], numbers: list[str]) -> bool:
@@ -152,7 +165,13 @@ def _agree(folders: list[str], numbers: list[str]) -> bool:
 
 
 def _holds_numbers(table: Table, column: int) -> bool:
-    return all(map(NUMBER.fullmatch, table.values(column)))
+    values = table.values(column)
+    return not values or _mostly(values, NUMBER.fullmatch)
+
+
+def _mostly(cells: list[str], test: Callable[[str], object]) -> bool:
+    """A stray cell, such as a total or an n/a, must not change what a column is taken for."""
+    return 2 * sum(bool(test(cell)) for cell in cells) > len(cells)
 
 
 def _is_serial(table: Table, column: int) -> bool:

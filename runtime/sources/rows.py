@@ -80,7 +80,7 @@ def _fit(rows: list[Row]) -> tuple[int, int, int]:
     divided = [row.cells for row in rows if len(row.cells) > 1]
     names = [name for cells in divided if (name := next(filter(is_image_name, cells), None))]
     has_header = any(word(cell) in PATHS for cells in divided[:20] for cell in cells)
-    return has_header, len(names) + sum(set(name).isdisjoint(SEPARATORS) for name in names), len(divided)
+    return len(names) + sum(set(name).isdisjoint(SEPARATORS) for name in names), has_header, len(divided)
 
 
 def _has_image(row: Row) -> bool:

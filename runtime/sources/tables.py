@@ -52,6 +52,10 @@ def read_table(path: Path, layout: Layout = INFERRED) -> Dataset:
 
 def _label(table: Table, row: Row, columns: Columns) -> str:
     if len(columns.labels) > 1:
+        if stray := [
+            row.cells[column] for column in columns.labels if row.cells[column].lower() not in MARKS
+        ]:
+            raise OnlearnError(f"{table.where(row)} has {stray[0]!r:.60} among its marks: write 0 or 1")
         marked = [table.heading(column) for column in columns.labels if MARKS[row.cells[column].lower()]]
         if len(marked) > 1:
             raise OnlearnError(
