@@ -126,7 +126,7 @@ def test_no_probe_is_trained_on_used_as_a_background_or_in_a_readout(name):
     assert np.array_equal(first_readout, second_readout)
 
 
-def test_automatic_probes_never_reach_a_batch_and_are_spread_over_domains():
+def test_automatic_probes_reach_no_batch_while_held_out_and_are_spread_over_domains():
     with Learner(tiny(probes=6, memory=50)) as learner:
         stages, in_batches = stages_of(learner), set()
         make_batch = stages.train_stage.batches.batch
@@ -139,10 +139,12 @@ def test_automatic_probes_never_reach_a_batch_and_are_spread_over_domains():
         ever_probes = set()
         for sample in stream(["red"], 100, domains=["day"]) + stream(["red"], 100, 1, domains=["night"]):
             learner.learn(*sample)
-            ever_probes |= {probe.id for probe in stages.memory.probes}
+            probes = {probe.id for probe in stages.memory.probes}
+            assert not probes & in_batches
+            ever_probes |= probes
         learner.flush()
-        assert min(ever_probes) > 5
-        assert not ever_probes & in_batches
+        assert min(ever_probes) > 10
+        assert not {probe.id for probe in stages.memory.probes} & in_batches
         assert sorted(probe.domain_id for probe in stages.store.probes()) == [1, 1, 1, 2, 2, 2]
 
 

@@ -1,4 +1,4 @@
-"""Admission: each sample becomes a probe, is skipped as a near copy or is offered to the reservoir, once."""
+"""Admission: each sample becomes a probe, is skipped as a near copy or is offered to the reservoir."""
 
 import random
 from collections import Counter, defaultdict
@@ -29,6 +29,8 @@ class Admission:
     arrivals: Sequence[Sample]
     evicted: list[Sample] = field(default_factory=list)
     """The samples that lost their slots to these arrivals, or never had one."""
+    promoted: list[Sample] = field(default_factory=list)
+    """The automatic probes that leaked or made room for another, and were offered to the reservoir."""
 
     @property
     def held(self) -> list[Sample]:
@@ -128,18 +130,18 @@ class Memory:
             admission.evicted += evicted
 
         for sample in arrivals:
-            release(self._place(sample), sample)
+            release(self._place(sample, admission), sample)
         for class_id in dict.fromkeys(sample.class_id for sample in arrivals):
-            release(
-                self.probes.drop_leaked(class_id, self.reservoir.by_class.get(class_id, [])), arrivals[-1]
-            )
+            # Training on one probe can spoil the others of its shot.
+            while leaked := self.probes.remove_leaked(class_id, self.reservoir.by_class.get(class_id, [])):
+                release(self._promote(leaked, admission), arrivals[-1])
         self._leaving |= {victim.id: victim for victim in admission.evicted if victim.use == "train"}
-        self._announce([victim.id for victim in admission.evicted])
-        if admission.held or set(admission.evicted) - set(arrivals):
+        self._announce([sample.id for sample in (*admission.evicted, *admission.promoted)])
+        if admission.held or admission.promoted or set(admission.evicted) - set(arrivals):
             self.revision += 1
         return admission
 
-    def _place(self, sample: Sample) -> list[Sample]:
+    def _place(self, sample: Sample, admission: Admission) -> list[Sample]:
         stored = self.reservoir.by_class.get(sample.class_id, [])
         is_asked_for = sample.keep or sample.role == "probe"
         may_skip = self.reservoir.balanced and not is_asked_for and len(stored) >= KEPT_EVEN_IF_COPIES
@@ -148,14 +150,23 @@ class Memory:
             return [sample]
         if self.probes.wants(sample, stored, self.reservoir.offers_by_domain(sample.class_id)):
             sample.use = "probe"
-            return self.probes.add(sample)
+            displaced = self.probes.add(sample)
+            return displaced if sample.role == "probe" else self._promote(displaced, admission)
+        return self._offer(sample)
+
+    def _promote(self, probes: list[Sample], admission: Admission) -> list[Sample]:
+        admission.promoted += probes
+        return [victim for probe in probes for victim in self._offer(probe)]
+
+    def _offer(self, sample: Sample) -> list[Sample]:
         sample.use = "train"
         return self.reservoir.offer(sample, generator(self.settings.seed, Purpose.RESERVOIR, sample.id))
 
     def save(self, admission: Admission) -> None:
-        groups = {(sample.class_id, sample.domain_id) for sample in admission.arrivals}
+        placed = [*admission.arrivals, *admission.promoted]
+        groups = {(sample.class_id, sample.domain_id) for sample in placed}
         self.store.save_admission(
-            [*admission.arrivals, *admission.evicted],
+            list(dict.fromkeys([*placed, *admission.evicted])),
             {group: self.reservoir.offers[group] for group in groups},
         )
         self.store.derived.save_signatures(

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from onlearn.trainer.memory.similarity import Similarity
 from onlearn.trainer.samples import Sample
 
-FIRST_TO_TRAINING = 5
+FIRST_TO_TRAINING = 10  # a smaller class needs every sample, and one probe would tell nothing
 TRAINED_PER_PROBE = 5
 TRAINED_PER_FOLLOWER = 3
 ALIKE = 0.3
@@ -45,7 +45,9 @@ class Probes:
         to_probes, to_trained = alike[: len(probes)].max(initial=-1), alike[len(probes) :].max()
         # The next frame of a probe's shot is held out with it, or training on it would spoil the probe.
         follows_a_probe = to_probes > max(to_trained, ALIKE)
-        return follows_a_probe or (to_trained < ALIKE and can_spare(TRAINED_PER_PROBE))
+        # The first samples earn only one probe, or the next few would all be held out.
+        is_earned = len(probes) * TRAINED_PER_PROBE <= total - FIRST_TO_TRAINING
+        return follows_a_probe or (to_trained < ALIKE and is_earned and can_spare(TRAINED_PER_PROBE))
 
     def add(self, probe: Sample) -> list[Sample]:
         """Return the probes that make room for it."""
@@ -59,7 +61,7 @@ class Probes:
         members.remove(oldest)
         return [oldest]
 
-    def drop_leaked(self, class_id: int, stored: Sequence[Sample]) -> list[Sample]:
+    def remove_leaked(self, class_id: int, stored: Sequence[Sample]) -> list[Sample]:
         """Remove and return the automatic probes that resemble a trained sample, and would flatter."""
         probes = self._automatic(class_id)
         if not probes or not stored:

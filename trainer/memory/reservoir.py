@@ -1,5 +1,6 @@
 """Which samples keep a slot in the memory. Only the choice is made here: the pixels are in the store."""
 
+from bisect import insort
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -56,7 +57,7 @@ class Reservoir:
         self._size, self._kept = self._size - 1, self._kept - sample.keep
 
     def _add(self, sample: Sample) -> None:
-        self.by_class.setdefault(sample.class_id, []).append(sample)
+        insort(self.by_class.setdefault(sample.class_id, []), sample, key=lambda member: member.id)
         self._size, self._kept = self._size + 1, self._kept + sample.keep
 
     def _plain_victim(self, newcomer: Sample, rng: np.random.Generator) -> Sample:

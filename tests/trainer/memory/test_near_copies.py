@@ -2,7 +2,7 @@
 
 import numpy as np
 from internals import stages_of
-from pictures import picture, stream, tiny
+from pictures import picture, tiny
 
 from onlearn.trainer import Learner
 
@@ -53,13 +53,3 @@ def test_no_probe_shares_a_shot_with_a_trained_frame():
         )
     assert counts["probes"] >= 3
     assert not probe_shots & trained_shots
-
-
-def test_a_probe_goes_when_its_double_is_trained_on():
-    images = [image for image, *_ in stream(["red"], 60)]
-    with Learner(tiny()) as learner:
-        taught(learner, images)
-        probe = next(iter(stages_of(learner).memory.probes))
-        taught(learner, [images[probe.id - 1]], role="train")
-        memory = stages_of(learner).memory
-        assert probe not in memory.probes and probe not in memory.reservoir

@@ -1,0 +1,64 @@
+"""Probes cost a small class nothing, and none is thrown away."""
+
+import numpy as np
+import pytest
+from internals import stages_of
+from pictures import stream, tiny
+
+from onlearn.trainer import Learner
+
+
+def taught(learner, samples, **options):
+    for sample in samples:
+        learner.learn(*sample, **options)
+    learner.flush()
+    return learner.status()["classes"]
+
+
+def test_a_small_class_is_taught_with_all_that_it_has_and_probes_then_come_one_at_a_time():
+    samples = stream(["red"], 30)
+    with Learner(tiny(train_blocks=0)) as learner:
+        assert taught(learner, samples[:10])["red"]["stored"] == 10
+        assert taught(learner, samples[10:15])["red"]["probes"] <= 1
+        assert 2 <= taught(learner, samples[15:])["red"]["probes"] <= 5
+
+
+@pytest.mark.parametrize("train_blocks", [0, 1])
+def test_a_probe_whose_double_is_trained_on_joins_the_readout_for_good(tmp_path, train_blocks):
+    samples = stream(["red", "blue"], 30)
+
+    def state(learner):
+        stages = stages_of(learner)
+        reservoir, version = stages.memory.reservoir, stages.current.version
+        assert version.classifier.statistics.members.keys() == {sample.id for sample in reservoir}
+        return [sample.id for sample in reservoir], dict(reservoir.offers), version.model().readout.weight
+
+    with Learner(tiny(train_blocks=train_blocks), tmp_path) as learner:
+        taught(learner, samples)
+        probe = next(iter(stages_of(learner).memory.probes))
+        red = taught(learner, [samples[probe.id - 1]], role="train")["red"]
+        assert red["stored"] + red["probes"] == red["seen"] == 31
+        assert probe not in stages_of(learner).memory.probes
+        ids, offers, weight = state(learner)
+        assert probe.id in ids
+    with Learner(tiny(train_blocks=train_blocks), tmp_path) as learner:
+        assert state(learner)[:2] == (ids, offers)
+        assert np.allclose(state(learner)[2], weight, rtol=1e-3, atol=1e-3 * np.abs(weight).max())
+
+
+def test_a_probe_that_makes_room_for_another_domains_is_trained_on():
+    with Learner(tiny(probes=4, train_blocks=0)) as learner:
+        assert taught(learner, stream(["red"], 50, domains=["day"]))["red"]["probes"] == 4
+        red = taught(learner, stream(["red"], 50, 1, domains=["night"]))["red"]
+        assert {probe.domain_id for probe in stages_of(learner).memory.probes} == {1, 2}
+        assert red["stored"] + red["probes"] == 100
+
+
+def test_a_leaked_probe_competes_for_a_slot_in_a_full_memory():
+    samples = stream(["red"], 40)
+    with Learner(tiny(memory=12)) as learner:
+        taught(learner, samples)
+        probes = list(stages_of(learner).memory.probes)
+        red = taught(learner, [samples[probe.id - 1] for probe in probes], keep=True)["red"]
+        assert probes and (red["stored"], red["probes"]) == (12, 0)
+        assert stages_of(learner).store.offers() == {(1, 0): red["seen"]}
