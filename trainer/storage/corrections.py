@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from onlearn.trainer.storage.classes import add_class, check_room_for_class, find_class, require_class
 from onlearn.trainer.storage.database import Database
+from onlearn.trainer.storage.departures import add_departures, pop_departures, remove_samples
 from onlearn.trainer.storage.domains import erase_unused_domains
 from onlearn.trainer.storage.selection import Selection
 
@@ -48,6 +49,7 @@ def rename(database: Database, label: str, to: str) -> Corrected:
     _move(database, rows, target)
     _add_offers(database, Counter({(target, domain): count for domain, count in offers}))
     database.rows("UPDATE classes SET seen = seen + ? WHERE id = ?", seen, target)
+    add_departures(database, target, pop_departures(database, source))
     database.set_note("merged", [*(database.note("merged") or []), [source, target]])
     return _finish(database, rows, {source})
 
@@ -80,7 +82,7 @@ def relabel(database: Database, selection: Selection, to: str) -> Corrected:
 
 def delete_samples(database: Database, selection: Selection) -> Corrected:
     rows = _rows(database, selection)
-    database.each("DELETE FROM samples WHERE id = ?", [(row.id,) for row in rows])
+    remove_samples(database, [row.id for row in rows])
     _withdraw_offers(database, rows)
     corrected = _finish(database, rows, {row.class_id for row in rows})
     if rows:
@@ -107,7 +109,7 @@ def release(database: Database, selection: Selection) -> Corrected:
             f"INSERT INTO samples ({copied}) SELECT {copied} FROM samples WHERE id = ? RETURNING id", row.id
         )
         database.rows("UPDATE images SET sample = ? WHERE sample = ?", new_id, row.id)
-        database.rows("DELETE FROM samples WHERE id = ?", row.id)
+        remove_samples(database, [row.id], "requeued")
         database.rows("UPDATE classes SET seen = seen + 1 WHERE id = ?", row.class_id)
     return Corrected([row.id for row in rows], len(rows))
 
@@ -143,6 +145,7 @@ def _finish(database: Database, rows: list[_Row], class_ids: set[int]) -> Correc
     for class_id in class_ids - _classes_with(database, "1"):
         ids += [key for (key,) in database.rows("DELETE FROM samples WHERE class = ? RETURNING id", class_id)]
         database.rows("DELETE FROM offers WHERE class = ?", class_id)
+        pop_departures(database, class_id)
         database.rows("DELETE FROM classes WHERE id = ?", class_id)
     # A class that has only ever been sent probes is waiting for its samples, and keeps them.
     untouched = {row.class_id for row in rows} - {row.class_id for row in rows if row.is_trainable}

@@ -14,6 +14,7 @@ from onlearn.trainer.samples import Arrival, Sample
 from onlearn.trainer.storage.classes import add_class, check_room_for_class, find_class
 from onlearn.trainer.storage.corrections import Change, Corrected
 from onlearn.trainer.storage.database import Database
+from onlearn.trainer.storage.departures import departures, remove_samples
 from onlearn.trainer.storage.derived import Derived
 from onlearn.trainer.storage.domains import check_room_for_domain, find_or_add_domain
 from onlearn.trainer.storage.frames import Frames
@@ -29,10 +30,19 @@ Group = tuple[int, int]
 
 
 class ClassCounts(NamedTuple):
+    """All but `masks` add up to `seen`, less what left under a release that did not count it."""
+
     seen: int
     stored: int
     probes: int
     masks: int
+    waiting: int
+    quarantined: int
+    evicted: int
+    near_copies: int = 0
+    deleted: int = 0
+    requeued: int = 0
+    """Released from quarantine, and so seen a second time."""
 
 
 class Store:
@@ -124,7 +134,7 @@ class Store:
     def forget_training(self, keep_masks: bool) -> None:
         """Delete all that came of training, so that the memory is backlog again."""
         with self.transaction():
-            self._db.rows("DELETE FROM samples WHERE released IS NOT NULL")
+            self.purge(self.last_id())
             self._db.rows("DELETE FROM tensor_files WHERE kind != 'backbone'")
             for table in "embeddings", "best_scores", *([] if keep_masks else ["outlines"]):
                 self._db.rows(f"DELETE FROM {table}")
@@ -165,15 +175,24 @@ class Store:
         return self._db.value("SELECT count(*) FROM samples WHERE use = 'quarantined'")
 
     def class_counts(self) -> dict[str, ClassCounts]:
-        rows = self._db.rows(
-            "SELECT label, seen, ifnull(stored, 0), ifnull(probes, 0), ifnull(masks, 0)"
-            " FROM classes LEFT JOIN ("
-            "  SELECT class, sum(use = 'train') AS stored, sum(use = 'probe') AS probes,"
-            "  count(sample) AS masks FROM samples LEFT JOIN outlines ON sample = id"
-            "  WHERE released IS NULL GROUP BY class"
-            ") ON class = id ORDER BY id"
-        )
-        return {label: ClassCounts(*counts) for label, *counts in rows}
+        """Those that have lost their slots count as evicted, whether or not they are still on disk."""
+        with self._db.transaction():
+            gone = departures(self._db)
+            rows = self._db.rows(
+                "SELECT label, seen, stored, probes, masks, waiting, quarantined, evicted"
+                " FROM classes LEFT JOIN ("
+                "  SELECT class, sum(use = 'train' AND released IS NULL) AS stored,"
+                "  sum(use = 'probe' AND released IS NULL) AS probes,"
+                "  sum(sample IS NOT NULL AND released IS NULL) AS masks, sum(use IS NULL) AS waiting,"
+                "  sum(use = 'quarantined') AS quarantined, count(released) AS evicted"
+                "  FROM samples LEFT JOIN outlines ON sample = id GROUP BY class"
+                " ) ON class = id ORDER BY id"
+            )
+        counts = {}
+        for label, *columns in rows:
+            on_disk, left = ClassCounts(*(count or 0 for count in columns)), gone.get(label, {})
+            counts[label] = on_disk._replace(**{key: getattr(on_disk, key) + n for key, n in left.items()})
+        return counts
 
     def waiting(self, limit: int) -> list[Sample]:
         return self._samples("use IS NULL ORDER BY id LIMIT ?", limit)
@@ -216,10 +235,7 @@ class Store:
                 [(sample.use, sample.released, sample.id) for sample in changed],
             )
             # No step can ever need a near copy or a dropped probe, so these need not wait for a checkpoint.
-            db.each(
-                "DELETE FROM samples WHERE id = ?",
-                [(s.id,) for s in changed if s.released and s.use != "train"],
-            )
+            remove_samples(db, [s.id for s in changed if s.released and s.use != "train"])
             # Those that do wait are only replayed, from their working images.
             db.each("UPDATE samples SET frame = NULL WHERE id = ?", [(s.id,) for s in changed if s.released])
             db.each(
@@ -229,4 +245,6 @@ class Store:
 
     def purge(self, through: int) -> None:
         """Delete the samples that had lost their slots by the time that sample `through` was trained."""
-        self._db.rows("DELETE FROM samples WHERE released <= ?", through)
+        with self._db.transaction():
+            rows = self._db.rows("SELECT id FROM samples WHERE released <= ?", through)
+            remove_samples(self._db, [key for (key,) in rows])
