@@ -37,6 +37,10 @@ def percent(share: float | None) -> str:
     return "-" if share is None else f"{share:.1%}"
 
 
+def span(interval: Sequence[float] | None) -> str:
+    return "-" if interval is None else f"{100 * interval[0]:.0f}-{interval[1]:.0%}"
+
+
 def clock(unix_seconds: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(unix_seconds))
 

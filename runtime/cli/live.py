@@ -27,7 +27,7 @@ from onlearn.runtime.cli.options import (
 from onlearn.runtime.client import replay as replaying
 from onlearn.runtime.client.channel import DaemonError
 from onlearn.runtime.client.client import Client, status_or_code
-from onlearn.runtime.display import percent, print_json, print_table, progress_bars, say
+from onlearn.runtime.display import percent, print_json, print_table, progress_bars, say, span
 from onlearn.runtime.sources.layout import Layout
 from onlearn.runtime.sources.orders import Order, arrange
 from onlearn.runtime.sources.source import in_split, narrowed, read_dataset
@@ -201,11 +201,24 @@ def _print_troubles(learner: dict[str, Any]) -> None:
 
 
 def print_classes(classes: dict[str, dict[str, Any]]) -> None:
-    counts, shares = ("seen", "stored", "probes"), ("accuracy", "forgetting")
+    counts = "seen", "stored", "probes"
     print_table(
-        ["class", *counts, *shares],
+        ["class", *counts, "accuracy", "95% interval", "forgetting"],
         [
-            [label, *(row[key] for key in counts), *(percent(row[key]) for key in shares)]
+            [
+                label,
+                *(row[key] for key in counts),
+                percent(row["accuracy"]),
+                span(row["accuracy_interval"]),
+                percent(row["forgetting"]) + _verdict(row),
+            ]
             for label, row in classes.items()
         ],
     )
+
+
+def _verdict(row: dict[str, Any]) -> str:
+    if not row["forgetting"]:
+        return ""
+    verdict = "being forgotten" if row["is_forgotten"] else "inconclusive"
+    return f" of {count(row['shared_probes'], 'probe', 'probes')}, {verdict}"

@@ -4,14 +4,13 @@ import logging
 import time
 from typing import Any
 
-from onlearn.runtime.display import count, some_of
+from onlearn.runtime.display import count, some_of, span
+from onlearn.trainer.classifier.evidence import WORRYING_FORGETTING, accuracy_interval, is_forgotten
 from onlearn.trainer.pipeline.stages import Stages
 
 log = logging.getLogger(__name__)
 
 QUIET_SECONDS = 10
-WORRYING_FORGETTING = 0.2
-LEAST_PROBES_LOST = 2
 
 
 class ProgressLog:
@@ -34,8 +33,9 @@ class ProgressLog:
             log.warning("there are more classes than slots, so some are not served: raise --memory")
         # A new class takes other classes' probes in its scene, but only until it has its views.
         if is_consolidated or not self._stages.progress().can_admit:
+            labels = {score["id"]: label for label, score in classes.items()}
             for label, score in classes.items():
-                self._watch(label, score)
+                self._watch(label, score, labels)
         if is_consolidated and not self._has_checked_domains:
             self._has_checked_domains = True
             if self._stages.has_idle_critics():
@@ -43,22 +43,27 @@ class ProgressLog:
                     "CIER is idle, since no class has two domain tags; tags are optional, and the rest learns"
                 )
 
-    def _watch(self, label: str, score: dict[str, Any]) -> None:
-        forgetting, count = score["forgetting"] or 0, score["shared_probes"]
-        if forgetting < WORRYING_FORGETTING / 2:
+    def _watch(self, label: str, score: dict[str, Any], labels: dict[int, str]) -> None:
+        if (score["forgetting"] or 0) < WORRYING_FORGETTING / 2:
             self._being_forgotten.discard(label)
-        is_worrying = forgetting >= WORRYING_FORGETTING and round(forgetting * count) >= LEAST_PROBES_LOST
-        if is_worrying and label not in self._being_forgotten:
+        if is_forgotten(score) and label not in self._being_forgotten:
             self._being_forgotten.add(label)
+            rivals = score.get("taken_for")
             log.warning(
-                "%r is being forgotten: %.0f points below its best, on %d probes; teach it more examples",
-                *(label, 100 * forgetting, count),
+                "%r is being forgotten: %.0f points below its best, on %d probes%s; teach it more examples",
+                *(label, 100 * score["forgetting"], score["shared_probes"]),
+                f", and most often taken for {labels[rivals[0]['id']]!r}" if rivals else "",
             )
 
 
 def _describe(line: dict[str, Any], new: list[str], is_consolidated: bool) -> str:
     parts = [count(len(line["classes"]), "class", "classes"), count(line["samples"], "sample", "samples")]
     if line["accuracy"] is not None:
-        parts += [f"probe accuracy {line['accuracy']:.0%}", f"forgetting {line['forgetting']:.0%}"]
+        scores = line["classes"].values()
+        probes = count(sum(score["probes"] for score in scores), "probe", "probes")
+        parts += [
+            f"probe accuracy {line['accuracy']:.0%} ({span(accuracy_interval(scores))} on {probes})",
+            f"forgetting {line['forgetting']:.0%}",
+        ]
     text = f"snapshot {line['snapshot']}{' (newly trained)' if is_consolidated else ''}: {', '.join(parts)}"
     return f"{text}; new: {some_of(new)}" if new else text

@@ -1,11 +1,13 @@
 """Accuracy and forgetting on the probes."""
 
-from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+import time
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from onlearn.trainer.classifier.evidence import Score, accuracy_interval
 from onlearn.trainer.classifier.readout import Readout
 from onlearn.trainer.samples import NO_DOMAIN, Embedded, ProbeRecord, Sample
 from onlearn.trainer.storage.store import Store
@@ -13,8 +15,14 @@ from onlearn.trainer.storage.store import Store
 CLEAR_RISE = 0.25
 SCORED_AT_ONCE = 2000
 
-Results = dict[Sample, bool]
-"""Whether each probe was classified rightly."""
+
+class Results(dict[Sample, bool]):
+    """Whether each probe was classified rightly."""
+
+    def __init__(self, answers: Iterable[tuple[Sample, int]] = ()) -> None:
+        self.answers = dict(answers)
+        """The id of the class that each was taken for."""
+        super().__init__((probe, answer == probe.class_id) for probe, answer in self.answers.items())
 
 
 def score(readout: Readout, probes: Sequence[Sample], embeddings: Mapping[int, Embedded]) -> Results:
@@ -23,7 +31,7 @@ def score(readout: Readout, probes: Sequence[Sample], embeddings: Mapping[int, E
     for start in range(0, len(probes), SCORED_AT_ONCE):
         originals = [embeddings[probe.id].rows[0] for probe in probes[start : start + SCORED_AT_ONCE]]
         answers += readout.class_ids[readout.logits(np.stack(originals, dtype=np.float32)).argmax(1)].tolist()
-    return {probe: answer == probe.class_id for probe, answer in zip(probes, answers, strict=True)}
+    return Results(zip(probes, answers, strict=True))
 
 
 def track(
@@ -54,23 +62,34 @@ def record(store: Store, class_ids: Collection[int], results: Results) -> dict[s
     records = store.derived.probe_records()
     by_class: dict[int, dict[int, bool]] = defaultdict(dict)
     by_domain: dict[int, list[bool]] = defaultdict(list)
+    mistakes: dict[int, Counter[int]] = defaultdict(Counter)
     for probe, is_right in results.items():
         by_class[probe.class_id][probe.id] = is_right
         by_domain[probe.domain_id].append(is_right)
+        if not is_right:
+            mistakes[probe.class_id][results.answers[probe]] += 1
 
     classes: dict[str, dict[str, Any]] = {}
     changed: dict[int, ProbeRecord] = {}
-    labels = store.labels()
+    labels, earlier, scored_at = store.labels(), latest_scores(store), round(time.time(), 3)
     for class_id in sorted({*class_ids, *by_class}):
         now = by_class[class_id]
         forgetting, updated = track(records, now)
         changed |= {probe: new for probe, new in updated.items() if new != records.get(probe)}
+        shared = now.keys() & records.keys()
+        since = {other["id"]: other["since"] for other in earlier.get(class_id, {}).get("taken_for", ())}
         classes[labels[class_id]] = {
             "id": class_id,
             "accuracy": _mean(list(now.values())),
             "forgetting": round(forgetting, 4) if now else None,
             "probes": len(now),
-            "shared_probes": len(now.keys() & records.keys()),
+            "shared_probes": len(shared),
+            "lost": sum(records[probe].best and not now[probe] for probe in shared),
+            "gained": sum(now[probe] and not records[probe].best for probe in shared),
+            "taken_for": [
+                {"id": other, "probes": count, "since": since.get(other, scored_at)}
+                for other, count in mistakes[class_id].most_common()
+            ],
         }
     store.derived.save_probe_records(changed)
     store.set_note("scores", {"classes": classes})
@@ -82,7 +101,12 @@ def record(store: Store, class_ids: Collection[int], results: Results) -> dict[s
     }
     scored = [score for score in classes.values() if score["probes"]]
     means = {key: _mean([score[key] for score in scored]) for key in ("accuracy", "forgetting")}
-    return means | {"classes": classes, "domains": domains}
+    return means | {"accuracy_interval": accuracy_interval(scored), "classes": classes, "domains": domains}
+
+
+def latest_scores(store: Store) -> dict[int, Score]:
+    """By class id, since a class may have been renamed."""
+    return {score["id"]: score for score in (store.note("scores") or {}).get("classes", {}).values()}
 
 
 def _mean(rights: Sequence[float]) -> float | None:

@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+from onlearn.trainer.classifier.evidence import Score, accuracy_interval, is_forgotten
+from onlearn.trainer.classifier.scores import latest_scores
 from onlearn.trainer.storage.store import Store
 
 
@@ -26,10 +28,10 @@ def status(store: Store, trained: int, discarded_steps: int) -> dict[str, Any]:
     """What `Learner.status` and the daemon's `status` share."""
     with store.transaction():
         accepted, counts, quarantined = store.last_id(), store.class_counts(), store.quarantined_count()
-        scores = (store.note("scores") or {}).get("classes", {})
+        labels, scores = store.labels(), latest_scores(store)
     classes = {
-        label: count._asdict() | {key: scores.get(label, {}).get(key) for key in ("accuracy", "forgetting")}
-        for label, count in counts.items()
+        label: counts[label]._asdict() | _standing(scores.get(class_id, {}), labels)
+        for class_id, label in sorted(labels.items())
     }
     return {
         "accepted": accepted,
@@ -37,4 +39,16 @@ def status(store: Store, trained: int, discarded_steps: int) -> dict[str, Any]:
         "quarantined": quarantined,
         "discarded_steps": discarded_steps,
         "classes": classes,
+    }
+
+
+def _standing(score: Score, labels: dict[int, str]) -> dict[str, Any]:
+    rivals = (labels[other["id"]] for other in score.get("taken_for", ()) if other["id"] in labels)
+    return {
+        "accuracy": score.get("accuracy"),
+        "accuracy_interval": accuracy_interval([score]),
+        "forgetting": score.get("forgetting"),
+        "shared_probes": score.get("shared_probes", 0),
+        "is_forgotten": is_forgotten(score),
+        "taken_for": next(rivals, None),
     }

@@ -44,11 +44,16 @@ class SnapshotIndex:
         """These snapshots' lines, with a count in place of the classes."""
         paths = ", ".join(f"'$.{key}'" for key in SUMMARY_KEYS)
         rows = self._database.rows(
-            f"SELECT json_extract(json, {paths}), (SELECT count(*) FROM json_each(history.json, '$.classes'))"
+            f"SELECT json_extract(json, {paths}), json_extract(json, '$.accuracy_interval'),"
+            " (SELECT count(*) FROM json_each(history.json, '$.classes'))"
             " FROM history WHERE snapshot IN (SELECT value FROM json_each(?)) ORDER BY snapshot",
             json.dumps(list(numbers)),
         )
-        return [dict(zip(SUMMARY_KEYS, json.loads(row), strict=True), classes=count) for row, count in rows]
+        return [
+            dict(zip(SUMMARY_KEYS, json.loads(row), strict=True), classes=count)
+            | ({"accuracy_interval": json.loads(interval)} if interval else {})
+            for row, interval, count in rows
+        ]
 
     def add_line(self, line: dict[str, Any]) -> None:
         self._database.insert("history", snapshot=line["snapshot"], json=encode_line(line))

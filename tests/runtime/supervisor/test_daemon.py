@@ -149,6 +149,7 @@ def test_a_pipeline_waits_out_busy_and_forgetting_is_warned_of(tmp_path):
         assert daemon.client.status()["accepted"] == 120
     assert history(daemon)[-1]["classes"]["red"]["forgetting"] > 0.5
     assert "'red' is being forgotten" in daemon.log_path.read_text()
+    assert "most often taken for 'yellow'" in daemon.log_path.read_text()
 
 
 def test_a_second_daemon_on_a_folder_or_a_port_is_refused(daemon, onlearn, tmp_path):

@@ -28,8 +28,10 @@ def test_a_still_camera_keeps_twenty_frames_and_has_no_accuracy():
             "stored": 20,
             "probes": 0,
             "masks": 0,
-            "accuracy": None,
-            "forgetting": None,
+            "near_copies": 180,
+            **dict.fromkeys(["waiting", "quarantined", "evicted", "deleted", "requeued", "shared_probes"], 0),
+            **dict.fromkeys(["accuracy", "accuracy_interval", "forgetting", "taken_for"]),
+            "is_forgotten": False,
         }
         assert taught(learner, shot(still, 1, rng), keep=True)["stored"] == 21
         assert taught(learner, [picture("red", rng)], role="train")["stored"] == 22
