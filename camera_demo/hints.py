@@ -3,8 +3,7 @@
 from typing import Any
 
 ENOUGH_SAMPLES = 15
-WORRYING_FORGETTING = 0.2
-WORRYING_ACCURACY = 0.7
+WORRYING_ACCURACY = 0.8  # for the top of its interval
 LEAST_PROBES = 3
 
 
@@ -12,11 +11,12 @@ def hint(row: dict[str, Any], wants_masks: bool, is_caught_up: bool) -> str | No
     """Counts say little until the backlog is worked off."""
     if row["seen"] < ENOUGH_SAMPLES or (is_caught_up and row["stored"] < ENOUGH_SAMPLES // 2):
         return "Few examples. Teach it for a few seconds more."
-    if row["probes"] >= LEAST_PROBES and row["accuracy"] is not None:
-        if row["forgetting"] >= WORRYING_FORGETTING:
-            return "It is being forgotten. Teach it again."
-        if row["accuracy"] < WORRYING_ACCURACY:
-            return "Often taken for another class. Teach the views that tell them apart."
+    rival = row["taken_for"] or "another class"
+    if row["is_forgotten"]:
+        return f"It is being forgotten, and taken for {rival}. Teach it again."
+    _, at_most = row["accuracy_interval"] or (0, 1)
+    if row["probes"] >= LEAST_PROBES and at_most < WORRYING_ACCURACY:
+        return f"Often taken for {rival}. Teach the views that tell them apart."
     if not is_caught_up:
         return None
     if not row["probes"]:

@@ -2,11 +2,19 @@
 
 import { get } from "./api.js";
 import { edit } from "./editor.js";
-import { $, keepInStep, percent, setText, thumbnail } from "./elements.js";
+import { $, count, keepInStep, percent, setText, span, thumbnail } from "./elements.js";
 import { holdToTeach, takeDrops } from "./teaching.js";
 
 const THUMBNAILS = 6;
 const SPREAD_OVER = 30;
+const NOT_HELD = {
+  waiting: "waiting to be learned",
+  near_copies: "skipped as too like a stored one",
+  evicted: "evicted to make room",
+  quarantined: "in quarantine",
+  requeued: "counted twice, on release from quarantine",
+  deleted: "deleted",
+};
 
 // With a thousand classes, only the cards in view fetch their pictures.
 const inView = new IntersectionObserver((entries) => {
@@ -45,12 +53,24 @@ function newCard({ label }) {
   return card;
 }
 
+// Why more was taught than is stored or held out.
+function notHeld(row) {
+  const reasons = Object.entries(NOT_HELD).map(([key, words]) => [row[key], words]);
+  const rest = reasons.reduce((left, [number]) => left - number, row.seen - row.stored - row.probes);
+  const parts = [...reasons, [rest, "gone before reasons were recorded"]].filter(([number]) => number > 0);
+  return parts.length ? `The rest: ${parts.map(([number, words]) => `${number.toLocaleString()} ${words}`).join("; ")}.` : "";
+}
+
 export function showClasses(rows) {
   $("#first-steps").hidden = rows.length > 0;
   keepInStep($("#cards"), rows, (row) => row.label, newCard).forEach((card, index) => {
     const row = (card.row = rows[index]);
     for (const key of ["seen", "stored", "probes"]) setText($(`[data-key=${key}]`, card), row[key].toLocaleString());
     for (const key of ["accuracy", "forgetting"]) setText($(`[data-key=${key}]`, card), percent(row[key]));
+    setText($(".interval", card), row.accuracy_interval ? `(${span(row.accuracy_interval)})` : "");
+    const isInconclusive = row.forgetting > 0 && !row.is_forgotten;
+    setText($(".evidence", card), isInconclusive ? `(of ${count(row.shared_probes, "probe")}, inconclusive)` : "");
+    setText($(".not-held", card), notHeld(row));
     setText($(".hint", card), row.hint ?? "");
     showThumbnails(card);
   });

@@ -1,6 +1,6 @@
 // Mean accuracy and forgetting, by snapshot.
 
-import { $, percent } from "./elements.js";
+import { $, percent, span } from "./elements.js";
 
 const [LEFT, RIGHT, TOP, BOTTOM] = [38, 8, 8, 118];
 const chart = $("#chart");
@@ -23,6 +23,8 @@ function redraw() {
     draw("line", { x1: LEFT, x2: end, y1: y(share), y2: y(share) });
     draw("text", { x: LEFT - 6, y: y(share) + 4, "text-anchor": "end" }, percent(share));
   }
+  const edge = (side) => scored.map((line, index) => `${x(index)},${y(line.accuracy_interval?.[side] ?? line.accuracy)}`);
+  draw("polygon", { points: [...edge(0), ...edge(1).reverse()].join(" ") });
   const [first, last] = [scored[0], scored.at(-1)];
   for (const key of ["forgetting", "accuracy"]) {
     draw("polyline", { class: key, points: scored.map((line, index) => `${x(index)},${y(line[key])}`).join(" ") });
@@ -39,6 +41,8 @@ export function showHistory(lines) {
   $(".key").hidden = !scored.length;
   $("#no-chart").hidden = scored.length > 0;
   for (const key of ["accuracy", "forgetting"]) $(`#now-${key}`).textContent = `${key} ${percent(lines.at(-1)?.[key])}`;
+  const interval = lines.at(-1)?.accuracy_interval;
+  if (interval) $("#now-accuracy").append(` (${span(interval)})`);
   redraw();
 }
 

@@ -2,6 +2,7 @@
 
 export const $ = (selector, within = document) => within.querySelector(selector);
 export const percent = (share) => (share == null ? "–" : `${Math.round(100 * share)}%`);
+export const span = (ends) => (ends ? `${Math.round(100 * ends[0])}–${percent(ends[1])}` : "");
 export const count = (number, thing) => `${number.toLocaleString()} ${thing}${number === 1 ? "" : "s"}`;
 export const clock = (seconds) => new Date(1000 * seconds).toLocaleString([], { dateStyle: "short", timeStyle: "medium" });
 

@@ -1,7 +1,7 @@
 // The two dialogs that look over the whole memory: doubtful labels, and the kept snapshots.
 
 import { correct, get } from "./api.js";
-import { $, clock, confirmed, count, make, percent, thumbnail, toast } from "./elements.js";
+import { $, clock, confirmed, count, make, percent, span, thumbnail, toast } from "./elements.js";
 
 const WORTH_A_LOOK = 0.4;
 
@@ -42,7 +42,7 @@ async function showSuspects() {
 
 async function showSnapshots() {
   const { snapshots, pinned } = await get("history");
-  const row = ({ snapshot, time, samples, classes, accuracy }) => {
+  const row = ({ snapshot, time, samples, classes, accuracy, accuracy_interval: interval }) => {
     const isPinned = snapshot === pinned;
     const toggle = async () => {
       const said = isPinned ? "The newest snapshot answers again." : `Snapshot ${snapshot} answers until you release it.`;
@@ -51,7 +51,7 @@ async function showSnapshots() {
       $(`#pin-${snapshot}`)?.focus();
     };
     const facts = [clock(time), `${classes} ${classes === 1 ? "class" : "classes"}`, count(samples, "sample")];
-    if (accuracy != null) facts.push(`${percent(accuracy)} accuracy`);
+    if (accuracy != null) facts.push(`${percent(accuracy)} accuracy${interval ? ` (${span(interval)})` : ""}`);
     const verb = isPinned ? "Release" : "Pin";
     return make(
       "li",

@@ -18,6 +18,7 @@ from onlearn.camera_demo.feed import Source
 from onlearn.camera_demo.hints import hint
 from onlearn.camera_demo.smoothing import Smoother
 from onlearn.runtime import OnlearnError, Prediction
+from onlearn.trainer.classifier.evidence import wilson
 
 
 def frames(label):
@@ -182,13 +183,16 @@ def test_one_odd_frame_does_not_change_the_answer_and_a_lasting_change_does():
     [
         ({}, None),
         ({"seen": 5}, "Few examples"),
-        ({"probes": 0, "accuracy": None, "forgetting": None}, "much alike"),
+        ({"probes": 0, "accuracy_interval": None}, "much alike"),
         ({"masks": 0}, "background"),
-        ({"accuracy": 0.5}, "another class"),
-        ({"accuracy": 0.5, "forgetting": 0.5}, "forgotten"),
+        ({"accuracy_interval": wilson(0.5, 10)}, "another class"),
+        ({"accuracy_interval": wilson(0.5, 10), "taken_for": "mug"}, "Often taken for mug"),
+        ({"probes": 3, "accuracy_interval": wilson(2 / 3, 3), "forgetting": 1 / 3}, None),
+        ({"is_forgotten": True, "taken_for": "mug"}, "forgotten, and taken for mug"),
     ],
 )
 def test_a_hint_names_what_the_class_lacks(changes, words):
-    row = {"seen": 60, "stored": 50, "probes": 10, "masks": 50, "accuracy": 1, "forgetting": 0} | changes
+    row = {"seen": 60, "stored": 50, "probes": 10, "masks": 50, "accuracy_interval": wilson(1, 10)}
+    row |= {"is_forgotten": False, "taken_for": None} | changes
     said = hint(row, wants_masks=True, is_caught_up=True)
     assert words in said if words else said is None

@@ -6,7 +6,7 @@ import shutil
 import cv2
 import pytest
 from cameras import NetworkCamera, camera_app, until
-from pictures import png
+from pictures import TINY_FLAGS, png, stream
 from playwright.sync_api import expect, sync_playwright
 
 from onlearn.runtime import Client
@@ -27,6 +27,27 @@ def page():
         page.on("request", lambda r: "//127.0.0.1:" in r.url or faults.append(r.url))
         yield page
         assert not faults
+
+
+def test_a_card_accounts_for_all_that_was_taught_and_shows_how_sure_its_accuracy_is(page, tmp_path):
+    lesson = stream(["red"], 25)
+    with (
+        NetworkCamera([lesson[0][0]]) as camera,
+        camera_app(camera.url, tmp_path, "--state", tmp_path / "state", *TINY_FLAGS, "--memory=22") as app,
+        Client(app.learn, app.predict, timeout=60) as client,
+    ):
+        for sample in lesson + lesson[-1:] * 2:
+            client.learn(*sample, role="train")
+        for sample in stream(["red"], 4, seed=1):
+            client.learn(*sample, role="probe")
+        client.flush()
+        client.delete_samples(ids=[25])
+        page.goto(app.url)
+        expect(page.locator(".not-held")).to_have_text(
+            "The rest: 2 skipped as too like a stored one; 3 evicted to make room; 1 deleted."
+        )
+        expect(page.locator(".card .interval")).to_have_text("(51\N{EN DASH}100%)")
+        expect(page.locator("#now-accuracy")).to_have_text("accuracy 100% (51\N{EN DASH}100%)")
 
 
 def clip(path):
