@@ -1,7 +1,7 @@
 """The streams that accuracy is measured on, and what each is tested with."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -21,6 +21,9 @@ UNTAUGHT_KINDS = ("cup", "car")
 class Protocol:
     stream: list[Item]
     tests: dict[str, list[Item]]
+    unknowns: list[Item] = field(default_factory=list)
+    """Sent after the stream, as examples of unknowns."""
+    with_nearest_mean: bool = False
 
 
 def _read(folder: Path, split: str = "train", limit: int | None = None) -> list[Item]:
@@ -32,7 +35,8 @@ def scenes(data: Path, seed: int, limit: int | None = None) -> Protocol:
     tests["empty"] = [
         Item(str(path), "nothing", None, None, path) for path in sorted(data.glob("scenes/empty/*"))
     ]
-    return Protocol(arrange(_read(data / "scenes/teach", limit=limit), Order.CLASS, 1, seed), tests)
+    stream = arrange(_read(data / "scenes/teach", limit=limit), Order.CLASS, 1, seed)
+    return Protocol(stream, tests, with_nearest_mean=limit is not None)
 
 
 def scenes_without_cups_and_cars(data: Path, seed: int) -> Protocol:
@@ -45,6 +49,24 @@ def scenes_without_cups_and_cars(data: Path, seed: int) -> Protocol:
     untaught = [item for item in pictures if item.label.startswith(UNTAUGHT_KINDS)]
     tests = {name: taught(whole.tests[name]) for name in ("same", "new", "empty")}
     return Protocol(taught(whole.stream), tests | {"untaught": untaught})
+
+
+def groceries(data: Path, seed: int, limit: int | None = None, unknowns: int = 0) -> Protocol:
+    """Every fifth class by name is not taught. `unknowns` photographs of each are sent as unknown."""
+    untaught = sorted(path.name for path in (data / "groceries/train").iterdir())[4::5]
+    test = _read(data / "groceries", "test")
+    stream = [item for item in _read(data / "groceries", limit=limit) if item.label not in untaught]
+    tests = {
+        "taught": [item for item in test if item.label not in untaught],
+        "untaught": [item for item in test if item.label in untaught],
+    }
+    examples = _read(data / "groceries", limit=unknowns) if unknowns else []
+    return Protocol(
+        arrange(stream, Order.CLASS, 5, seed),
+        tests,
+        [item for item in examples if item.label in untaught],
+        with_nearest_mean=not unknowns,
+    )
 
 
 def pacs(data: Path, seed: int, held_out: str) -> Protocol:
@@ -100,8 +122,10 @@ PROTOCOLS: dict[str, Callable[[Path, int], Protocol]] = {
     "cifar100": cifar100,
     "signs": signs,
     "scenes-untaught": scenes_without_cups_and_cars,
-    **{f"scenes-{count}": partial(scenes, limit=count) for count in (1, 5)},
-    **{f"cifar100-{count}": partial(cifar100, limit=count, tested=5) for count in (1, 5, 20)},
+    "groceries": groceries,
+    "groceries-unknowns": partial(groceries, unknowns=3),
+    **{f"groceries-{count}": partial(groceries, limit=count) for count in (1, 2, 5)},
+    **{f"scenes-{count}": partial(scenes, limit=count) for count in (1, 2, 5, 10)},
     "few-beside-many": few_beside_many,
     "signs-as-filmed": partial(signs, order=Order.FILE),
     "states": states,

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from onlearn.export.readout_graph import readout_of
+from onlearn.export.rejection_errors import Trial, fits_of, rejection_errors
 from onlearn.export.snapshot import Snapshot
 from onlearn.trainer import pixels
 from onlearn.trainer.errors import OnlearnError
@@ -28,6 +30,7 @@ class Outcome(NamedTuple):
     is_right: bool
     is_known: bool
     confidence: float
+    """Given that the image shows a taught class, since accuracy is taken with no rejection."""
 
 
 def evaluate(
@@ -38,15 +41,19 @@ def evaluate(
     """Accuracy by the best-scoring class, with no rejection. An untaught class counts as wrong."""
     by_class: dict[str, list[Outcome]] = defaultdict(list)
     by_domain: dict[str, list[Outcome]] = defaultdict(list)
+    readout = readout_of(snapshot.path, snapshot.metadata["class_ids"])
+    trials: list[Trial] = []
     remaining, untaught = iter(examples), set()
     labels_by_id = dict(zip(snapshot.metadata["class_ids"], snapshot.labels, strict=True))
     labels = set(snapshot.labels)
     while batch := list(islice(remaining, snapshot.best_batch)):
         outputs = snapshot.run([example.image for example in batch])
-        for example, odds, known in zip(batch, outputs.probabilities, outputs.known, strict=True):
+        fits = fits_of(readout, outputs.embedding)
+        for example, odds, known, fit in zip(batch, outputs.probabilities, outputs.known, fits, strict=True):
             answer = snapshot.labels[odds.argmax()]
             right = {labels_by_id[key] for key in example.class_ids if key in labels_by_id} or {example.label}
-            outcome = Outcome(answer in right, bool(known), float(odds.max()))
+            outcome = Outcome(answer in right, bool(known), float(odds.max() / odds.sum()))
+            trials.append(Trial(bool(right & labels), bool(known), fit))
             if not outcome.is_right:
                 on_mistake(example, answer)
             if not right & labels:
@@ -60,10 +67,13 @@ def evaluate(
     return {
         "snapshot": snapshot.number,
         **_summary(everything),
+        "named_rightly": sum(outcome.is_right and outcome.is_known for outcome in everything)
+        / len(everything),
         "calibration_error": calibration_error(everything),
         "per_class": {label: _summary(by_class[label]) for label in sorted(by_class)},
         "per_domain": {domain: _summary(by_domain[domain]) for domain in sorted(by_domain)},
         "untaught": sorted(untaught),
+        "rejection": rejection_errors(trials),
     }
 
 

@@ -26,6 +26,8 @@ from onlearn.trainer.storage.store import Store
 
 log = logging.getLogger(__name__)
 
+READOUT_SETTINGS = {"reject", "false_rejections", "readout_align"}
+
 
 @dataclass(frozen=True)
 class _Network:
@@ -52,7 +54,7 @@ class Publisher:
                 backbone.served(backbone.embedder(backbone.untrained.tail)), settings.image_size
             )
         self._network: _Network | None = None
-        self._readout_settings = settings.model_dump(include={"reject", "readout_align"})
+        self._readout_settings = settings.model_dump(include=READOUT_SETTINGS, exclude_none=True)
         self._newest: dict[str, Any] = store.note("snapshot") or {}
         """What the newest snapshot was made from."""
         self._staged: dict[str, Any] = {}

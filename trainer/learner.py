@@ -12,7 +12,7 @@ from onlearn.trainer.pipeline.driver import Driver
 from onlearn.trainer.pipeline.progress import status
 from onlearn.trainer.pipeline.stages import Stages
 from onlearn.trainer.prediction import Prediction
-from onlearn.trainer.samples import Arrival, Role, clean_domain, clean_name, clean_role
+from onlearn.trainer.samples import Arrival, Role, check_label, clean_domain, clean_name, clean_role
 from onlearn.trainer.settings import LearnerSettings
 from onlearn.trainer.storage.frames import stored_form
 from onlearn.trainer.storage.state_folder import FirstUse, StateFolder
@@ -39,17 +39,29 @@ class Learner:
     def learn(
         self,
         image: np.ndarray,
-        label: str | int,
+        label: str | int | None = None,
         domain: str | int | None = None,
         *,
+        unknown: bool = False,
         role: Role | None = None,
         keep: bool = False,
     ) -> int:
-        """Store a sample and return its id. Each full stream batch is trained on."""
+        """Store a sample and return its id. Each full stream batch is trained on.
+
+        With `unknown` and no label, the image is an example of what must be answered "unknown".
+        """
+        check_label(label, unknown)
+        if unknown:
+            self.settings.require_rejection()
         stages, store = self._stages, self._state.store
         data, frame = stored_form(pixels.as_rgb(image), None, self.settings)
         arrival = Arrival(
-            data, clean_name(label, "label"), clean_domain(domain), clean_role(role), keep, frame=frame
+            data,
+            None if unknown else clean_name(label, "label"),
+            clean_domain(domain),
+            clean_role(role),
+            keep,
+            frame=frame,
         )
         store.check_limits(arrival.label, arrival.domain)
         [sample] = store.accept([arrival])

@@ -8,8 +8,10 @@ from typing import Literal, NamedTuple, cast
 import numpy as np
 
 Role = Literal["train", "probe"]
-Use = Literal["train", "probe", "copy", "quarantined"]
+Use = Literal["train", "probe", "unknown", "copy", "quarantined"]
 
+NO_CLASS = 0
+"""That of an example of what must be answered "unknown"."""
 NO_DOMAIN = 0
 MASK_SIDE = 84
 MAX_NAME_LENGTH = 200
@@ -34,7 +36,7 @@ class KeptFrame(NamedTuple):
 class Arrival:
     image: bytes
     """The working image, from `pixels.compress`."""
-    label: str
+    label: str | None
     domain: str | None = None
     role: Role | None = None
     keep: bool = False
@@ -102,6 +104,13 @@ def clean_name(value: object, kind: str) -> str:
     if any(unicodedata.category(character) in ("Cc", "Cs") for character in name):
         raise ValueError(f"{kind} {name!r} holds a control character or is not valid Unicode")
     return name
+
+
+def check_label(label: object, is_unknown: bool) -> None:
+    if is_unknown and label is not None:
+        raise ValueError("an example of an unknown has no label: leave out one of the two")
+    if not is_unknown and label is None:
+        raise ValueError("label must be a string or an integer, unless unknown is true")
 
 
 def clean_role(value: object) -> Role | None:

@@ -108,9 +108,11 @@ class LearnerSettings(BaseModel):
     readout: Literal["solved", "trained"] = "solved"
     """Serve a classifier solved from the memory, or the head that the gradient steps train."""
     layout: Layout = "centre"
-    """Which of the trunk's patches a solved readout sees too: the centre, the frame or none."""
+    """Where a solved readout also sees the trunk's patches and the colours: the centre, the frame or none."""
     reject: Annotated[float, Field(ge=0, le=2)] = 0.75
     """How typical of its class an image must be not to be unknown. 0 turns nothing away; 1 is strict."""
+    false_rejections: Annotated[float, Field(gt=0, le=0.5)] | None = None
+    """The share of taught images that may be called unknown, such as 0.1. Unset: --reject alone decides."""
 
     memory: PositiveInt = 10_000
     """The most samples in the reservoir."""
@@ -237,6 +239,13 @@ class LearnerSettings(BaseModel):
         if self.train_blocks == 0 and self.readout == "trained":
             raise ValueError("--readout trained needs gradient steps, and --train-blocks 0 takes none")
         return self
+
+    def require_rejection(self) -> None:
+        if self.readout == "trained" or not self.reject:
+            cause = "--reject 0" if self.readout == "solved" else "--readout trained"
+            raise SettingsError(
+                f'nothing is answered "unknown" under {cause}, so an example would do nothing'
+            )
 
     def resumed_from(self, remembered: Mapping[str, Any] | None) -> "LearnerSettings":
         """A state folder's settings, with the changes that were given here."""

@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 FORMAT = 1
 ANYTIME_POINTS = 20
-STORAGE_SETTINGS = {"frame_size", "frame_quota_gb"}  # they change no result, so they do not name a run
+IRRELEVANT_SETTINGS = {"frame_size", "frame_quota_gb", "false_rejections"}  # they change no run's result
 
 
 class Measure(NamedTuple):
@@ -73,7 +73,7 @@ def sweep(
                 "seed": seed,
             }
             about |= {
-                "settings": settings.model_dump(exclude=STORAGE_SETTINGS),
+                "settings": settings.model_dump(exclude=IRRELEVANT_SETTINGS),
                 "contents": contents,
                 "anytime_every": every,
             }

@@ -27,10 +27,10 @@ from onlearn.runtime.cli.options import (
 from onlearn.runtime.client import replay as replaying
 from onlearn.runtime.client.channel import DaemonError
 from onlearn.runtime.client.client import Client, status_or_code
-from onlearn.runtime.display import percent, print_json, print_table, progress_bars, say, span
+from onlearn.runtime.display import count, percent, print_json, print_table, progress_bars, say, span
 from onlearn.runtime.sources.layout import Layout
 from onlearn.runtime.sources.orders import Order, arrange
-from onlearn.runtime.sources.source import in_split, narrowed, read_dataset
+from onlearn.runtime.sources.source import in_split, narrowed, read_dataset, read_unlabelled
 from onlearn.runtime.wire import endpoints, images
 from onlearn.trainer.errors import OnlearnError, SettingsError
 from onlearn.trainer.prediction import Prediction
@@ -54,6 +54,10 @@ def replay(
     path_column: PathColumn = None,
     domain_column: DomainColumn = None,
     last_folder: LastFolder = False,
+    unknown: Annotated[
+        bool,
+        typer.Option("--unknown", help='Send the images as examples of what must be answered "unknown".'),
+    ] = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Show what would be taught, and send nothing. Needs no daemon.")
     ] = False,
@@ -65,7 +69,7 @@ def replay(
 ) -> None:
     """Stream a data set to a daemon, until it is learned."""
     layout = Layout(label_column, path_column, domain_column, last_folder)
-    dataset = read_dataset(source, split or "train", layout)
+    dataset = (read_unlabelled if unknown else read_dataset)(source, split or "train", layout)
     items = in_split(dataset.items, source, "train", split)
     items = narrowed(items, source, limit, domain or (), skip_domain or ())
     items = arrange(items, order, classes_per_task, seed)
@@ -81,13 +85,14 @@ def replay(
             bars.update(sending, completed=sent)
             bars.update(learning, completed=learned)
 
-        result = replaying.replay(client, items, rate, show)
+        result = replaying.replay(client, items, rate, show, unknown)
     if as_json:
         print_json(result)
         return
+    served = f"Snapshot {result['snapshot']}" if result["snapshot"] else "No snapshot"
     skipped = f", and skipped {len(result['skipped'])}" if result["skipped"] else ""
-    say(f"Learned {result['sent']:,} samples{skipped}. Snapshot {result['snapshot']} is in service.")
-    if not result["published"]:
+    say(f"Learned {count(result['sent'], 'sample', 'samples')}{skipped}. {served} is in service.")
+    if result["snapshot"] and not result["published"]:
         say(f"The newly trained network was held back: {result['reason']}.")
 
 

@@ -14,6 +14,7 @@ from onlearn.runtime.cli.asking import Yes, client_for, confirm, report, samples
 from onlearn.runtime.cli.options import AsJson, KeyFile, Learn, Predict
 from onlearn.runtime.client.client import Chosen
 from onlearn.runtime.display import clock, percent, print_json, print_table, say
+from onlearn.runtime.sources.item import EXPORTED_FRAMES
 from onlearn.runtime.wire import endpoints
 from onlearn.trainer.errors import OnlearnError, SettingsError
 
@@ -30,6 +31,9 @@ Since = Annotated[
 Until = Annotated[str | None, typer.Option(metavar="TIME", help="Only before this time.")]
 Quarantined = Annotated[
     bool, typer.Option("--quarantined", help="Only those that the learner has set aside.")
+]
+Unknown = Annotated[
+    bool, typer.Option("--unknown", help="The examples of unknowns, in place of the classes'.")
 ]
 
 
@@ -52,10 +56,20 @@ def _time(text: str | None) -> float | None:
 
 
 def _chosen(
-    ids: list[int] | None, label: str | None, since: str | None, until: str | None, quarantined: bool = False
+    ids: list[int] | None,
+    label: str | None,
+    since: str | None,
+    until: str | None,
+    quarantined: bool = False,
+    unknown: bool = False,
 ) -> Chosen:
     return Chosen(
-        ids=ids or None, label=label, since=_time(since), until=_time(until), quarantined=quarantined or None
+        ids=ids or None,
+        label=label,
+        since=_time(since),
+        until=_time(until),
+        quarantined=quarantined or None,
+        unknown=unknown or None,
     )
 
 
@@ -72,6 +86,7 @@ def list_samples(
     since: Since = None,
     until: Until = None,
     quarantined: Quarantined = False,
+    unknown: Unknown = False,
     suspect: Annotated[
         bool, typer.Option("--suspect", help="Those most likely to be mislabelled, not the newest.")
     ] = False,
@@ -84,7 +99,10 @@ def list_samples(
     """List, relabel, delete, release and export stored samples."""
     if context.invoked_subcommand:
         return
-    client, chosen = client_for(context, learn, predict, key), _chosen(None, label, since, until, quarantined)
+    client, chosen = (
+        client_for(context, learn, predict, key),
+        _chosen(None, label, since, until, quarantined, unknown),
+    )
     listed = client.suspects(limit, **chosen) if suspect else list(islice(client.samples(**chosen), limit))
     if as_json:
         print_json(listed)
@@ -92,7 +110,7 @@ def list_samples(
     print_table(
         ["id", "class", "domain", "use", "time", *(["looks like", "doubt"] if suspect else [])],
         [
-            [s["id"], s["label"], s["domain"] or "-", s["use"] or "waiting", clock(s["time"])]
+            [s["id"], s["label"] or "(unknown)", s["domain"] or "-", s["use"] or "waiting", clock(s["time"])]
             + ([s["likelier"], percent(s["doubt"])] if suspect else [])
             for s in listed
         ],
@@ -129,6 +147,7 @@ def delete_samples(
     since: Since = None,
     until: Until = None,
     quarantined: Quarantined = False,
+    unknown: Unknown = False,
     yes: Yes = False,
     learn: Learn = endpoints.LEARN,
     predict: Predict = endpoints.PREDICT,
@@ -137,7 +156,7 @@ def delete_samples(
 ) -> None:
     """Erase samples."""
     client = client_for(context, learn, predict, key)
-    chosen = _narrowed(_chosen(ids, label, since, until, quarantined))
+    chosen = _narrowed(_chosen(ids, label, since, until, quarantined, unknown))
     if newest := next(client.samples(**chosen), None):
         chosen["until"] = math.nextafter(newest["time"], math.inf)  # not those that arrive while it asks
     confirm(f"Delete {samples_count(client.count_samples(**chosen))}?", yes)
@@ -171,6 +190,7 @@ def export_samples(
     since: Since = None,
     until: Until = None,
     quarantined: Quarantined = False,
+    unknown: Unknown = False,
     learn: Learn = endpoints.LEARN,
     predict: Predict = endpoints.PREDICT,
     key: KeyFile = None,
@@ -178,7 +198,7 @@ def export_samples(
 ) -> None:
     """Write the memory under train/ and the probes under test/, as folders of images."""
     files = client_for(context, learn, predict, key).sample_files(
-        **_chosen(ids, label, since, until, quarantined)
+        **_chosen(ids, label, since, until, quarantined, unknown)
     )
     images = 0
     try:
@@ -187,7 +207,7 @@ def export_samples(
         for name, data in files:
             (output / name).parent.mkdir(parents=True, exist_ok=True)
             (output / name).write_bytes(data)
-            images += name.startswith(("train/", "test/"))
+            images += "/" in name and not name.startswith(f"{EXPORTED_FRAMES}/")
     except OSError as error:
         raise OnlearnError(f"cannot write in {output} ({error.strerror}): choose another folder") from error
     if as_json:

@@ -211,3 +211,20 @@ def _print_score(result: dict[str, Any], things: str) -> None:
             )
     if result["untaught"]:
         say(f"\nNever taught, and so counted as wrong: {', '.join(result['untaught'])}.")
+    if trade := (now := result["rejection"])["trade"]:
+        rows = sorted([*trade, now], key=lambda row: row["false_rejections"])
+        say()
+        print_table(
+            ["limit", "taught, called unknown", "untaught, named"],
+            [
+                [
+                    "in force" if row is now else "",
+                    percent(row["false_rejections"]),
+                    percent(row["false_accepts"]),
+                ]
+                for row in rows
+            ],
+        )
+        say(
+            "`--false-rejections` or `--reject` moves the limit. Examples of unknowns lower the second error."
+        )

@@ -32,6 +32,7 @@ class Chosen(TypedDict, total=False):
     since: float | None
     until: float | None
     quarantined: bool | None
+    unknown: bool | None
 
 
 class Client:
@@ -58,17 +59,22 @@ class Client:
     def learn(
         self,
         image: Image,
-        label: Name,
+        label: Name | None = None,
         domain: Name | None = None,
         *,
+        unknown: bool = False,
         role: Role | None = None,
         keep: bool = False,
         crop: Sequence[int] | None = None,
         order: Order = "rgb",
         wait: bool = True,
     ) -> int:
-        """Return the sample's id once it is on disk. With `wait` off, a full backlog raises `busy`."""
+        """Return the sample's id once it is on disk. With `wait` off, a full backlog raises `busy`.
+
+        With `unknown` and no label, the image is an example of what must be answered "unknown".
+        """
         request = _learn_request(image, label, domain, order) | {"role": role, "keep": keep, "crop": crop}
+        request["unknown"] = unknown
         return self._learner.ask(request, wait)["sample"]
 
     def learn_many(
@@ -81,17 +87,20 @@ class Client:
         *,
         order: Order = "rgb",
         window: int = 32,
+        unknown: bool = False,
     ) -> Iterator[int | DaemonError]:
         """Send `(image, label[, domain[, role]])` tuples, `window` at a time, as the result is iterated.
 
         Yields each sample's id in order or, so that the stream goes on, the error that refused it.
+        With `unknown` their labels are ignored, and all are examples of unknowns.
         """
 
         def requests() -> Iterator[dict[str, Any] | DaemonError]:
             for image, label, *rest in samples:
                 domain, role = (*rest, None, None)[:2]
                 try:
-                    yield _learn_request(image, label, domain, order) | {"role": role}
+                    request = _learn_request(image, None if unknown else label, domain, order)
+                    yield request | {"role": role, "unknown": unknown}
                 except DaemonError as error:
                     yield error
 
@@ -224,7 +233,7 @@ def _in_parts(chosen: Chosen) -> list[dict[str, Any]]:
     return [{**chosen, "ids": ids[start : start + PAGE]} for start in range(0, max(len(ids), 1), PAGE)]
 
 
-def _learn_request(image: Image, label: Name, domain: Name | None, order: Order) -> dict[str, Any]:
+def _learn_request(image: Image, label: Name | None, domain: Name | None, order: Order) -> dict[str, Any]:
     return {"op": "learn", "image": _image(image, order), "label": label, "domain": domain}
 
 

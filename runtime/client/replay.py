@@ -27,6 +27,7 @@ def replay(
     items: Sequence[Item],
     rate: float | None = None,
     on_progress: Callable[[int, int], None] = lambda sent, learned: None,
+    unknown: bool = False,
 ) -> dict[str, Any]:
     """Return when all is learned and served. An image that is refused is named in the log, and skipped."""
     client.status()  # with no daemon, fail before anything is queued
@@ -59,7 +60,7 @@ def replay(
         return untrained
 
     reported = time.monotonic()
-    for outcome in client.learn_many(samples()):
+    for outcome in client.learn_many(samples(), unknown=unknown):
         item = in_flight.popleft()
         if not isinstance(outcome, DaemonError):
             sent, last_id = sent + 1, max(last_id, outcome)

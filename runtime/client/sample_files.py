@@ -19,6 +19,7 @@ RESERVED = {
 }
 LONGEST_NAME_BYTES = 200
 UNTAGGED = "untagged"
+UNKNOWN = "unknown"
 
 
 class _FolderNames(dict[str, str]):
@@ -41,7 +42,8 @@ def as_files(samples: Iterable[dict[str, Any]], by_domain: bool) -> Iterator[tup
     for sample in samples:
         folders = ["test" if sample["use"] == "probe" else "train"]
         folders += [domains[sample["domain"] or UNTAGGED]] if by_domain else []
-        path = "/".join([*folders, classes[sample["label"]], f"{sample['id']:08}{_suffix(sample['image'])}"])
+        folders = [UNKNOWN] if sample["label"] is None else [*folders, classes[sample["label"]]]
+        path = "/".join([*folders, f"{sample['id']:08}{_suffix(sample['image'])}"])
         line = {"path": path} | {key: sample[key] for key in ("id", "label", "domain", "time")}
         yield path, sample["image"]
         if frame := sample.get("frame"):

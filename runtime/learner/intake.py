@@ -140,6 +140,8 @@ class Intake:
     def _learn(self, request: Request, asked: requests.Learn) -> None:
         label, domain, role, keep = asked.label, asked.domain, asked.role, asked.keep
         digest = request.digest("label", "domain", "role", "keep", "crop")
+        if label is None:
+            self._learner.require_rejection()
         if digest and (earlier := self._store.earlier_id(digest)):
             request.reply(sample=earlier)
             return
@@ -153,7 +155,7 @@ class Intake:
         if is_new_pair:
             self._commit()
 
-    def _require_room(self, client: bytes, label: str, keep: bool) -> None:
+    def _require_room(self, client: bytes, label: str | None, keep: bool) -> None:
         self._store.require_in_place()
         if self._is_disk_full():
             raise DiskFull("the disk is almost full: make room on it, or delete classes or samples")
@@ -162,7 +164,7 @@ class Intake:
         if is_within_budget and self._backlog.length < self._backlog.common:
             return
         seen = self._store.seen(label) + sum(arrival.label == label for _, arrival in self._group)
-        is_priority = keep or seen < FEW_SAMPLES
+        is_priority = keep or (label is not None and seen < FEW_SAMPLES)
         if not (is_within_budget or is_priority):
             self._complain(
                 "budget", "--sample-budget-gb is spent, so the stream is slowed", BUDGET_COMPLAINT_SECONDS

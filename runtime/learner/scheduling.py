@@ -104,5 +104,5 @@ class StageScheduler:
         if is_too_soon or situation.progress.is_mid_class:
             return False
         if situation.snapshot is SnapshotNeed.ROUTINE:
-            return is_idle or self._snapshot_time.is_open
+            return (is_idle or self._snapshot_time.is_open) and not situation.progress.is_reembedding
         return situation.snapshot is SnapshotNeed.AWAITED

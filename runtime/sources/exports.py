@@ -57,6 +57,8 @@ def _read_index(path: Path) -> dict[Path, Names]:
             continue
         try:
             sample = json.loads(line)
+            if sample["label"] is None:  # an example of an unknown
+                continue
             index[Path(sample["path"])] = clean_name(sample["label"], "label"), clean_domain(sample["domain"])
         except (ValueError, KeyError, TypeError, RecursionError) as error:
             raise OnlearnError(

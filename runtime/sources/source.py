@@ -11,6 +11,7 @@ from onlearn.runtime.sources.item import Dataset, Item, is_image_name
 from onlearn.runtime.sources.layout import INFERRED, Layout
 from onlearn.runtime.sources.named import NAMES, read_named
 from onlearn.runtime.sources.tables import read_table
+from onlearn.runtime.sources.walk import files_under, images_among
 from onlearn.trainer.errors import OnlearnError
 from onlearn.trainer.samples import clean_domain
 
@@ -80,6 +81,20 @@ def read_dataset(source: str, split: str, layout: Layout) -> Dataset:
         return Dataset(read_named(name, split), f"the data set {NAMES[name]}")
     problem = "is a single image" if path.exists() else "does not exist"
     raise OnlearnError(f"{source} {problem}: give a folder, a CSV, a list file or one of {', '.join(NAMES)}")
+
+
+def read_unlabelled(source: str, split: str, layout: Layout) -> Dataset:
+    """As `read_dataset`, but the images need no classes: one image will do, or a folder of them."""
+    path = Path(source)
+    if path.is_file() and is_image_name(source):
+        files = [path]
+    elif path.is_dir() and any(is_image_name(file.name) for file in path.iterdir()):
+        files = images_among(list(files_under(path)))
+    else:
+        items, reading = read_dataset(source, split, layout)
+        return Dataset(items, f"{reading}, all as examples of unknowns")
+    layout.refuse_for("--unknown takes these images with no labels")
+    return Dataset([Item(str(file), "unknown", None, None, file) for file in files], "examples of unknowns")
 
 
 def _refuse_other_files(path: Path) -> None:

@@ -16,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from onlearn.trainer.samples import Role, clean_domain, clean_name
+from onlearn.trainer.samples import Role, check_label, clean_domain, clean_name
 from onlearn.trainer.storage.selection import Selection
 
 MOST_LISTED = 200
@@ -77,10 +77,16 @@ class Predict(WithImage):
 
 class Learn(WithImage):
     op = "learn"
-    label: Label
+    label: Name | None = None
+    unknown: Switch = False
     domain: Domain = None
     role: Role | None = Field(None, description='"train" or "probe"')
     keep: Switch = False
+
+    @model_validator(mode="after")
+    def _check_label(self) -> Self:
+        check_label(self.label, self.unknown)
+        return self
 
 
 class Flush(Operation):
@@ -105,11 +111,12 @@ class WithSelection(Operation):
     since: Time = None
     until: Time = None
     quarantined: bool | None = Field(None, description="true or false")
+    unknown: Switch = False
 
     @property
     def selection(self) -> Selection:
         ids = None if self.ids is None else tuple(self.ids)
-        return Selection(ids, self.label, self.since, self.until, self.quarantined)
+        return Selection(ids, self.label, self.since, self.until, self.quarantined, self.unknown)
 
 
 class Listing(WithSelection):
@@ -142,7 +149,9 @@ class _WithSomeSamples(WithSelection):
     @model_validator(mode="after")
     def _refuse_all(self) -> Self:
         if self.selection in (Selection(), Selection(quarantined=False)):
-            raise ValueError(f"{self.op} needs at least one of ids, label, since, until and quarantined")
+            raise ValueError(
+                f"{self.op} needs at least one of ids, label, since, until, quarantined and unknown"
+            )
         return self
 
 

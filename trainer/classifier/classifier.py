@@ -1,14 +1,18 @@
 """Where a network's readout comes from."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from typing import ClassVar, Protocol
 
+import numpy as np
 from torch import Tensor
 
 from onlearn.trainer.classifier.lda import solve
 from onlearn.trainer.classifier.readout import Readout
+from onlearn.trainer.classifier.rejection import Strictness
 from onlearn.trainer.classifier.statistics import Member, Statistics
 from onlearn.trainer.settings import LearnerSettings
+
+Rows = Sequence[np.ndarray]
 
 
 class Classifier(Protocol):
@@ -21,20 +25,20 @@ class Classifier(Protocol):
 
     def class_ids(self) -> Collection[int]: ...
 
-    def readout(self, class_ids: Collection[int]) -> Readout | None:
-        """For those of these classes that it knows, if any."""
+    def readout(self, class_ids: Collection[int], unknowns: Rows, probes: Rows) -> Readout | None:
+        """For those of these classes that it knows, if any. The embeddings say where "unknown" begins."""
 
     def tensors(self) -> dict[str, Tensor]:
         """What cannot be made again from the embeddings."""
 
 
 class SolvedClassifier:
-    """The product's own: linear discriminant analysis of the memory's embeddings."""
+    """The product's own: solved in closed form from the memory's embeddings."""
 
     follows_memory: ClassVar[bool] = True
 
-    def __init__(self, trained_width: int, settings: LearnerSettings) -> None:
-        self.statistics, self._settings = Statistics(trained_width), settings
+    def __init__(self, parts: Mapping[str, int], settings: LearnerSettings) -> None:
+        self.statistics, self._parts, self._settings = Statistics(parts["tail"]), parts, settings
 
     def put(self, sample_id: int, member: Member) -> None:
         self.statistics.put(sample_id, member)
@@ -46,10 +50,12 @@ class SolvedClassifier:
         self.statistics.settle()
         return self.statistics.classes.keys()
 
-    def readout(self, class_ids: Collection[int]) -> Readout | None:
+    def readout(self, class_ids: Collection[int], unknowns: Rows, probes: Rows) -> Readout | None:
         if not self.statistics.members:
             return None
-        return solve(self.statistics, self._settings.readout_align, self._settings.reject)
+        settings = self._settings
+        strictness = Strictness(settings.reject, settings.false_rejections) if settings.reject else None
+        return solve(self.statistics, self._parts, settings.readout_align, strictness, unknowns, probes)
 
     def tensors(self) -> dict[str, Tensor]:
         return {}

@@ -1,56 +1,77 @@
 """Solving the readout in closed form from the memory's embeddings. docs/methods.md derives each term."""
 
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from onlearn.trainer.classifier.readout import Readout
+from onlearn.trainer.classifier import rejection
+from onlearn.trainer.classifier.part_weights import column_weights, part_slices
+from onlearn.trainer.classifier.readout import TINY, Readout
 from onlearn.trainer.classifier.statistics import Statistics
+from onlearn.trainer.classifier.whitening import Whitening, mean_length
 
-SHRINKAGE = 0.3
+RIDGE = 0.5
 MOST_DOUBT = 0.3
 LEAST_VARIANCE = 1e-6  # one image a class has none
-LEAST_TYPICAL = 0.05
-LONE_PROGRESS = 0.4
-SAMPLES_FOR_PERCENTILE = 2000
+MOST_CORRECTIONS = 64  # each is a row in every snapshot
+EMPTY_SCENES_A_CLASS = 8
 
 
-def solve(statistics: Statistics, alignment: float = 0.0, reject: float = 0.0) -> Readout:
-    """Linear discriminant analysis on originals and views alike."""
+def solve(
+    statistics: Statistics,
+    parts: Mapping[str, int] | None = None,
+    alignment: float = 0.0,
+    strictness: rejection.Strictness | None = None,
+    unknowns: Sequence[np.ndarray] = (),
+    probes: Sequence[np.ndarray] = (),
+) -> Readout:
+    """An image goes to the class whose mean is at the smallest angle, once both are centred and whitened.
+
+    `parts` are the widths of the embedding's parts. With no `strictness` every image is known.
+    """
     statistics.settle()
-    class_ids = np.array(sorted(statistics.classes))
+    parts, class_ids = parts or {"tail": len(statistics.within)}, np.array(sorted(statistics.classes))
     totals = [statistics.classes[class_id] for class_id in class_ids.tolist()]
-    means = torch.from_numpy(np.stack([total.sum / total.rows for total in totals], dtype=np.float32))
+    means = np.stack([total.sum / total.rows for total in totals], dtype=np.float32)
+    counts = np.array([total.rows for total in totals])
+    freedom = max(int(counts.sum()) - len(counts), 1)
+    within = statistics.within.diagonal().numpy().clip(min=0) / freedom
 
-    # Centring shifts all logits alike. Without it they can be so large that float32 loses their differences.
-    centre = means.mean(0)
-    factor = torch.linalg.cholesky_ex(_covariance(statistics, alignment)).L  # a NaN is left for the guard
-    whitened = torch.linalg.solve_triangular(factor, (means - centre).T, upper=False)
-    weight = torch.linalg.solve_triangular(factor.T, whitened, upper=True).T.contiguous()
-    heights = whitened.square().sum(0) / 2
-    bias = -heights - weight @ centre
+    scale = column_weights(parts, within, means, counts)
+    # From a frozen part where there is one: the tail has seen the memory, which makes it look tight.
+    variance = within[part_slices(parts)["layout" if "layout" in parts else "tail"]].sum() / parts["tail"]
+    ridge = max(RIDGE * variance, LEAST_VARIANCE) / scale**2
+    centre = means.mean(0) if len(means) > 1 else np.zeros_like(means[0])
+    whitening = Whitening(_covariance(statistics, freedom, alignment, ridge), centre)
 
-    trained_means = means[:, : statistics.trained_width].contiguous().numpy()
-    origins = np.zeros((1 + bool(statistics.empty_count), statistics.trained_width), np.float32)
-    origins[1:] = statistics.empty_sum / max(statistics.empty_count, 1)
-    limits = _limits(statistics, class_ids, trained_means, origins, reject).astype(np.float32)
-    return Readout(
-        class_ids,
-        weight.numpy(),
-        bias.numpy(),
-        means.numpy(),
-        centre.numpy(),
-        heights.numpy(),
-        origins,
-        limits,
+    whitened = whitening.points(means)
+    # With means of this one length the logits would be Gaussian log densities.
+    length = mean_length(whitened)
+    weight = whitening.weights(whitened, length)
+    readout = replace(
+        Readout.plain(class_ids, weight, -weight @ centre), means=means, centre=centre, scale=scale
     )
+    readout = _with_corrections(readout, statistics)
+    if strictness is None:
+        return readout
+    examples = [*unknowns, *_empty_scenes(statistics)]
+    others = (
+        whitening.points(np.stack(examples, dtype=np.float32)) if examples else np.zeros_like(whitened[:1])
+    )
+    readout = replace(readout, unknowns=whitening.weights(others, length))
+    sampled = rejection.leave_one_out(statistics, class_ids, whitening, whitened, others, freedom)
+    return rejection.calibrated(readout, statistics, sampled, length, strictness, probes)
 
 
-def _covariance(statistics: Statistics, alignment: float) -> Tensor:
+def _covariance(statistics: Statistics, freedom: int, alignment: float, ridge: np.ndarray) -> Tensor:
     rows, samples = sum(total.rows for total in statistics.classes.values()), len(statistics.members)
-    spread = max(float(statistics.within.trace()) / rows, 0)
-    covariance = statistics.within.float().mul_((1 - SHRINKAGE) / rows)
-    covariance.diagonal().add_(SHRINKAGE * max(spread / len(covariance), LEAST_VARIANCE))
+    covariance = statistics.within.float().div_(freedom)
+    spread = max(float(covariance.trace()), 0)
+    covariance.diagonal().add_(torch.from_numpy(ridge))
     if rows > samples:
         # IFO's alignment: directions in which a view leaves its original count for little.
         covariance.add_(statistics.moved.float(), alpha=alignment / (rows - samples))
@@ -61,35 +82,24 @@ def _covariance(statistics: Statistics, alignment: float) -> Tensor:
     return covariance
 
 
-def _limits(
-    statistics: Statistics, class_ids: np.ndarray, means: np.ndarray, origins: np.ndarray, reject: float
-) -> np.ndarray:
-    """To be known, an embedding must get `reject` times as far from an origin toward its class's mean
-    as the least typical of the memory's own samples do.
-    """
-    if not reject:
-        return np.full((len(means), len(origins)), -np.inf)
-    members = list(statistics.members.values())
-    members = members[:: -(-len(members) // SAMPLES_FOR_PERCENTILE)]
-    sampled = np.concatenate([m.embedded.rows[:, : means.shape[1]] for m in members], dtype=np.float32)
-    labels = np.searchsorted(class_ids, [m.class_id for m in members for _ in m.embedded.rows])
-    counts, squares = np.array(
-        [(t.rows, t.squares) for t in map(statistics.classes.__getitem__, class_ids)]
-    ).T
-    peers = (counts - 1).clip(min=1)
+def _with_corrections(readout: Readout, statistics: Statistics) -> Readout:
+    # The newest first, so that it wins where one picture has been corrected twice.
+    keys = sorted((key for key, member in statistics.members.items() if member.is_correction), reverse=True)
+    members = [statistics.members[key] for key in keys[:MOST_CORRECTIONS]]
+    if not members:
+        return readout
+    rows = np.stack([member.embedded.rows[0] for member in members], dtype=np.float32)
+    corrections = (rows - readout.centre) * readout.scale**2 / (readout.lengths(rows)[:, None] + TINY)
+    owners = np.searchsorted(readout.class_ids, [member.class_id for member in members])
+    return replace(readout, corrections=corrections, owners=owners)
 
-    def dot(one: np.ndarray, other: np.ndarray) -> np.ndarray:
-        return np.einsum("...i,...i", one, other)
 
-    limits = []
-    for origin in origins:
-        rows, directions = sampled - origin, means - origin
-        # Each row is left out of its own mean. `usual` is the mean of `reach` over a whole class.
-        reach = (counts[labels] * dot(rows, directions[labels]) - dot(rows, rows)) / peers[labels]
-        mean_squares = squares / counts - dot(2 * means - origin, origin)
-        usual = ((counts * dot(directions, directions) - mean_squares) / peers).clip(min=1e-6)
-        shares = (reach / usual[labels])[counts[labels] > 1]
-        least = np.quantile(shares, LEAST_TYPICAL) if len(shares) else 0
-        typical = np.where(counts > 1, least * usual, LONE_PROGRESS * dot(directions, directions))
-        limits.append(reject * typical + dot(directions, origin))
-    return np.stack(limits, axis=1)
+def _empty_scenes(statistics: Statistics) -> list[np.ndarray]:
+    """For each class that has masks, its scene with the object erased."""
+    by_class = defaultdict(list)
+    for _, member in sorted(statistics.members.items()):
+        if member.embedded.empty is not None:
+            by_class[member.class_id].append(member.embedded.empty)
+    return [
+        np.stack(by_class[key][-EMPTY_SCENES_A_CLASS:], dtype=np.float32).mean(0) for key in sorted(by_class)
+    ]

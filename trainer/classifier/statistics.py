@@ -16,6 +16,7 @@ class Member(NamedTuple):
     embedded: Embedded
     untrained: np.ndarray | None = None
     """What the original's trained columns were before training."""
+    is_correction: bool = False
 
 
 class Totals(NamedTuple):
@@ -36,7 +37,6 @@ class Statistics:
         self.classes: dict[int, Totals] = {}
         # Sums of outer products: of row - class mean, of view - original, and of trained - untrained.
         self.within, self.moved, self.drift = (torch.zeros(0, dtype=torch.float64) for _ in range(3))
-        self.empty_sum, self.empty_count = np.zeros(trained_width), 0
         self._changes: list[tuple[int, Member]] = []
 
     def put(self, key: int, member: Member) -> None:
@@ -57,15 +57,12 @@ class Statistics:
         width = self.trained_width
         touched = {member.class_id for _, member in changes}
         within, moved, drift = self._mean_terms(touched, 1), [], []
-        for sign, (class_id, (stored, empty), untrained) in changes:
+        for sign, (class_id, (stored, _), untrained, _) in changes:
             rows = stored.astype(np.float64)
             within += [(sign, row) for row in rows]
             moved += [(sign, view - rows[0]) for view in rows[1:]]
             if untrained is not None and len(rows) == 1:
                 drift.append((sign, rows[0, :width] - untrained))
-            if empty is not None:
-                self.empty_sum += sign * empty[:width]
-                self.empty_count += sign
             count, total, squares = self.classes.pop(class_id, (0, 0.0, 0.0))
             if count := count + sign * len(rows):
                 squares += sign * np.square(rows[:, :width]).sum()

@@ -13,7 +13,7 @@ import numpy as np
 from onlearn.trainer.memory.probes import Probes
 from onlearn.trainer.memory.reservoir import Reservoir
 from onlearn.trainer.memory.similarity import Similarity
-from onlearn.trainer.samples import Sample
+from onlearn.trainer.samples import NO_CLASS, Sample
 from onlearn.trainer.seeds import Purpose, generator
 from onlearn.trainer.settings import LearnerSettings
 from onlearn.trainer.storage.derived import VECTOR_TYPE
@@ -22,6 +22,7 @@ from onlearn.trainer.storage.store import Store
 KEPT_EVEN_IF_COPIES = 20  # they show the readout what is only noise
 MOST_COMPARED = 2000
 FIRST_SAMPLES = 10
+MOST_UNKNOWNS = 500  # each is a row in every snapshot
 
 
 @dataclass
@@ -83,7 +84,7 @@ class Memory:
         admitted = store.admitted()
         held = [sample for sample in admitted if sample.released is None]
         self.held = {sample.id: sample for sample in held}
-        """The reservoir's samples and the probes."""
+        """The reservoir's samples, the probes and the examples of unknowns."""
         self.reservoir = Reservoir(
             settings.memory,
             settings.reservoir == "balanced",
@@ -96,6 +97,8 @@ class Memory:
         """Embeddings by the untrained network, which stay comparable for ever."""
         self._similarity = Similarity(self.signatures)
         self.probes = Probes(settings.probes, self._similarity, [s for s in held if s.use == "probe"])
+        self.unknowns = [sample for sample in held if sample.use == "unknown"]
+        """Examples of what must be answered "unknown", oldest first."""
         self.revision: int = store.note("revision") or 0
         """Counts the changes that call for a new readout or a new score."""
         self.corrected: int = store.note("corrected") or 0
@@ -111,7 +114,11 @@ class Memory:
             counts[class_id] += offers
         first = []
         for sample in waiting:
-            if counts[sample.class_id] < FIRST_SAMPLES and sample.role != "probe":
+            if (
+                counts[sample.class_id] < FIRST_SAMPLES
+                and sample.role != "probe"
+                and sample.class_id != NO_CLASS
+            ):
                 counts[sample.class_id] += 1
                 first.append(sample)
         return sorted(first, key=lambda sample: -sample.class_id)
@@ -142,6 +149,8 @@ class Memory:
         return admission
 
     def _place(self, sample: Sample, admission: Admission) -> list[Sample]:
+        if sample.class_id == NO_CLASS:
+            return self._add_unknown(sample)
         stored = self.reservoir.by_class.get(sample.class_id, [])
         is_asked_for = sample.keep or sample.role == "probe"
         may_skip = self.reservoir.balanced and not is_asked_for and len(stored) >= KEPT_EVEN_IF_COPIES
@@ -154,6 +163,14 @@ class Memory:
             return displaced if sample.role == "probe" else self._promote(displaced, admission)
         return self._offer(sample)
 
+    def _add_unknown(self, sample: Sample) -> list[Sample]:
+        sample.use = "unknown"
+        self.unknowns.append(sample)
+        if len(self.unknowns) <= MOST_UNKNOWNS:
+            return []
+        self.unknowns.remove(victim := min(self.unknowns, key=lambda other: (other.keep, other.id)))
+        return [victim]
+
     def _promote(self, probes: list[Sample], admission: Admission) -> list[Sample]:
         admission.promoted += probes
         return [victim for probe in probes for victim in self._offer(probe)]
@@ -164,7 +181,7 @@ class Memory:
 
     def save(self, admission: Admission) -> None:
         placed = [*admission.arrivals, *admission.promoted]
-        groups = {(sample.class_id, sample.domain_id) for sample in placed}
+        groups = {(sample.class_id, sample.domain_id) for sample in placed if sample.class_id != NO_CLASS}
         self.store.save_admission(
             list(dict.fromkeys([*placed, *admission.evicted])),
             {group: self.reservoir.offers[group] for group in groups},

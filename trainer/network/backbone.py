@@ -17,6 +17,8 @@ from onlearn.trainer.network.device import at_fixed_size, autocast, choose_devic
 from onlearn.trainer.network.embedder import Embedder
 from onlearn.trainer.network.graphs.int8 import Int8Pass
 from onlearn.trainer.network.graphs.transformer import TransformerGraph, can_write
+from onlearn.trainer.network.summary import COLOURS, Summary
+from onlearn.trainer.network.transformer import TransformerTail
 from onlearn.trainer.network.trunk_tail import Tail
 from onlearn.trainer.network.weights import packed, unpacked
 from onlearn.trainer.settings import Layout, LearnerSettings
@@ -44,6 +46,19 @@ class Backbone:
         grid = self.grid(features)
         suits_layout = grid is not None and grid.shape[-1] <= WIDEST_FOR_LAYOUT
         self._layout: Layout = settings.served_layout if suits_layout else "none"
+        self.parts = {"tail": self.width}
+        """The widths of a served embedding's parts, in their order."""
+        if grid is not None and self._layout != "none":
+            self.parts["layout"] = 4 * grid.shape[-1]
+            if isinstance(tail, TransformerTail):
+                self.parts |= {"texture": self.width, "colour": COLOURS}
+                self.reference_trunk.summary = Summary(
+                    settings.image_size,
+                    grid.shape[1],
+                    tail.prefix_tokens,
+                    self.width,
+                    self._layout == "frame",
+                )
         self.chunk = GPU_CHUNK if device.type == "cuda" else CPU_CHUNK
 
         self.is_written_out = can_write(self.reference_trunk, self.untrained)
@@ -58,7 +73,9 @@ class Backbone:
         elif self.bfloat16 or device.type != "cpu":
             self._trunk = copy.deepcopy(self.reference_trunk).to(device)
             self._trunk.compute_in(torch.bfloat16 if self.bfloat16 else torch.float32)
-        self.arithmetic = "int8" if self._int8_trunk else "bfloat16" if self.bfloat16 else "float32"
+        numbers = "int8" if self._int8_trunk else "bfloat16" if self.bfloat16 else "float32"
+        self.arithmetic = f"{'+'.join(self.parts)} in {numbers}"
+        """Stored embeddings that were computed any other way are computed again."""
         self._random_state = torch.get_rng_state()
 
     @contextmanager

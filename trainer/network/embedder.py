@@ -4,15 +4,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from onlearn.trainer.network.summary import COLOURS
+from onlearn.trainer.network.transformer import TransformerTail
 from onlearn.trainer.network.trunk_tail import Tail
 from onlearn.trainer.settings import Layout
 
-LAYOUT_WEIGHT = 0.5
-
 
 class Embedder(nn.Module):
-    """The tail's embedding and then, with a `layout`, the trunk's own patches averaged by quadrant.
+    """The tail's embedding and then, with a `layout`, parts that are frozen. Each has unit length.
 
+    They are the trunk's patches averaged by quadrant, and the texture and colours of its summary if any.
     A class token says what kind of thing is there. Which digit is on a sign, it has largely thrown away.
     """
 
@@ -28,7 +29,11 @@ class Embedder(nn.Module):
         if grid is None:
             return embeddings
         patches = quadrants(F.layer_norm(grid.float(), grid.shape[-1:]), self.layout).flatten(1)
-        return torch.cat([embeddings, LAYOUT_WEIGHT * F.normalize(patches, dim=1)], dim=1)
+        parts = [embeddings, F.normalize(patches, dim=1)]
+        if isinstance(self.tail, TransformerTail):
+            summary = features[:, self.tail.tokens :].float()
+            parts += [F.normalize(summary[:, 0], dim=1), summary[:, 1:].flatten(1)[:, :COLOURS]]
+        return torch.cat(parts, dim=1)
 
 
 def quadrants(grid: Tensor, layout: Layout) -> Tensor:

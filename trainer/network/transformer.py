@@ -80,13 +80,22 @@ class TransformerTail(Tail):
         super().__init__(layers)
         self.prefix_tokens: int = model.num_prefix_tokens
         self.grid_size: tuple[int, int] = model.patch_embed.grid_size
+        self.tokens = self.prefix_tokens + self.grid_size[0] * self.grid_size[1]
+        """Any rows of the features beyond these are the trunk's summary."""
 
     def forward(self, features: Tensor) -> Tensor:
         layers: list[Any] = list(self.layers)
         *blocks, norm = layers
+        features = self._without_summary(features)
         for block in blocks[:-1]:
             features = block(features)
         return norm(blocks[-1].class_token(features) if blocks else features[:, 0].float())
+
+    def _without_summary(self, features: Tensor) -> Tensor:
+        return features[:, : self.tokens] if features.ndim == 3 else features  # or else they are pixels
+
+    def with_patches(self, features: Tensor) -> tuple[Tensor, Tensor | None]:
+        return super().with_patches(self._without_summary(features))
 
     def _pooled(self, output: Tensor) -> Tensor:
         return output[:, 0]
@@ -94,11 +103,11 @@ class TransformerTail(Tail):
     def thinned(self, features: Tensor, share: float, rng: np.random.Generator) -> Tensor:
         if features.ndim != 3 or share == 1:  # with every block trained, they are pixels
             return features
-        count, tokens, _ = features.shape
+        count, tokens = len(features), self.tokens
         draws = rng.random((count, tokens))
         draws[:, : self.prefix_tokens] = np.arange(-self.prefix_tokens, 0)  # these stay, and in their order
         kept = draws.argsort(1)[:, : self.prefix_tokens + round(share * (tokens - self.prefix_tokens))]
         return features[upload(np.arange(count)[:, None], features.device), upload(kept, features.device)]
 
     def grid(self, features: Tensor) -> Tensor | None:
-        return features[:, self.prefix_tokens :].unflatten(1, self.grid_size)
+        return features[:, self.prefix_tokens : self.tokens].unflatten(1, self.grid_size)

@@ -6,6 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from onlearn.trainer.network.summary import Summary
+
+SUMMARISED_DEPTH = 0.6
+
 
 class Trunk(nn.Module):
     """From uint8 RGB `[batch, size, size, 3]` to the features that the tail takes."""
@@ -19,13 +23,26 @@ class Trunk(nn.Module):
         self.register_buffer("std", 255 * torch.tensor(config.get("std", 1.0)).view(-1, 1, 1))
         self.layers = nn.Sequential(*layers)
         self.dtype = torch.float32
+        self.summary: Summary | None = None
+        """Its rows follow a transformer's tokens."""
 
     def compute_in(self, dtype: torch.dtype) -> None:
         self.dtype = dtype
         self.layers.to(dtype)
 
+    @property
+    def summarised_layer(self) -> int:
+        """The sixth block of the default backbone. The stem is layer 0."""
+        return round(SUMMARISED_DEPTH * (len(self.layers) - 1))
+
     def forward(self, images: Tensor) -> Tensor:
-        return self.layers(((images.permute(0, 3, 1, 2).float() - self.mean) / self.std).to(self.dtype))
+        features = ((images.permute(0, 3, 1, 2).float() - self.mean) / self.std).to(self.dtype)
+        rows = []
+        for index, layer in enumerate(self.layers):
+            features = layer(features)
+            if self.summary and index == self.summarised_layer:
+                rows.append(self.summary(images, features))
+        return torch.cat([features, *rows], dim=1) if rows else features
 
 
 class Tail(nn.Module):

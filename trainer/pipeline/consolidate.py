@@ -49,6 +49,10 @@ class ConsolidateStage:
         return -1 if self._unembedded else self._consolidated
 
     @property
+    def is_reembedding(self) -> bool:
+        return bool(self._unembedded)
+
+    @property
     def is_under_way(self) -> bool:
         return bool(self._candidate or self._unembedded)
 
@@ -86,10 +90,12 @@ class ConsolidateStage:
         train.checkpoint()
         if train.training is None or train.stepped <= self._frozen_at:
             return None
-        classifier = classifier_for(memory.settings, backbone.width, train.training)
+        classifier = classifier_for(memory.settings, backbone.parts, train.training)
         embedder = backbone.embedder(train.training.average)
         version = NetworkVersion(train.stepped, embedder, classifier, memory, self._cache)
-        samples = filter(version.needs, [*memory.probes, *balanced_part(memory, self._cache)])
+        samples = filter(
+            version.needs, [*memory.probes, *memory.unknowns, *balanced_part(memory, self._cache)]
+        )
         self._frozen_at = train.stepped
         # Cached samples are taken first, before making the others can push them out.
         pending = [sample.id for sample in sorted(samples, key=lambda sample: sample in self._cache)]

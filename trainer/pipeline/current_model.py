@@ -27,13 +27,13 @@ class CurrentModel:
         tensors = unpacked(saved.data) if saved else {}
         if saved:
             embedder.tail.load_state_dict(under("tail", tensors))
-        classifier = classifier_for(self._settings, self._width, under("head", tensors))
+        classifier = classifier_for(self._settings, cache.backbone.parts, under("head", tensors))
         self.version = NetworkVersion(
             saved.trained if saved else UNTRAINED, embedder, classifier, memory, cache
         )
         self._store.derived.keep_only_embeddings_of(self.version.id)
         stored = self._store.derived.embeddings(self.version.key)
-        for sample in (*memory.reservoir, *memory.probes):
+        for sample in (*memory.reservoir, *memory.probes, *memory.unknowns):
             if sample.id in stored:
                 self.version.put(sample, stored[sample.id])
         self._scored: Model | None = None

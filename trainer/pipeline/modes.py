@@ -15,11 +15,11 @@ from onlearn.trainer.views.feature_cache import FeatureCache
 
 
 def classifier_for(
-    settings: LearnerSettings, width: int, head: Training | Mapping[str, Tensor]
+    settings: LearnerSettings, parts: Mapping[str, int], head: Training | Mapping[str, Tensor]
 ) -> Classifier:
     """`head` is where a trained readout comes from: the training under way, or what a classifier saved."""
     if settings.readout == "solved":
-        return SolvedClassifier(width, settings)
+        return SolvedClassifier(parts, settings)
     return TrainedHead(head_tensors(head.head) if isinstance(head, Training) else head)
 
 

@@ -69,7 +69,7 @@ class NetworkVersion:
         if sample.use == "train":
             has_drifted = self.memory.settings.is_pretrained and self.id != UNTRAINED
             untrained = self.memory.signatures[sample.id] if has_drifted else None
-            self.classifier.put(sample.id, Member(sample.class_id, embedded, untrained))
+            self.classifier.put(sample.id, Member(sample.class_id, embedded, untrained, bool(sample.keep)))
 
     def save(self, embeddings: dict[int, Embedded]) -> None:
         self.memory.store.derived.save_embeddings(self.key, embeddings)
@@ -100,7 +100,11 @@ class NetworkVersion:
     def _build(self) -> Model | None:
         store, classes = self.memory.store, list(self.memory.reservoir.by_class.values())
         labels = store.labels()
-        if not classes or (readout := self.classifier.readout(labels)) is None:
+        unknowns, probes = (
+            [self.embeddings[s.id].rows[0] for s in part]
+            for part in (self.memory.unknowns, self.memory.probes)
+        )
+        if not classes or (readout := self.classifier.readout(labels, unknowns, probes)) is None:
             return None
         names = [labels[class_id] for class_id in readout.class_ids]
         examples = [classes[0][0], classes[-1][-1]]
@@ -109,8 +113,8 @@ class NetworkVersion:
         )
 
     def _fill_gaps(self) -> None:
-        """No class or probe may lack embeddings, as evictions or a damaged network file could leave it."""
-        missing = [probe for probe in self.memory.probes if probe.id not in self.embeddings]
+        """No class, probe or example may lack embeddings, as evictions or a damaged network can leave it."""
+        missing = [s for s in (*self.memory.probes, *self.memory.unknowns) if s.id not in self.embeddings]
         if self.classifier.follows_memory:
             known = self.classifier.class_ids()
             for class_id, members in self.memory.reservoir.by_class.items():

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from onlearn.trainer.classifier.evidence import Score, accuracy_interval, is_forgotten
 from onlearn.trainer.classifier.scores import latest_scores
+from onlearn.trainer.storage.selection import Selection
 from onlearn.trainer.storage.store import Store
 
 
@@ -18,6 +19,8 @@ class Progress(NamedTuple):
     has_full_batch: bool
     is_consolidating: bool
     needs_consolidation: bool
+    is_reembedding: bool
+    """Whether the network in service still lacks embeddings for a part of the memory."""
     last_urgent: int
     """The memory's revision when the newest class last got one of its first samples."""
     is_mid_class: bool
@@ -37,6 +40,7 @@ def status(store: Store, trained: int, discarded_steps: int) -> dict[str, Any]:
         "accepted": accepted,
         "backlog": max(accepted - trained, 0),
         "quarantined": quarantined,
+        "unknowns": store.count(Selection(unknown=True)),
         "discarded_steps": discarded_steps,
         "classes": classes,
     }

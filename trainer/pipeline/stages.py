@@ -49,13 +49,8 @@ class Stages:
     @classmethod
     def open(cls, given: LearnerSettings, store: Store) -> Self:
         """With the store's own backbone, and its settings where none are given."""
-        settings = given.resumed_from(remembered := store.note("learner"))
-        backbone = load_backbone(settings, store)
-        is_as_it_was = all(
-            (remembered or {}).get(key) == getattr(settings, key) for key in ("precision", "device")
-        )
-        store.derived.settle_format_1_arithmetic(backbone.arithmetic if is_as_it_was else "unknown")
-        stages = cls(settings, backbone, store)
+        settings = given.resumed_from(store.note("learner"))
+        stages = cls(settings, load_backbone(settings, store), store)
         store.set_note("learner", settings.model_dump())
         store.frames.set_quota(settings.frame_quota_gb)
         return stages
@@ -125,6 +120,7 @@ class Stages:
             has_full_batch=self.train_stage.next_batch(admitted, partial=False) is not None,
             is_consolidating=self.consolidate_stage.is_under_way,
             needs_consolidation=self.consolidate_stage.is_needed,
+            is_reembedding=self.consolidate_stage.is_reembedding,
             last_urgent=self.admit_stage.last_urgent,
             is_mid_class=self.admit_stage.is_mid_class,
         )

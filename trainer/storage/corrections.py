@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
+from onlearn.trainer.samples import NO_CLASS
 from onlearn.trainer.storage.classes import add_class, check_room_for_class, find_class, require_class
 from onlearn.trainer.storage.database import Database
 from onlearn.trainer.storage.departures import add_departures, pop_departures, remove_samples
@@ -30,6 +31,7 @@ Change = Callable[[Database], Corrected]
 class _Row(NamedTuple):
     id: int
     class_id: int
+    """`NO_CLASS` matches no row of `classes`, so what is done to it there does nothing."""
     domain_id: int
     use: str | None
     released: int | None
@@ -74,7 +76,8 @@ def relabel(database: Database, selection: Selection, to: str) -> Corrected:
         target = add_class(database, to)
     _move(database, rows, target)
     _withdraw_offers(database, rows)
-    _add_offers(database, Counter((target, row.domain_id) for row in rows if row.use == "train"))
+    _add_offers(database, Counter((target, row.domain_id) for row in rows if row.use in ("train", "unknown")))
+    database.rows("UPDATE samples SET use = 'train' WHERE use = 'unknown' AND class IS NOT NULL")
     moves = [(-1, row.class_id) for row in rows] + [(len(rows), target)]
     database.each("UPDATE classes SET seen = seen + ? WHERE id = ?", moves)
     return _finish(database, rows, {target, *(row.class_id for row in rows)})
@@ -116,7 +119,8 @@ def release(database: Database, selection: Selection) -> Corrected:
 
 def _rows(database: Database, selection: Selection) -> list[_Row]:
     where, values = selection.where(database)
-    sql = f"SELECT id, class, domain, use, released, {_IS_TRAINABLE} FROM samples WHERE {where}"
+    columns = f"id, ifnull(class, {NO_CLASS}), domain, use, released, {_IS_TRAINABLE}"
+    sql = f"SELECT {columns} FROM samples WHERE {where}"
     return [_Row(*row) for row in database.rows(sql, *values)]
 
 

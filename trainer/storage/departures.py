@@ -17,7 +17,8 @@ def remove_samples(database: Database, ids: Iterable[int], reason: str = "delete
         for class_id, use, released in database.rows(sql, json.dumps(list(ids))):
             by_class[class_id]["near_copies" if use == "copy" else "evicted" if released else reason] += 1
         for class_id, counts in by_class.items():
-            add_departures(database, class_id, counts)
+            if class_id is not None:
+                add_departures(database, class_id, counts)
 
 
 def add_departures(database: Database, class_id: int, counts: Mapping[str, int]) -> None:

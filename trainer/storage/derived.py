@@ -10,7 +10,6 @@ from onlearn.trainer.storage.database import Database
 
 ROWS_PER_COMMIT = 256  # intake shares the connection, and must not wait for a whole memory's embeddings
 VECTOR_TYPE = np.dtype("<f2")
-FORMAT_1_ARITHMETIC = "format 1 arithmetic"
 
 
 class EmbeddingKey(NamedTuple):
@@ -24,20 +23,13 @@ class Derived:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def settle_format_1_arithmetic(self, of_auto: str) -> None:
-        """Format 1 labelled no row, and recorded only `--precision`. `of_auto` is what auto stood for."""
-        if self._database.note(FORMAT_1_ARITHMETIC) == "auto":
-            self._database.set_note(FORMAT_1_ARITHMETIC, of_auto)
-
     def signatures(self) -> dict[int, np.ndarray]:
         rows = self._database.rows("SELECT sample, data FROM signatures")
         return {sample: _vectors(data) for sample, data in rows}
 
     def signatures_not_in(self, arithmetic: str) -> set[int]:
-        sql = "SELECT sample FROM signatures WHERE ifnull(arithmetic, ?) IS NOT ?"
-        return {
-            key for (key,) in self._database.rows(sql, self._database.note(FORMAT_1_ARITHMETIC), arithmetic)
-        }
+        sql = "SELECT sample FROM signatures WHERE arithmetic IS NOT ?"  # format 1 recorded none
+        return {key for (key,) in self._database.rows(sql, arithmetic)}
 
     def save_signatures(self, arithmetic: str, signatures: Mapping[int, np.ndarray]) -> None:
         self._database.each(
@@ -46,11 +38,8 @@ class Derived:
         )
 
     def embeddings(self, key: EmbeddingKey) -> dict[int, Embedded]:
-        rows = self._database.rows(
-            "SELECT sample, row_count, data, empty FROM embeddings"
-            " WHERE ifnull(arithmetic, ?) = ? AND network = ?",
-            *(self._database.note(FORMAT_1_ARITHMETIC), key.arithmetic, key.network),
-        )
+        sql = "SELECT sample, row_count, data, empty FROM embeddings WHERE network = ? AND arithmetic = ?"
+        rows = self._database.rows(sql, *key)
         return {
             sample: Embedded(_vectors(data).reshape(count, -1), _vectors(empty) if empty else None)
             for sample, count, data, empty in rows

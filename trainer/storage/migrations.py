@@ -69,9 +69,6 @@ _FROM_1 = [
 
     ALTER TABLE signatures ADD COLUMN arithmetic TEXT;
     ALTER TABLE embeddings ADD COLUMN arithmetic TEXT;
-    INSERT INTO notes (key, json)
-        SELECT 'format 1 arithmetic', json_quote(json_extract(json, '$.precision'))
-        FROM notes WHERE key = 'learner';
     UPDATE notes SET json = json_remove(json, '$.domains') WHERE key = 'scores';
     """,
 ]

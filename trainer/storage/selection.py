@@ -18,11 +18,15 @@ class Selection:
     since: float | None = None
     until: float | None = None
     quarantined: bool | None = None
+    unknown: bool = False
+    """Examples of unknowns have no label, so they are chosen only by this, by id or as quarantined."""
 
     def where(self, database: Database) -> tuple[str, list[Any]]:
         class_id = None if self.label is None else require_class(database, self.label)
         conditions = {"class = ?": class_id, "time >= ?": self.since, "time < ?": self.until}
         conditions["(use IS 'quarantined') = ?"] = self.quarantined
+        if self.unknown or (self.ids is None and not self.quarantined):
+            conditions["(class IS NULL) = ?"] = self.unknown
         given: dict[str, Any] = {sql: value for sql, value in conditions.items() if value is not None}
         if self.ids is not None:
             given["samples.id IN (SELECT value FROM json_each(?))"] = str(list(self.ids))
@@ -37,7 +41,7 @@ class Selection:
         where, values = self.where(database)
         rows = database.rows(
             "SELECT samples.id, label, name, use, keep, time, outlines.sample IS NOT NULL FROM samples"
-            " JOIN classes ON classes.id = class LEFT JOIN domains ON domains.id = domain"
+            " LEFT JOIN classes ON classes.id = class LEFT JOIN domains ON domains.id = domain"
             " LEFT JOIN outlines ON outlines.sample = samples.id"
             f" WHERE released IS NULL AND {where} AND samples.id < ? ORDER BY samples.id DESC LIMIT ?",
             *(*values, 2**63 - 1 if before is None else before, limit),

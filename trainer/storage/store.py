@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from onlearn.trainer import pixels
 from onlearn.trainer.errors import UnusableSample, explaining_storage
-from onlearn.trainer.samples import Arrival, Sample
+from onlearn.trainer.samples import NO_CLASS, Arrival, Sample
 from onlearn.trainer.storage.classes import add_class, check_room_for_class, find_class
 from onlearn.trainer.storage.corrections import Change, Corrected
 from onlearn.trainer.storage.database import Database
@@ -73,8 +74,10 @@ class Store:
                 self.frames.keep_within_quota()
         return ids
 
-    def check_limits(self, label: str, domain: str | None) -> bool:
+    def check_limits(self, label: str | None, domain: str | None) -> bool:
         """Return whether the pair is new, in which case it must be accepted before the next check."""
+        if label is None:
+            return False
         db = self._db
         class_id = find_class(db, label)
         if class_id is None:
@@ -87,8 +90,12 @@ class Store:
 
     def _insert(self, arrival: Arrival) -> int:
         db = self._db
-        class_id = find_class(db, arrival.label) or add_class(db, arrival.label)
-        db.rows("UPDATE classes SET seen = seen + 1 WHERE id = ?", class_id)
+        class_id = None
+        if arrival.label is None:
+            arrival = replace(arrival, domain=None, role=None)  # it is neither trained on nor a probe
+        else:
+            class_id = find_class(db, arrival.label) or add_class(db, arrival.label)
+            db.rows("UPDATE classes SET seen = seen + 1 WHERE id = ?", class_id)
         frame, box = arrival.frame or (None, None)
         sample = db.insert(
             "samples",
@@ -159,7 +166,7 @@ class Store:
     def domains(self) -> dict[int, str]:
         return dict(self._db.rows("SELECT id, name FROM domains"))
 
-    def seen(self, label: str) -> int:
+    def seen(self, label: str | None) -> int:
         return self._db.value("SELECT seen FROM classes WHERE label = ?", label) or 0
 
     def count(self, selection: Selection) -> int:
@@ -169,7 +176,9 @@ class Store:
         return selection.newest(self._db, limit, before)
 
     def trainable_count(self) -> int:
-        return self._db.value("SELECT count(*) FROM samples WHERE released IS NULL AND role IS NOT 'probe'")
+        return self._db.value(
+            "SELECT count(class) FROM samples WHERE released IS NULL AND role IS NOT 'probe'"
+        )
 
     def quarantined_count(self) -> int:
         return self._db.value("SELECT count(*) FROM samples WHERE use = 'quarantined'")
@@ -209,7 +218,8 @@ class Store:
         return self._samples("use = 'probe' AND released IS NULL ORDER BY id")
 
     def _samples(self, condition: str, *values: int) -> list[Sample]:
-        sql = f"SELECT id, class, domain, role, keep, use, released FROM samples WHERE {condition}"
+        columns = f"id, ifnull(class, {NO_CLASS}), domain, role, keep, use, released"
+        sql = f"SELECT {columns} FROM samples WHERE {condition}"
         return [Sample(*row) for row in self._db.rows(sql, *values)]
 
     def image(self, sample: Sample) -> np.ndarray:

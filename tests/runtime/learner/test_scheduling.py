@@ -9,7 +9,7 @@ from onlearn.runtime.learner.token_bucket import TokenBucket
 from onlearn.runtime.settings import DaemonSettings
 from onlearn.trainer.pipeline.progress import Progress
 
-IDLE = Progress(100, 100, 100, 100, False, False, False, False, 0, False)
+IDLE = Progress(100, 100, 100, 100, False, False, False, False, False, 0, False)
 LOADED = {"can_admit": True, "has_full_batch": True, "needs_consolidation": True, "consolidated": 0}
 
 
@@ -51,6 +51,9 @@ def test_under_load_routine_snapshots_keep_to_their_share_and_an_awaited_one_doe
     assert timeline.choose(SnapshotNeed.AWAITED, can_admit=True, is_mid_class=True) == "admit"
     assert timeline.choose(SnapshotNeed.AWAITED, can_admit=True) == "snapshot"
     assert timeline.choose(SnapshotNeed.ROUTINE) == "snapshot"  # there is nothing else to do
+    assert (
+        Timeline().choose(SnapshotNeed.ROUTINE, is_reembedding=True, is_consolidating=True) == "consolidate"
+    )
 
 
 def test_a_short_batch_waits_for_a_pause_a_flush_or_a_full_backlog():

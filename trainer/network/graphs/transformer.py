@@ -1,4 +1,4 @@
-"""The arithmetic of network/transformer.py and network/embedder.py in ONNX. The parity check ties the two.
+"""The arithmetic of network/transformer.py, summary.py and embedder.py in ONNX. The parity check ties them.
 
 Norms' gains, layer scales and attention's scale are folded into the linear layers beside them.
 """
@@ -11,9 +11,10 @@ import torch
 from timm.layers import Mlp, PatchEmbed
 from torch import Tensor, nn
 
-from onlearn.trainer.network.embedder import LAYOUT_WEIGHT, Embedder, quadrants
+from onlearn.trainer.network.embedder import Embedder, quadrants
 from onlearn.trainer.network.graphs.linear import Rows, Source, linear, rotation, rounded
 from onlearn.trainer.network.graphs.writer import Writer
+from onlearn.trainer.network.summary import BRIGHTNESS_WEIGHT, COLOURS, DARKNESS, Summary
 from onlearn.trainer.network.transformer import TokenStem
 from onlearn.trainer.network.trunk_tail import Trunk
 
@@ -47,19 +48,27 @@ class TransformerGraph(Writer):
         self.side, self.prefix = stem.patch_embed.grid_size[0], stem.num_prefix_tokens
         self.width = stem.embed_dim
         self.rotation = rotation(self.width) if int8 else torch.eye(self.width)
-        self._token_shape = ["batch", self.prefix + self.side**2, self.width]
+        self.tokens = self.prefix + self.side**2
+        self._summary_rows = 1 + trunk.summary.colour_rows if trunk.summary else 0
+        self._feature_shape = ["batch", self.tokens + self._summary_rows, self.width]
 
     def images_to_features(self) -> onnx.ModelProto:
-        return self.model(self._times(self._trunk(), self.rotation.T), "features", self._token_shape)
+        tokens, summary = self._trunk()
+        features = self.node("Concat", self._times(tokens, self.rotation.T), *summary, axis=1)
+        return self.model(features, "features", self._feature_shape)
 
     def features_to_embeddings(self, embedder: Embedder) -> onnx.ModelProto:
-        features = self.input("features", onnx.TensorProto.FLOAT, self._token_shape)
-        return self._embedding(self._times(features, self.rotation), embedder)
+        features = self.input("features", onnx.TensorProto.FLOAT, self._feature_shape)
+        tokens = self._times(self._slice(features, slice(self.tokens), 1), self.rotation)
+        rows = slice(self.tokens, self.tokens + 1), slice(self.tokens + 1, self.tokens + self._summary_rows)
+        summary = [self._slice(features, part, 1) for part in rows if self.trunk.summary]
+        return self._embedding(tokens, summary, embedder)
 
     def images_to_embeddings(self, embedder: Embedder) -> onnx.ModelProto:
-        return self._embedding(self._trunk(), embedder)
+        return self._embedding(*self._trunk(), embedder)
 
-    def _trunk(self) -> str:
+    def _trunk(self) -> tuple[str, list[str]]:
+        """The tokens, rotated, and the summary's texture and colours if it has one."""
         self.part = "trunk."
         patch = self.stem.patch_embed.patch_size[0]
         size = self.side * patch
@@ -72,11 +81,33 @@ class TransformerGraph(Writer):
         weight = (self.stem.patch_embed.proj.weight / self.trunk.std).permute(0, 2, 3, 1).flatten(1)
         pixels = Rows(self.node("Cast", patches, to=onnx.TensorProto.FLOAT))
         tokens = linear(self, pixels, self.rotation.T @ weight, black @ self.rotation)
-        for layer in self.trunk.layers[1:]:
-            tokens = self._block(tokens, layer.block)
-        return tokens
+        summary = []
+        for index, layer in enumerate(self.trunk.layers):
+            tokens = self._block(tokens, layer.block) if index else tokens
+            if self.trunk.summary and index == self.trunk.summarised_layer:
+                summary = self._summary(self.trunk.summary, image, tokens)
+        return tokens, summary
 
-    def _embedding(self, features: str, embedder: Embedder) -> onnx.ModelProto:
+    def _summary(self, summary: Summary, image: str, tokens: str) -> list[str]:
+        def number(value: float) -> str:
+            return self.constant(value, np.float32)
+
+        pooled = self.node("MatMul", self.weight(summary.pooling), self._norm(tokens, 1e-5))
+        window = self.reshape(self._slice(image, summary.window, 1, 2), 0, -1, 3)
+        pixels = self.node("Cast", window, to=onnx.TensorProto.FLOAT)
+        total = self.node("ReduceSum", pixels, self.constant([2]))
+        chroma = self.node(
+            "Div", self.node("Add", pixels, number(DARKNESS / 3)), self.node("Add", total, number(DARKNESS))
+        )
+        points = self.node("Concat", chroma, self.node("Mul", total, number(BRIGHTNESS_WEIGHT / 765)), axis=2)
+        shares = self.node("Softmax", linear(self, Rows(points), summary.to_colour.T, summary.colour_bias))
+        colours = self.node("Sqrt", self.node("ReduceMean", shares, self.constant([1]), keepdims=0))
+        padded = self.node(
+            "Pad", colours, self.constant([0, 0, 0, summary.colour_rows * self.width - COLOURS])
+        )
+        return [self._times(pooled, self.rotation.T), self.reshape(padded, 0, -1, self.width)]
+
+    def _embedding(self, features: str, summary: list[str], embedder: Embedder) -> onnx.ModelProto:
         self.part = "embedder."
         layers: list[Any] = list(embedder.tail.layers)
         *blocks, norm = layers
@@ -95,9 +126,15 @@ class TransformerGraph(Writer):
         pooling = nn.functional.pad(quadrants(positions, embedder.layout)[0], (self.prefix, 0))
         pooled = self.node("MatMul", self.weight(pooling), self._norm(features, 1e-5))
         layout = self.node("LpNormalization", self.reshape(self._times(pooled, self.rotation.T), 0, -1))
-        layout = self.node("Mul", layout, self.constant(LAYOUT_WEIGHT, np.float32))
+        texture, colours = (self.reshape(rows, 0, -1) for rows in summary)
+        parts = (
+            embedding,
+            layout,
+            self.node("LpNormalization", texture),
+            self._slice(colours, slice(COLOURS), 1),
+        )
         return self.model(
-            self.node("Concat", embedding, layout, axis=1), "embedding", ["batch", 5 * self.width]
+            self.node("Concat", *parts, axis=1), "embedding", ["batch", 6 * self.width + COLOURS]
         )
 
     def _block(self, tokens: str, block: Any) -> str:
@@ -157,6 +194,10 @@ class TransformerGraph(Writer):
 
     def _norm(self, tokens: str, epsilon: float) -> str:
         return self.node("LayerNormalization", tokens, self.weight(torch.ones(self.width)), epsilon=epsilon)
+
+    def _slice(self, value: str, part: slice, *axes: int) -> str:
+        start, stop, step = ([number] * len(axes) for number in (part.start or 0, part.stop, part.step or 1))
+        return self.node("Slice", value, *map(self.constant, (start, stop, axes, step)))
 
     def _first(self, tokens: str) -> str:
         return self.node("Gather", tokens, self.constant(0), axis=1)

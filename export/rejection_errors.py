@@ -1,0 +1,40 @@
+"""The two errors of "unknown": taught images that are turned away, and untaught ones that are named."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from onlearn.trainer.classifier.readout import Readout
+
+RATES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.4)
+
+
+class Trial(NamedTuple):
+    is_taught: bool
+    is_known: bool
+    fit: float
+    """What the limit is compared with."""
+
+
+def fits_of(readout: Readout | None, embeddings: np.ndarray) -> list[float]:
+    """NaN where the snapshot has no limit to move. An image that an example of an unknown takes has -inf."""
+    if readout is None or np.isneginf(readout.limits).all():
+        return [np.nan] * len(embeddings)
+    fit, lead = readout.evidence(embeddings).T
+    return np.where(lead >= readout.limits[1], fit, -np.inf).tolist()
+
+
+def rejection_errors(trials: Sequence[Trial]) -> dict[str, Any]:
+    """As the snapshot stands, and in `trade` as they would be under other limits."""
+    taught, known, fits = (np.array(column) for column in zip(*trials, strict=True))
+
+    def errors(is_named: np.ndarray) -> dict[str, float | None]:
+        return {
+            "false_rejections": float(1 - is_named[taught].mean()) if taught.any() else None,
+            "false_accepts": None if taught.all() else float(is_named[~taught].mean()),
+        }
+
+    has_trade = taught.any() and not taught.all() and not np.isnan(fits).any()
+    limits = np.unique(np.quantile(fits[taught], RATES, method="lower")) if has_trade else np.empty(0)
+    return errors(known) | {"trade": [errors((fits >= limit) & (fits > -np.inf)) for limit in limits]}

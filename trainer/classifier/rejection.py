@@ -1,0 +1,121 @@
+"""Where "unknown" begins: the memory's own samples are scored as if each were new, and set the limit."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from onlearn.trainer.classifier.readout import TINY, Readout, weigh_evidence
+from onlearn.trainer.classifier.statistics import Statistics
+from onlearn.trainer.classifier.whitening import Whitening, mean_length
+
+MOST_ROWS = 256
+PERCENTILE = 0.05
+SPREADS_A_UNIT = 2.4  # of `--reject`
+LEAST_SPREAD = 0.35  # frames of a still camera have next to none, and the light will still change
+LEAST_LEAD = 0.06
+PROBES_REJECTED = 3  # fewer would not tell the rate
+
+# What stands in while there are few samples, and for how many it counts.
+PRIOR_LIKENESS, PRIOR_COSINE, PRIOR_FIT, PRIOR_SAMPLES = 0.6, 0.45, 1.0, 2
+
+
+class Strictness(NamedTuple):
+    reject: float
+    false_rejections: float | None = None
+
+
+class LeftOut(NamedTuple):
+    """Rows of the memory, with their logits from a readout that was solved without each."""
+
+    rows: np.ndarray
+    classes: np.ndarray
+    logits: np.ndarray
+    unknowns: np.ndarray
+
+
+def leave_one_out(
+    statistics: Statistics,
+    class_ids: np.ndarray,
+    whitening: Whitening,
+    centres: np.ndarray,
+    unknowns: np.ndarray,
+    freedom: int,
+) -> LeftOut:
+    """`centres` and `unknowns` are whitened. Sherman and Morrison take a row out of the scatter."""
+    members = [statistics.members[key] for key in sorted(statistics.members)]
+    members = [member for member in members if statistics.classes[member.class_id].rows > 1]
+    members = members[:: max(-(-sum(len(member.embedded.rows) for member in members) // MOST_ROWS), 1)]
+    rows = np.concatenate([centres[:0], *(member.embedded.rows for member in members)], dtype=np.float32)
+    labels = [member.class_id for member in members for _ in member.embedded.rows]
+    own, each = np.searchsorted(class_ids, labels), np.arange(len(rows))
+    peers = np.array([statistics.classes[class_id].rows - 1 for class_id in labels])
+
+    points, targets = whitening.points(rows), np.concatenate([centres, unknowns])
+    residuals = points - centres[own]
+    to_point, to_residual = points @ targets.T, residuals @ targets.T
+    squares = np.tile(np.square(targets).sum(1), (len(rows), 1))
+    along, own_square = (points * residuals).sum(1), np.square(residuals).sum(1)
+    # Its class's mean moves away from it by residual / peers.
+    squares[each, own] += (own_square / peers - 2 * to_residual[each, own]) / peers
+    to_point[each, own] -= along / peers
+    to_residual[each, own] -= own_square / peers
+
+    share = (peers + 1) / peers / freedom
+    gain = (share / np.maximum(1 - share * own_square, 1e-3))[:, None]
+    lengths = np.sqrt(np.maximum(squares + gain * to_residual**2, 0)) + TINY
+    logits = mean_length(centres) * (to_point + gain * along[:, None] * to_residual) / lengths
+    return LeftOut(rows, own, logits[:, : len(centres)], logits[:, len(centres) :])
+
+
+def calibrated(
+    readout: Readout,
+    statistics: Statistics,
+    sampled: LeftOut,
+    length: float,
+    strictness: Strictness,
+    probes: Sequence[np.ndarray],
+) -> Readout:
+    """`length` is that of a whitened mean."""
+    totals = [statistics.classes[class_id] for class_id in readout.class_ids.tolist()]
+    counts, squares = np.array([(total.rows, total.squares) for total in totals]).T
+    means, tails = (rows[:, : statistics.trained_width] for rows in (readout.means, sampled.rows))
+    # The mean product of two different rows of a class, summed over its rows. One row alone gives 0.
+    likeness = (counts**2 * np.square(means).sum(1) - squares) / np.maximum(counts - 1, 1)
+    usual = _blend(likeness, counts * (counts > 1), PRIOR_LIKENESS).clip(min=TINY)
+
+    lengths = readout.lengths(sampled.rows)[:, None]
+    at_means = length**2 / readout.lengths(readout.means).mean()
+    best = (sampled.logits / lengths).max(1)
+    unit = max(_blend(_quantile(best, 0.5) * len(best), len(best), PRIOR_COSINE * at_means), TINY)
+    readout = replace(
+        readout, typical=(means / usual[:, None]).astype(np.float32), usual_logit=np.array(unit, np.float32)
+    )
+
+    own = counts[sampled.classes]
+    typicality = (
+        (tails * (own[:, None] * means[sampled.classes] - tails)).sum(1) / (own - 1) / usual[sampled.classes]
+    )
+    evidence = weigh_evidence(typicality, sampled.logits / lengths / unit, sampled.unknowns / lengths / unit)
+    lead = LEAST_LEAD if readout.unknowns.any() else -np.inf
+    reject, rate = strictness
+    if rate and rate * len(probes) >= PROBES_REJECTED:
+        fit, leads = readout.evidence(np.stack(probes, dtype=np.float32)).T
+        limit = float(np.quantile(np.where(leads >= lead, fit, -np.inf), rate, method="lower"))
+    else:
+        low, middle, asked = (
+            _quantile(evidence[:, 0], share) for share in (PERCENTILE, 0.5, rate or PERCENTILE)
+        )
+        # Left out, a sample still has its neighbours in time, and the tail has seen it. A new one has not.
+        allowance = (1 - reject) * SPREADS_A_UNIT * max(middle - low, LEAST_SPREAD)
+        limit = _blend(asked * len(best), len(best), PRIOR_FIT) - allowance
+    return replace(readout, limits=np.array([limit, lead], np.float32))
+
+
+def _blend(total: Any, count: Any, prior: float) -> Any:
+    return (total + PRIOR_SAMPLES * prior) / (count + PRIOR_SAMPLES)
+
+
+def _quantile(values: np.ndarray, share: float) -> float:
+    return float(np.quantile(values, share)) if len(values) else 0.0
