@@ -69,7 +69,7 @@ export function showClasses(rows) {
     for (const key of ["accuracy", "forgetting"]) setText($(`[data-key=${key}]`, card), percent(row[key]));
     setText($(".interval", card), row.accuracy_interval ? `(${span(row.accuracy_interval)})` : "");
     const isInconclusive = row.forgetting > 0 && !row.is_forgotten;
-    setText($(".evidence", card), isInconclusive ? `(of ${count(row.shared_probes, "probe")}, inconclusive)` : "");
+    setText($(".evidence", card), isInconclusive ? `(${count(row.probes_lost, "probe")} lost, inconclusive)` : "");
     setText($(".not-held", card), notHeld(row));
     setText($(".hint", card), row.hint ?? "");
     showThumbnails(card);

@@ -226,4 +226,4 @@ def _verdict(row: dict[str, Any]) -> str:
     if not row["forgetting"]:
         return ""
     verdict = "being forgotten" if row["is_forgotten"] else "inconclusive"
-    return f" of {count(row['shared_probes'], 'probe', 'probes')}, {verdict}"
+    return f" ({count(row['probes_lost'], 'probe', 'probes')} lost, {verdict})"

@@ -38,12 +38,16 @@ def mcnemar(lost: int, gained: int) -> float:
     return sum(comb(changed, count) for count in range(gained + 1)) / 2**changed
 
 
+def probes_lost(score: Score) -> int:
+    """A class's forgetting as a count: those lost, less those gained."""
+    return round((score.get("forgetting") or 0) * score.get("shared_probes", 0))
+
+
 def is_forgotten(score: Score) -> bool:
     """Whether a class is far below its best, and by more than chance."""
-    forgetting = score.get("forgetting") or 0
-    if forgetting < WORRYING_FORGETTING:
+    if (score.get("forgetting") or 0) < WORRYING_FORGETTING:
         return False
-    net = round(forgetting * score["shared_probes"])
+    net = probes_lost(score)
     # Earlier releases logged only the net loss, so theirs is given the weakest reading.
     gained = score.get("gained", (score["shared_probes"] - net) // 2)
     return mcnemar(net + gained, gained) < SIGNIFICANCE

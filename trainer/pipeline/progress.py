@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from onlearn.trainer.classifier.evidence import Score, accuracy_interval, is_forgotten
+from onlearn.trainer.classifier.evidence import Score, accuracy_interval, is_forgotten, probes_lost
 from onlearn.trainer.classifier.scores import latest_scores
 from onlearn.trainer.storage.selection import Selection
 from onlearn.trainer.storage.store import Store
@@ -52,7 +52,7 @@ def _standing(score: Score, labels: dict[int, str]) -> dict[str, Any]:
         "accuracy": score.get("accuracy"),
         "accuracy_interval": accuracy_interval([score]),
         "forgetting": score.get("forgetting"),
-        "shared_probes": score.get("shared_probes", 0),
+        "probes_lost": probes_lost(score),
         "is_forgotten": is_forgotten(score),
         "taken_for": next(rivals, None),
     }

@@ -76,7 +76,7 @@ def test_a_score_says_what_was_lost_to_which_class_and_since_when(state, capsys)
     scored(1, 1, 1, 1, 1, 1)
     first, row, table = scored(1, 1, 1, 1, 3, 3)
     assert (first["lost"], first["gained"], row["is_forgotten"], row["taken_for"]) == (2, 0, False, "blue")
-    assert "30-90%" in table and "33.3% of 6 probes, inconclusive" in table
+    assert "30-90%" in table and "33.3% (2 probes lost, inconclusive)" in table
 
     second, row, table = scored(1, 2, 2, 2, 2, 3)
     green, blue = second["taken_for"]

@@ -29,7 +29,7 @@ def test_a_still_camera_keeps_twenty_frames_and_has_no_accuracy():
             "probes": 0,
             "masks": 0,
             "near_copies": 180,
-            **dict.fromkeys(["waiting", "quarantined", "evicted", "deleted", "requeued", "shared_probes"], 0),
+            **dict.fromkeys(["waiting", "quarantined", "evicted", "deleted", "requeued", "probes_lost"], 0),
             **dict.fromkeys(["accuracy", "accuracy_interval", "forgetting", "taken_for"]),
             "is_forgotten": False,
         }
