@@ -34,6 +34,10 @@ class Lesson(BaseModel):
     frame: Number = 0
 
 
+class Unknown(BaseModel):
+    frame: Number = 0
+
+
 class Samples(BaseModel):
     model_config = ConfigDict(extra="forbid")  # a misspelled condition would choose too much
 
@@ -41,11 +45,15 @@ class Samples(BaseModel):
     label: str | None = None
     since: float | None = None
     until: float | None = None
+    unknown: Literal[True] | None = None
     to: str = ""
 
     @property
     def chosen(self) -> Chosen:
-        return Chosen(ids=self.ids, label=self.label, since=self.since, until=self.until)
+        chosen = Chosen(ids=self.ids, label=self.label, since=self.since, until=self.until)
+        if self.unknown:
+            chosen["unknown"] = True
+        return chosen
 
 
 def web_app(watcher: Watcher, connect: Callable[[], Client], token: str | None) -> FastAPI:
@@ -106,6 +114,11 @@ def _add_live_routes(app: FastAPI, watcher: Watcher, daemon: Any) -> None:
         shown = watcher.recent(lesson.frame or None, None)
         return {"sample": client.learn(shown.jpeg, lesson.label, lesson.domain, keep=True, wait=False)}
 
+    @app.post("/api/none-of-these")
+    def none_of_these(unknown: Unknown, client: Client = daemon) -> dict[str, int]:
+        shown = watcher.recent(unknown.frame or None, None)
+        return {"sample": client.learn(shown.jpeg, unknown=True, keep=True, wait=False)}
+
     @app.post("/api/file")
     async def file(
         request: Request, label: str, domain: str | None = None, client: Client = daemon
@@ -138,9 +151,12 @@ def _add_memory_routes(app: FastAPI, daemon: Any) -> None:
 
     @app.get("/api/samples")
     def samples(
-        label: str, limit: Annotated[int, Query(ge=1, le=MOST_LISTED)], client: Client = daemon
+        limit: Annotated[int, Query(ge=1, le=MOST_LISTED)],
+        label: str | None = None,
+        unknown: bool = False,
+        client: Client = daemon,
     ) -> list[dict[str, Any]]:
-        return list(islice(client.samples(label=label), limit))
+        return list(islice(client.samples(unknown=True) if unknown else client.samples(label=label), limit))
 
     @app.get("/api/samples/{sample}/{part}")
     def image(sample: Number, part: Literal["image", "mask"], client: Client = daemon) -> Response:

@@ -6,6 +6,7 @@ import { showHistory } from "./chart.js";
 import { $, count, percent, setText } from "./elements.js";
 import "./review.js";
 import { offerCorrections, shown } from "./teaching.js";
+import { showUnknowns } from "./unknowns.js";
 
 const health = { app: "", learner: null, server: null, hasAnswered: false };
 let chartedSnapshot;
@@ -89,6 +90,7 @@ async function askLearner() {
   setVital("backlog", status.backlog ? `learning ${count(status.backlog, "sample")}` : "nothing left to learn", status.backlog ? "wait" : "good");
   showClasses(status.classes);
   offerCorrections(status.classes.map((row) => row.label));
+  await showUnknowns(status.unknowns ?? 0);
   if (status.snapshot !== chartedSnapshot) {
     showHistory((await get("history")).history);
     chartedSnapshot = status.snapshot;

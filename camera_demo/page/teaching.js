@@ -104,14 +104,16 @@ export function takeDrops(element, labelOf) {
   };
 }
 
-async function correctTo(label) {
+async function keepFrame(path, body, as) {
   try {
-    await post("correct", { label, domain: domain(), frame: shown.frame ?? 0 });
-    toast(`Kept this frame as ${label}.`);
+    await post(path, { ...body, frame: shown.frame ?? 0 });
+    toast(`Kept this frame as ${as}.`);
   } catch (error) {
     toast(`The frame was not kept: ${error.message}.`, true);
   }
 }
+
+const correctTo = (label) => keepFrame("correct", { label, domain: domain() }, label);
 
 export function offerCorrections(labels) {
   $("#correction").hidden = !labels.length;
@@ -119,6 +121,7 @@ export function offerCorrections(labels) {
   keepInStep($("#labels"), labels, String, (value) => make("option", { value }));
 }
 
+$("#none-of-these").onclick = () => keepFrame("none-of-these", {}, "an example of an unknown");
 holdToTeach($("#hold"), typedLabel);
 takeDrops($("#live"), typedLabel);
 // Or the browser would leave the page to show a file that is dropped beside a target.

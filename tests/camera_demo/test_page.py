@@ -50,6 +50,38 @@ def test_a_card_accounts_for_all_that_was_taught_and_shows_how_sure_its_accuracy
         expect(page.locator("#now-accuracy")).to_have_text("accuracy 100% (51\N{EN DASH}100%)")
 
 
+def test_none_of_these_keeps_the_frame_as_an_unknown_which_can_be_deleted(page, tmp_path):
+    with (
+        NetworkCamera([image for image, *_ in stream(["yellow"], 4)]) as camera,
+        camera_app(camera.url, tmp_path, "--state", tmp_path / "state", *TINY_FLAGS) as app,
+        Client(app.learn, app.predict, timeout=60) as client,
+    ):
+        list(client.learn_many(stream(["red", "blue"], 5)))
+        client.flush()
+        until(lambda: app.live()["prediction"]["state"] == "answered")
+        page.goto(app.url)
+        card, confirm = page.locator("#unknowns"), page.locator("#question .danger")
+        expect(page.locator(".card h3")).to_have_text(["red", "blue"])
+        expect(card).to_be_hidden()
+        for held in 1, 2, 3:
+            page.get_by_role("button", name="None of these").click()
+            expect(card).to_contain_text(f"{held} example")
+        kept = list(client.samples(unknown=True))
+        assert [(sample["label"], sample["keep"]) for sample in kept] == [(None, True)] * 3
+        expect(card.locator("img.image")).to_have_count(3)
+        assert app.http(f"api/samples/{kept[0]['id']}/image")[0] == 200
+
+        card.get_by_role("button", name="Delete newest").click()
+        confirm.click()
+        expect(card).to_contain_text("2 examples")
+        assert [sample["id"] for sample in client.samples(unknown=True)] == [s["id"] for s in kept[1:]]
+        card.get_by_role("button", name="Delete all").click()
+        confirm.click()
+        expect(card).to_be_hidden()
+        status = client.status()
+        assert status["unknowns"] == 0 and [row["stored"] for row in status["classes"].values()] == [5, 5]
+
+
 def clip(path):
     capture, frames = cv2.VideoCapture(str(path)), []
     while len(frames) < 90 and (frame := capture.read()[1]) is not None:
