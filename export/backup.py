@@ -17,7 +17,7 @@ from onlearn.trainer.storage.store import Store
 
 log = logging.getLogger(__name__)
 
-TRIES = 10
+PATIENCE_SECONDS = 2
 PAUSE_SECONDS = 0.1
 
 
@@ -25,12 +25,15 @@ def backup(state: Path, output: Path) -> dict[str, Any]:
     """The database is written last, so `onlearn run` refuses a copy that was cut short."""
     if output.exists() and (not output.is_dir() or any(output.iterdir())):
         raise OnlearnError(f"{output} is not empty: give a new folder")
-    for tries_left in reversed(range(TRIES)):
+    if output.resolve().is_relative_to(state.resolve()):
+        raise OnlearnError(f"{output} is inside the state folder, and would be lost with it: give another")
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while True:
         with ExitStack() as stack:
             store = stack.enter_context(Store.reading(state))
             # An open file can be read even after the daemon has deleted it.
             needed = {path: _open(path, stack) for path in _needed(store)}
-            if tries_left and not all(needed.values()):
+            if not all(needed.values()) and time.monotonic() < deadline:
                 time.sleep(PAUSE_SECONDS)  # the daemon was replacing it
                 continue
             first_use = FirstUse(output)
@@ -40,7 +43,6 @@ def backup(state: Path, output: Path) -> dict[str, Any]:
             except BaseException:
                 first_use.undo()
                 raise
-    raise AssertionError
 
 
 def _needed(store: Store) -> list[Path]:

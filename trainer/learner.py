@@ -28,11 +28,12 @@ class Learner:
     """
 
     def __init__(self, settings: LearnerSettings | None = None, folder: Path | str | None = None) -> None:
+        given = settings or LearnerSettings()
         with ExitStack() as on_failure:
             if folder is not None:
                 on_failure.callback(FirstUse(Path(folder)).undo)
-            self._state = on_failure.enter_context(closing(StateFolder(folder)))
-            self._stages = Stages.open(settings or LearnerSettings(), self._state.store)
+            self._state = on_failure.enter_context(closing(StateFolder(folder, check=given.resumed_from)))
+            self._stages = Stages.open(given, self._state.store)
             on_failure.pop_all()
         self.settings, self._driver = self._stages.settings, Driver(self._stages)
 

@@ -1,1 +1,1 @@
-"""Faults on a real daemon. docs/reliability.md has the results."""
+"""Faults on a real daemon. docs/reliability.md says how to run them."""

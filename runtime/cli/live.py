@@ -171,6 +171,8 @@ def status(
     if learner:
         say("learner: on {device}, {accepted:,} accepted, backlog {backlog:,}".format(**learner))
         say(f"written: {learner['bytes_written'] / 1e9:,.2f} GB in the folder's life")
+        if learner.get("unknowns"):
+            say(f"unknown: {count(learner['unknowns'], 'example', 'examples')}")
         _print_troubles(learner)
         if stream := learner["subscription"]:
             say("stream:  {received:,} received, {dropped:,} dropped, {refused:,} refused".format(**stream))
@@ -196,12 +198,13 @@ def status(
 def _print_troubles(learner: dict[str, Any]) -> None:
     troubles = {
         "disk_full": "the disk is full: samples are refused until there is room",
+        "folder_moved": "the state folder has been moved: samples are refused until it is back",
         "over_budget": "--sample-budget-gb is spent, so the stream is slowed",
         "quarantined": "{quarantined:,} in quarantine: see `onlearn samples --quarantined`",
         "discarded_steps": "{discarded_steps:,} training steps were not finite: if it goes on, lower --lr",
     }
     for name, text in troubles.items():
-        if learner[name]:
+        if learner.get(name):
             say(f"{'warning:':9}{text.format(**learner)}")
 
 

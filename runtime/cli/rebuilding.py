@@ -19,13 +19,12 @@ from onlearn.trainer.storage.store import Store
 
 
 def rebuild_folder(folder: Path, given: Mapping[str, Any]) -> dict[str, Any]:
-    with Store.reading(folder):  # `StateFolder` would make a folder that is not there
-        pass
-    with closing(StateFolder(folder)) as state, progress_bars() as bars:
-        store = state.store
+    with Store.reading(folder) as store:  # a refusal must not make the folder, or upgrade it
         if not store.trainable_count():
             raise OnlearnError(f"{folder} holds no samples to train on: teach it something")
         settings = validated(LearnerSettings, changed_settings(store.note("learner"), given))
+    with closing(StateFolder(folder)) as state, progress_bars() as bars:
+        store = state.store
         start_over(store, settings, partial(bars.track, description="reading"))
         stages = Stages.open(settings, store)
         keep = validated(DaemonSettings, store.note("daemon") or {}).keep_snapshots

@@ -31,7 +31,7 @@ class Backlog:
             self._free(self._places.popleft())
 
     def has_place(self, client: bytes, is_priority: bool) -> bool:
-        """A precious sample is among its class's first, or a correction."""
+        """A sample has priority if it is among its class's first, or a correction."""
         if self.length < self.common:
             return True
         taken, half = self._held_in_reserve.total(), self.reserved // 2

@@ -116,7 +116,9 @@ class Intake:
             case requests.Suspects() | requests.Pin() | requests.Unpin():
                 self._pending.submit(request, asked)
             case _ if isinstance(asked, requests.Correction):
-                digest = request.digest("op", "label", "to", "ids", "since", "until", "quarantined")
+                digest = request.digest(
+                    "op", "label", "to", "ids", "since", "until", "quarantined", "unknown"
+                )
                 self._pending.submit(request, Correct(asked, digest.hex() if digest else None))
 
     def _status(self) -> dict[str, Any]:
@@ -130,7 +132,14 @@ class Intake:
             "bytes_written": worker.bytes_written,
             "over_budget": worker.is_over_budget,
             "disk_full": self._is_disk_full(),
+            "folder_moved": self._is_folder_moved(),
         }
+
+    def _is_folder_moved(self) -> bool:
+        with suppress(FolderMoved):
+            self._store.require_in_place()
+            return False
+        return True
 
     def _is_disk_full(self) -> bool:
         with suppress(FolderMoved):

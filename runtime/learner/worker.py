@@ -153,7 +153,7 @@ class Worker:
             result["samples"] = self._stages.correct(
                 corrections.change_for(command.correction), command.request
             )
-            log.info("%s: %d samples", command.correction.op.replace("_", " "), result["samples"])
+            log.info("%s, samples: %d", command.correction.op.replace("_", " "), result["samples"])
             self._publisher.follow_correction(self._driver.stamp())
             self._owes_erasure = not self._store.empty_log()
         else:

@@ -122,9 +122,8 @@ def _be_server(plan: Plan, reports: Reports, stop: threading.Event) -> None:
 
 
 def _be_learner(plan: Plan, reports: Reports, stop: threading.Event) -> None:
-    with closing(
-        StateFolder(plan.folder, must_exist=plan.has_opened)
-    ) as state:  # its lock comes before all else
+    # Its lock comes before all else.
+    with closing(StateFolder(plan.folder, plan.has_opened, plan.learner.resumed_from)) as state:
         # `insecure` is never remembered: each start must ask for it.
         given = plan.daemon.model_dump(exclude_unset=True)
         daemon = validated(DaemonSettings, (state.store.note("daemon") or {}) | given)

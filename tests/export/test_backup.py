@@ -64,6 +64,7 @@ def test_a_stopped_folder_is_copied_privately_with_its_pin_its_log_and_its_crops
         dict(expected["top"][0]), abs=1e-3
     )
     assert "is not empty" in onlearn("backup", state, "-o", copy, status=1).stderr
+    assert "inside the state folder" in onlearn("backup", state, "-o", state / "weights/b", status=1).stderr
     assert "not a state folder" in onlearn("backup", tmp_path, "-o", tmp_path / "new", status=1).stderr
     assert not (tmp_path / "new").exists()
 

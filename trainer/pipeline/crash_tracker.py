@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 FILE_NAME = "in-hand"
 STRIKES_TO_GO_ALONE = 2  # one may be a kill that had nothing to do with it
 STRIKES_TO_QUARANTINE = 4
-NO_SAMPLES_FAULT = (OnlearnError, OSError, sqlite3.Error, torch.OutOfMemoryError, KeyboardInterrupt)
+NOT_A_SAMPLES_FAULT = (OnlearnError, OSError, sqlite3.Error, torch.OutOfMemoryError, KeyboardInterrupt)
 
 Task = Literal["place", "trace", "view", "train", "embed"]
 Control = Callable[[], object]
@@ -70,12 +70,15 @@ class CrashTracker:
 
     @contextmanager
     def watching(self, task: Task, ids: Sequence[int], control: Control | None = None) -> Iterator[None]:
-        control_passed = False
-        if control and len(ids) == 1 and self.is_suspect(task, ids[0]):
+        control_passed, is_suspect = False, len(ids) == 1 and self.is_suspect(task, ids[0])
+        if control and is_suspect:
             with self._marked("control"):
                 control_passed = bool(control())
+                _wait_for_device()
         with self._marked([task, ids, control_passed]):
             yield
+            if is_suspect:
+                _wait_for_device()
         if [key for key in ids if self._strikes.pop(f"{task} {key}", 0)]:
             self._store.set_note("strikes", self._strikes)
 
@@ -84,10 +87,16 @@ class CrashTracker:
         write_marker(self._path, marker)
         try:
             yield
-        except NO_SAMPLES_FAULT:
+        except NOT_A_SAMPLES_FAULT:
             write_marker(self._path, None)
             raise
         write_marker(self._path, None)
+
+
+def _wait_for_device() -> None:
+    """CUDA reports a fault late, when another's marker would be up."""
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
 
 
 def quarantine_sample(store: Store, sample_id: int, reason: str) -> list[int]:

@@ -3,6 +3,7 @@
 They also reach the samples that have lost their slots and are still on disk for a checkpoint's sake.
 """
 
+import logging
 from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
@@ -12,7 +13,10 @@ from onlearn.trainer.storage.classes import add_class, check_room_for_class, fin
 from onlearn.trainer.storage.database import Database
 from onlearn.trainer.storage.departures import add_departures, pop_departures, remove_samples
 from onlearn.trainer.storage.domains import erase_unused_domains
+from onlearn.trainer.storage.frames import Frames
 from onlearn.trainer.storage.selection import Selection
+
+log = logging.getLogger(__name__)
 
 _IS_TRAINABLE = "(use IS 'train' OR (use IS NULL AND role IS NOT 'probe'))"
 
@@ -108,6 +112,7 @@ def release(database: Database, selection: Selection) -> Corrected:
     rows = [row for row in _rows(database, selection) if row.use == "quarantined"]
     copied = "question, class, domain, frame, x, y, width, height, role, keep, time"
     for row in rows:
+        Frames(database).remake_working_image(row.id, database.note("learner")["image_size"])
         new_id = database.value(
             f"INSERT INTO samples ({copied}) SELECT {copied} FROM samples WHERE id = ? RETURNING id", row.id
         )
@@ -152,8 +157,8 @@ def _finish(database: Database, rows: list[_Row], class_ids: set[int]) -> Correc
         pop_departures(database, class_id)
         database.rows("DELETE FROM classes WHERE id = ?", class_id)
     # A class that has only ever been sent probes is waiting for its samples, and keeps them.
-    untouched = {row.class_id for row in rows} - {row.class_id for row in rows if row.is_trainable}
-    for class_id in class_ids - untouched - _classes_with(database, _IS_TRAINABLE):
+    lost_only_probes = {row.class_id for row in rows} - {row.class_id for row in rows if row.is_trainable}
+    for class_id in class_ids - lost_only_probes - _classes_with(database, _IS_TRAINABLE):
         ids += _promote_probes(database, class_id)
     return Corrected(ids, sum(row.released is None for row in rows))
 
@@ -172,4 +177,6 @@ def _promote_probes(database: Database, class_id: int) -> list[int]:
         class_id,
     )
     _add_offers(database, Counter((class_id, domain) for _, domain in promoted))
+    if promoted:
+        log.warning("a class has lost its last training sample, so its probes are now trained on")
     return [key for key, _ in promoted]

@@ -5,7 +5,7 @@ import logging
 import os
 import sqlite3
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -25,7 +25,10 @@ WAL_BYTES_KEPT = 8 * 2**20  # one consolidation can grow it far past this
 class Database:
     """Shared between threads. Every call reads its rows to the end: a half-read cursor grows the WAL."""
 
-    def __init__(self, folder: Path, read_only: bool = False) -> None:
+    def __init__(
+        self, folder: Path, read_only: bool = False, check: Callable[[Any], object] = lambda remembered: None
+    ) -> None:
+        """`check` is given the remembered settings, and may refuse them before the folder is upgraded."""
         self.path = folder / FILE_NAME
         self._lock = threading.RLock()
         if read_only and not self.path.is_file():
@@ -49,6 +52,8 @@ class Database:
         self._identity = self.path.stat()
         if not read_only:  # a reader takes an older format as it is, and asks only for what that has too
             try:
+                if 0 < found < FORMAT:
+                    check(self.note("learner"))
                 self._prepare(found)
             except BaseException:
                 self.close()

@@ -4,6 +4,7 @@ The learner reads a sample's working image. Its frame is what a larger one, or a
 """
 
 import hashlib
+import logging
 import math
 from contextlib import suppress
 from typing import NamedTuple
@@ -14,6 +15,8 @@ from onlearn.trainer import pixels
 from onlearn.trainer.samples import Box, KeptFrame
 from onlearn.trainer.settings import LearnerSettings
 from onlearn.trainer.storage.database import Database
+
+log = logging.getLogger(__name__)
 
 FREED_BEYOND_THE_QUOTA = 0.01  # so that not every sample pays for choosing what goes
 
@@ -50,9 +53,13 @@ class Frames:
 
     def add(self, data: bytes) -> int:
         """The caller gives it a sample in the same commit. A trigger deletes it with its last."""
-        digest = hashlib.sha256(data).digest()[:16]
-        known = self._database.value("SELECT id FROM frames WHERE digest = ?", digest)
-        return known or self._database.insert("frames", digest=digest, bytes=len(data), data=data)
+        digest = _digest(data)
+        return self._find(digest) or self._database.insert(
+            "frames", digest=digest, bytes=len(data), data=data
+        )
+
+    def _find(self, digest: bytes) -> int | None:
+        return self._database.value("SELECT id FROM frames WHERE digest = ?", digest)
 
     def set_quota(self, gigabytes: float) -> None:
         self._quota = gigabytes * 1e9
@@ -74,6 +81,9 @@ class Frames:
 
     def full_size(self, sample_id: int) -> FullSize:
         working, frame, box = self._stored(sample_id)
+        if frame and not self._find(_digest(frame)):
+            log.warning("sample %d has a damaged frame, so its working image is given", sample_id)
+            frame = None
         if box is None:
             return FullSize(frame or working)
         image = working
@@ -108,3 +118,7 @@ class Frames:
             sample_id,
         )
         return working, frame, None if None in box else Box(*box)
+
+
+def _digest(data: bytes) -> bytes:
+    return hashlib.sha256(data).digest()[:16]

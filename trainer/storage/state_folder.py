@@ -3,8 +3,10 @@
 import os
 import shutil
 import tempfile
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import Any
 
 import filelock
 
@@ -28,7 +30,12 @@ OWN_NAMES = (
 class StateFolder:
     """With no folder, a temporary one that goes when it is closed."""
 
-    def __init__(self, folder: Path | str | None, must_exist: bool = False) -> None:
+    def __init__(
+        self,
+        folder: Path | str | None,
+        must_exist: bool = False,
+        check: Callable[[Any], object] = lambda remembered: None,
+    ) -> None:
         with ExitStack() as stack:
             is_temporary = folder is None
             if folder is None:
@@ -52,7 +59,7 @@ class StateFolder:
                 ) from error
             self.disk = DiskSpace(self.folder)
             with explaining_storage(self.folder), self.disk.opening_database():
-                self.database = Database(self.folder)
+                self.database = Database(self.folder, check=check)
             stack.callback(self.database.close)
             if is_temporary:  # nothing will open it after a power cut
                 self.database.rows("PRAGMA synchronous = OFF")

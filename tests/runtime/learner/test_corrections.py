@@ -223,7 +223,7 @@ def test_corrections_are_served_when_they_return_erase_pixels_and_survive_a_rest
         assert client.server_status()["labels"] == ["crimson", "blue"]
 
         since = time.time()
-        wrong = [client.learn(image, "blue", keep=True) for image, *_ in stream(["red"], 3, seed=4)]
+        wrong = [client.learn(image, "blue", keep=True) for image, *_ in stream(["red"], 3, seed=5)]
         client.flush()
         suspects = client.suspects(3)
         assert {(row["id"], row["likelier"]) for row in suspects} == {(key, "crimson") for key in wrong}

@@ -1,12 +1,17 @@
 import numpy as np
 import pytest
-from scipy.stats import multivariate_normal
+import torch
+from scipy.spatial.distance import cdist
+from scipy.stats import f_oneway
 
 from onlearn.export.evaluation import Outcome, calibration_error
 from onlearn.export.readout_graph import readout_graph
-from onlearn.trainer.classifier import lda
+from onlearn.trainer.classifier import lda, rejection
+from onlearn.trainer.classifier.part_weights import column_weights
 from onlearn.trainer.classifier.readout import Readout
+from onlearn.trainer.classifier.rejection import Strictness
 from onlearn.trainer.classifier.statistics import Member, Statistics
+from onlearn.trainer.classifier.whitening import Whitening
 from onlearn.trainer.samples import Embedded
 
 WIDTH = 24
@@ -21,10 +26,14 @@ def around(axis, count, rng, noise=0.1):
 
 
 def solve(entries, class_ids, trained_width, untrained=None, **options):
+    return lda.solve(gathered(entries, class_ids, trained_width, untrained), **options)
+
+
+def gathered(entries, class_ids, trained_width, untrained=None):
     statistics = Statistics(trained_width)
     for key, (entry, class_id) in enumerate(zip(entries, class_ids, strict=True)):
         statistics.put(key, Member(class_id, entry, None if untrained is None else untrained[key]))
-    return lda.solve(statistics, **options)
+    return statistics
 
 
 def solved(counts, rng, **options):
@@ -32,7 +41,7 @@ def solved(counts, rng, **options):
     return solve(entries, np.repeat(np.arange(len(counts)) + 1, counts), WIDTH, **options)
 
 
-def test_the_logits_are_gaussian_log_densities_under_the_documented_covariance():
+def test_the_logits_are_cosines_under_the_documented_covariance():
     rng, trained_width = np.random.default_rng(0), 16
     class_ids = [7, 3, 9] * 10
     entries = [Embedded(around(class_id, 1 + n % 2 * 2, rng, 0.3)) for n, class_id in enumerate(class_ids)]
@@ -41,23 +50,26 @@ def test_the_logits_are_gaussian_log_densities_under_the_documented_covariance()
 
     rows = [(row, class_id) for entry, class_id in zip(entries, class_ids, strict=True) for row in entry.rows]
     means = {c: np.mean([row for row, owner in rows if owner == c], axis=0) for c in (3, 7, 9)}
-    within = np.mean([np.outer(row - means[c], row - means[c]) for row, c in rows], axis=0)
+    within = sum(np.outer(row - means[c], row - means[c]) for row, c in rows) / (len(rows) - 3)
     moves = [view - entry.rows[0] for entry in entries for view in entry.rows[1:]]
     drifts = [
         e.rows[0, :trained_width] - u for e, u in zip(entries, untrained, strict=True) if len(e.rows) == 1
     ]
     doubt = np.pad(sum(np.outer(d, d) for d in drifts) / 30, (0, WIDTH - trained_width))
     covariance = (
-        0.7 * within
-        + 0.3 * within.diagonal().mean() * np.eye(WIDTH)
+        within
+        + 0.5 * within.diagonal().mean() * np.eye(WIDTH)
         + 2 * np.mean([np.outer(move, move) for move in moves], axis=0)
         + min(0.3, within.trace() / doubt.trace()) * doubt
     )
     queries = unit(rng.normal(size=(5, WIDTH)))
-    densities = np.array([multivariate_normal(means[c], covariance).logpdf(queries) for c in (3, 7, 9)]).T
-    logits = readout.logits(queries)
+    centre, precision = np.mean(list(means.values()), axis=0), np.linalg.inv(covariance)
+    targets = np.array(list(means.values())) - centre
+    lengths = np.sqrt(np.diag(targets @ precision @ targets.T))
     assert readout.class_ids.tolist() == [3, 7, 9]
-    assert logits - logits[:, :1] == pytest.approx(densities - densities[:, :1], abs=1e-3)
+    assert readout.logits(queries) == pytest.approx(
+        (queries - centre) @ precision @ targets.T / lengths * lengths.mean(), abs=1e-3
+    )
     at_means = readout.logits(np.array(list(means.values())))
     assert readout.gaps(np.arange(3)) == pytest.approx(at_means.diagonal()[:, None] - at_means, abs=1e-3)
 
@@ -73,26 +85,66 @@ def test_sums_that_have_followed_many_changes_equal_those_made_afresh():
             followed.settle()
     for key, member in followed.members.items():
         afresh.put(key, member)
-    one, other = (lda.solve(statistics, alignment=1, reject=0.75) for statistics in (followed, afresh))
+    one, other = (
+        lda.solve(statistics, alignment=1, strictness=Strictness(0.75)) for statistics in (followed, afresh)
+    )
     assert one.class_ids.tolist() == [3, 4, 5, 6]
     for name, value in vars(one).items():
         assert value == pytest.approx(getattr(other, name), abs=1e-4), name
 
 
-def test_the_limit_is_a_share_of_the_fifth_percentile_of_progress_with_each_sample_left_out():
+def test_leaving_one_out_equals_solving_again_without_it():
+    rng, class_ids, ridge = np.random.default_rng(0), np.repeat([1, 2, 3], [2, 6, 4]), 0.02 * np.eye(WIDTH)
+    rows, freedom = np.concatenate([around(c, 1, rng, 0.2) for c in class_ids]).astype(float), 9
+
+    def means_and_covariance(kept):
+        means = np.array([rows[kept & (class_ids == c)].mean(0) for c in (1, 2, 3)])
+        residuals = (rows - means[class_ids - 1])[kept]
+        return means, residuals.T @ residuals / freedom + ridge
+
+    statistics = gathered([Embedded(row[None]) for row in rows], class_ids, WIDTH)
+    statistics.settle()
+    means, covariance = means_and_covariance(class_ids > 0)
+    centre = means.mean(0)
+    whitening = Whitening(torch.tensor(covariance, dtype=torch.float32), np.float32(centre))
+    centres = whitening.points(np.float32(means))
+    left_out = rejection.leave_one_out(statistics, np.arange(1, 4), whitening, centres, centres[:0], freedom)
+    for n, row in enumerate(rows):
+        means, covariance = means_and_covariance(np.arange(len(rows)) != n)
+        targets, precision = means - centre, np.linalg.inv(covariance)
+        along = (row - centre) @ precision @ targets.T / np.sqrt(np.diag(targets @ precision @ targets.T))
+        assert left_out.logits[n] == pytest.approx(along * np.linalg.norm(centres, axis=1).mean(), abs=2e-3)
+
+
+@pytest.mark.parametrize("apart", [0.0, 0.8, 1.2, 5.0])
+def test_a_part_counts_by_its_intraclass_correlation(apart):
     rng = np.random.default_rng(0)
-    classes, origin = [around(0, 30, rng), around(1, 50, rng)], around(2, 1, rng)[0]
-    entries = [Embedded(row[None], origin) for rows in classes for row in rows]
-    readout = solve(entries, [1] * 30 + [2] * 50, WIDTH, reject=0.5)
-    reaches = [
-        np.array([(row - origin) @ (np.delete(rows, n, 0).mean(0) - origin) for n, row in enumerate(rows)])
-        for rows in classes
-    ]
-    least = np.quantile(np.concatenate([reach / reach.mean() for reach in reaches]), 0.05)
-    expected = [
-        0.5 * least * r.mean() + (c.mean(0) - origin) @ origin for r, c in zip(reaches, classes, strict=True)
-    ]
-    assert readout.limits[:, 1] == pytest.approx(expected, abs=1e-5)
+    groups = apart * rng.normal(size=(20, 1)) + rng.normal(size=(20, 6))
+    ratio = f_oneway(*groups).statistic
+    correlation = max((ratio - 1) / (ratio + 5), 0)
+    within, means = np.full(2, groups.var(1, ddof=1).mean()), np.tile(groups.mean(1)[:, None], 2)
+    weights = column_weights({"tail": 1, "colour": 1}, within, means, np.full(20, 6))
+    expected = 0.9 * np.clip((100 * correlation / 0.68 + 4) / 104, 0.15, 1.1) ** 2
+    assert weights == pytest.approx([1, expected], rel=1e-4)
+
+
+def test_more_examples_help_and_beat_the_nearest_mean_where_light_moves_every_class():
+    rng = np.random.default_rng(0)
+    centres, lights = unit(rng.normal(size=(12, WIDTH)) + 2), rng.normal(0, 0.15, (3, WIDTH))
+
+    def photographs(count):
+        labels = np.repeat(np.arange(12), count)
+        noise = rng.normal(size=(len(labels), 3)) @ lights + rng.normal(0, 0.08, (len(labels), WIDTH))
+        return unit(centres[labels] + noise), labels
+
+    (queries, truth), served, plain = photographs(100), [], []
+    for count in 1, 2, 5, 10:
+        rows, labels = photographs(count)
+        readout = solve([Embedded(row[None]) for row in rows], labels, WIDTH)
+        served.append((readout.logits(queries).argmax(1) == truth).mean())
+        plain.append((cdist(queries, readout.means, "cosine").argmin(1) == truth).mean())
+    assert served == sorted(served)
+    assert (np.array(served[1:]) > plain[1:]).all()
 
 
 def test_confidence_falls_from_a_classs_mean_to_a_half_between_two():
@@ -123,7 +175,7 @@ def test_a_plain_readout_is_a_softmax_that_knows_everything():
 @pytest.mark.parametrize("counts", [[30], [1], [1, 1, 1], [20, 5000], [1, 200]])
 def test_any_class_sizes_accept_their_own_and_reject_the_unrelated(counts):
     rng = np.random.default_rng(0)
-    readout = solved(counts, rng, reject=0.75)
+    readout = solved(counts, rng, strictness=Strictness(0.75))
     for axis in range(len(counts)):
         own = around(axis, 100, rng)
         assert (readout.probabilities(own).argmax(1) == axis).mean() > 0.95
@@ -131,22 +183,60 @@ def test_any_class_sizes_accept_their_own_and_reject_the_unrelated(counts):
     assert (readout.margins(around(10, 100, rng)) >= 0).mean() < 0.1
 
 
-def test_reject_runs_from_off_to_the_memorys_own_fifth_percentile():
+@pytest.mark.parametrize("probes", [0, 400])
+@pytest.mark.parametrize(("strictness", "rate"), [(Strictness(1), 0.05), (Strictness(1, 0.2), 0.2)])
+def test_as_many_taught_images_are_turned_away_as_was_asked(strictness, rate, probes):
     rng = np.random.default_rng(0)
-    assert (solved([500, 500], rng, reject=0).margins(-around(0, 100, rng)) >= 0).all()
-    assert (solved([5000, 5000], rng, reject=1).margins(around(0, 2000, rng)) >= 0).mean() == pytest.approx(
-        0.95, abs=0.015
+    readout = solved([500, 500], rng, strictness=strictness, probes=list(around(0, probes, rng)))
+    error = (rate * (1 - rate) / 250) ** 0.5  # the limit is a quantile of about that many
+    assert (readout.margins(around(0, 2000, rng)) < 0).mean() == pytest.approx(rate, abs=2.5 * error)
+
+
+def test_a_stranger_gets_little_confidence_even_where_one_class_is_clearly_nearest():
+    rng = np.random.default_rng(0)
+    readout = solved([30] * 4, rng, strictness=Strictness(0.75))
+    strangers = unit(0.4 * around(0, 50, rng, 0.03) + around(10, 50, rng, 0.03))
+    assert (readout.probabilities(strangers).argmax(1) == 0).all()
+    assert readout.probabilities(strangers).max() < 0.5
+    assert np.median(readout.probabilities(around(0, 50, rng)).max(1)) > 0.9
+
+
+def test_a_few_examples_make_a_look_alike_unknown():
+    rng = np.random.default_rng(0)
+
+    def look_alikes(count):
+        return unit(around(0, count, rng) + 0.6 * around(10, count, rng, 0.01))
+
+    without, taught = (
+        solved([30] * 4, rng, strictness=Strictness(0.75), unknowns=list(look_alikes(count)))
+        for count in (0, 3)
     )
+    assert (without.margins(look_alikes(200)) >= 0).mean() > 0.8
+    assert (taught.margins(look_alikes(200)) >= 0).mean() < 0.25
+    assert (taught.margins(around(0, 200, rng)) >= 0).mean() > 0.8
+
+
+def test_one_correction_fixes_its_picture_and_no_other():
+    rng = np.random.default_rng(0)
+    rows = np.concatenate([around(axis, 100, rng) for axis in (0, 1)])
+    statistics = gathered([Embedded(row[None]) for row in rows], [1] * 100 + [2] * 100, WIDTH)
+    stranger, other = around(10, 1, rng), around(11, 1, rng)
+    for is_correction in False, True:
+        statistics.put(200, Member(2, Embedded(stranger), is_correction=is_correction))
+        readout = lda.solve(statistics, strictness=Strictness(0.75))
+        assert (readout.margins(stranger) >= 0) == is_correction
+        assert readout.margins(other) < 0
+    assert readout.probabilities(stranger)[0, 1] > 0.9
 
 
 def test_an_empty_scene_that_resembles_its_class_is_unknown_only_with_erased_scenes():
     rng = np.random.default_rng(0)
     scenes = around(0, 40, rng, 0.03)
     with_object = unit(scenes + 0.6 * around(1, 40, rng, 0.03))
-    for empties, is_known in ([None] * 40, True), (scenes, False):
+    for empties, share_known in ([None] * 40, 1), (scenes, 0):
         entries = [Embedded(row[None], empty) for row, empty in zip(with_object, empties, strict=True)]
-        readout = solve(entries, [1] * 40, WIDTH, reject=0.75)
-        assert ((readout.margins(around(0, 20, rng, 0.03)) >= 0) == is_known).all()
+        readout = solve(entries, [1] * 40, WIDTH, strictness=Strictness(0.75))
+        assert (readout.margins(around(0, 20, rng, 0.03)) >= 0).mean() == pytest.approx(share_known, abs=0.2)
         assert (readout.margins(with_object) >= 0).all()
 
 

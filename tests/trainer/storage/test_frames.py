@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from functools import partial
 
 import cv2
 import numpy as np
@@ -16,7 +17,9 @@ from onlearn.runtime.sources.source import read_splits
 from onlearn.runtime.wire.images import decode
 from onlearn.trainer import Learner, pixels
 from onlearn.trainer.samples import Box
+from onlearn.trainer.storage import corrections
 from onlearn.trainer.storage.frames import stored_form
+from onlearn.trainer.storage.selection import Selection
 from onlearn.trainer.storage.store import Store
 
 
@@ -109,3 +112,17 @@ def test_a_rebuild_at_a_larger_size_takes_its_pixels_from_the_frames(tmp_path, q
             for sample, (frame, _) in zip(store.admitted(), samples, strict=True):
                 assert store.image(sample).shape == (side, side, 3)
                 assert distance(store.image(sample), frame) < 3
+
+
+def test_a_frame_and_its_working_image_each_stand_in_when_the_other_is_damaged():
+    samples = wide(["red"], 2, (640, 360))
+    with Learner(tiny()) as learner:
+        for sample in samples:
+            learner.learn(*sample)
+        state = state_of(learner)
+        state.database.rows("UPDATE frames SET data = x'00' WHERE id = 1")
+        state.database.rows("UPDATE images SET data = x'00' WHERE sample = 2")
+        assert distance(decode(state.store.frames.full_size(1).image), samples[0][0]) < 3
+        state.store.correct(partial(corrections.quarantine, sample_id=2))
+        state.store.correct(partial(corrections.release, selection=Selection(ids=(2,), quarantined=True)))
+        assert distance(decode(state.store.image_file(3)), samples[1][0]) < 3

@@ -95,6 +95,16 @@ def test_reading_an_old_folder_leaves_it_for_the_old_release(old, onlearn, tmp_p
     assert query(old, "PRAGMA user_version") == query(tmp_path / "copy", "PRAGMA user_version") == [(1,)]
 
 
+def test_a_start_that_is_refused_leaves_it_for_the_old_release(old, onlearn, tmp_path):
+    sockets = f"--learn=ipc://{tmp_path}/learn", f"--predict=ipc://{tmp_path}/predict"
+    assert "cannot change" in onlearn("run", old, "--image-size=96", *sockets, status=2).stderr
+    with pytest.raises(OnlearnError, match="cannot change"):
+        Learner(tiny(image_size=96), old)
+    with pytest.raises(OnlearnError, match="method"):
+        rebuild_folder(old, {"method": "none-such"})
+    assert query(old, "PRAGMA user_version") == [(1,)]
+
+
 def test_there_is_room_for_a_second_question_and_for_examples_of_unknowns(state):
     database = state.database
     for question in 1, database.insert("questions", name="gate"):

@@ -28,7 +28,7 @@ def test_a_daemon_whose_folder_is_moved_makes_no_other_says_why_and_resumes_when
         for call in lambda: client.learn(YELLOW, "yellow"), client.flush, lambda: client.delete_class("red"):
             with pytest.raises(DaemonError, match="state has been moved"):
                 call()
-        assert client.status()["accepted"] == 20 and not state.exists()
+        assert client.status()["accepted"] == 20 and client.status()["folder_moved"] and not state.exists()
 
         state.mkdir()  # as a mount point is left
         daemon.children()["learner"].kill()
