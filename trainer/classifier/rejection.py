@@ -12,7 +12,7 @@ from onlearn.trainer.classifier.whitening import Whitening, mean_length
 
 MOST_ROWS = 256
 PERCENTILE = 0.05
-SPREADS_A_UNIT = 2.4  # of `--reject`
+SPREADS_A_UNIT = 1.9  # of `--reject`
 LEAST_SPREAD = 0.35  # frames of a still camera have next to none, and the light will still change
 LEAST_LEAD = 0.06
 PROBES_REJECTED = 3  # fewer would not tell the rate

@@ -1,0 +1,83 @@
+"""Examples of unknowns, from the client to the snapshot and out again."""
+
+import json
+from collections import Counter
+
+import pytest
+from pictures import TINY_FLAGS, stream, tiny, write_folder
+
+from onlearn.export.rejection_errors import Trial, rejection_errors
+from onlearn.runtime import DaemonError
+from onlearn.runtime.client.local_daemon import LocalDaemon
+from onlearn.trainer import Learner, OnlearnError
+
+TAUGHT = ["red", "green", "blue"]
+YELLOW = [image for image, _, _ in stream(["yellow"], 20, seed=9)]
+
+
+def answers(predict, images):
+    return Counter(predict(image).label for image in images)
+
+
+def test_examples_make_a_thing_unknown_survive_a_restart_and_can_be_deleted_or_named(onlearn, tmp_path):
+    flags = [*TINY_FLAGS, "--reject=0.05"]  # so lenient that only the examples turn yellow away
+    examples = write_folder(tmp_path / "examples", stream(["yellow"], 10, seed=1)) / "yellow"
+    with LocalDaemon(tmp_path / "state", tmp_path / "log", *flags) as daemon:
+        client = daemon.client
+        list(client.learn_many(stream(TAUGHT, 30)))
+        client.flush()
+        assert answers(client.predict, YELLOW)[None] <= 8
+        onlearn("replay", examples, "--unknown", "--learn", daemon.learn, "--predict", daemon.predict)
+        assert answers(client.predict, YELLOW)[None] >= 16
+        assert client.status()["unknowns"] == 10 and list(client.status()["classes"]) == TAUGHT
+        with pytest.raises(DaemonError, match="label"):
+            client.learn(YELLOW[0], "yellow", unknown=True)
+
+    test = write_folder(tmp_path / "test", stream([*TAUGHT, "yellow"], 20, seed=9))
+    errors = json.loads(onlearn("eval", tmp_path / "state", test, "--json").stdout)["rejection"]
+    assert errors["false_accepts"] <= 0.2 and errors["false_rejections"] <= 0.3
+    assert "untaught, named" in onlearn("eval", tmp_path / "state", test).stdout
+
+    with LocalDaemon(tmp_path / "state", tmp_path / "log") as daemon:
+        client = daemon.client
+        client.learn(*stream(["red"], 1, seed=5)[0])
+        client.flush()
+        assert answers(client.predict, YELLOW)[None] >= 16
+        ids = [sample["id"] for sample in client.samples(unknown=True)]
+        assert client.delete_samples(ids=ids[:2])["samples"] == 2
+        assert client.relabel_samples("yellow", ids=ids[2:])["samples"] == 8
+        client.flush()
+        assert client.status()["unknowns"] == 0
+        assert answers(client.predict, YELLOW)["yellow"] >= 12
+
+
+@pytest.mark.parametrize("train_blocks", [0, 1])
+def test_one_correction_fixes_its_picture_either_way(train_blocks):
+    with Learner(tiny(train_blocks=train_blocks, reject=1)) as learner:
+        for sample in stream(TAUGHT, 30):
+            learner.learn(*sample)
+        learner.flush()
+        stranger = next(image for image in YELLOW if learner.predict(image).label is None)
+        learner.learn(stranger, "blue", keep=True)
+        learner.flush()
+        assert learner.predict(stranger).label == "blue"
+
+        named = next(i for i, _, _ in stream(["red"], 10, seed=9) if learner.predict(i).label == "red")
+        learner.learn(named, unknown=True)
+        learner.flush()
+        assert learner.predict(named).label is None
+
+
+@pytest.mark.parametrize("changes", [{"reject": 0}, {"readout": "trained"}], ids=str)
+def test_an_example_that_could_do_nothing_is_refused(changes):
+    with Learner(tiny(**changes)) as learner, pytest.raises(OnlearnError, match="would do nothing"):
+        learner.learn(YELLOW[0], unknown=True)
+
+
+def test_the_trade_counts_both_errors_at_each_limit():
+    taught = [Trial(True, fit >= 10, fit) for fit in range(101)]
+    untaught = [Trial(False, fit >= 10, fit) for fit in (-float("inf"), 3, 15, 30)]
+    errors = rejection_errors(taught + untaught)
+    assert (errors["false_rejections"], errors["false_accepts"]) == pytest.approx((10 / 101, 0.5))
+    assert [round(101 * row["false_rejections"]) for row in errors["trade"]] == [1, 2, 5, 10, 20, 40]
+    assert [row["false_accepts"] for row in errors["trade"]] == [0.75, 0.75, 0.5, 0.5, 0.25, 0]
