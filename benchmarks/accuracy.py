@@ -17,7 +17,8 @@ from onlearn.benchmarks.runs import Run, measure
 DEFAULT = ""
 FROZEN = "--train-blocks=0 --method=er"
 ER = "--method=er"
-SEEDS = (0, 1, 2)
+EXAMPLES = (1, 2, 5, 10)
+MAIN_FIGURES = ("accuracy", "known", "calibration_error")
 PLACES = ("same", "swapped", "new")
 
 Table = list[list[str]]
@@ -39,15 +40,11 @@ class Results:
                 print(json.dumps(self._known[run]), file=file)
         return self._known[run]
 
-    def figure(
-        self, protocol: str, flags: str = DEFAULT, test: str = "test", key: str = "accuracy", seed: int = 0
-    ) -> float:
-        return self.of(Run(protocol, flags, seed))["tests"][test][key]
+    def figure(self, protocol: str, flags: str = DEFAULT, test: str = "test", key: str = "accuracy") -> float:
+        return self.of(Run(protocol, flags))["tests"][test][key]
 
-    def scenes(self, flags: str, seeds: tuple[int, ...] = (0,), protocol: str = "scenes") -> str:
-        return percents(
-            *(mean(self.figure(protocol, flags, place, seed=s) for s in seeds) for place in PLACES)
-        )
+    def scenes(self, flags: str) -> str:
+        return percents(*(self.figure("scenes", flags, place) for place in PLACES))
 
     def pacs(self, flags: str) -> list[float]:
         return [self.figure(f"pacs-{domain}", flags) for domain in PACS_DOMAINS]
@@ -58,14 +55,61 @@ def percents(*shares: float) -> str:
 
 
 def main_table(results: Results) -> Table:
+    tests = [
+        *(("scenes", place) for place in PLACES),
+        *((name, "test") for name in (*(f"pacs-{d}" for d in PACS_DOMAINS), "cifar100", "signs")),
+    ]
+    return [
+        ["test images", "accuracy", "called known", "calibration error"],
+        *(
+            [
+                name if test == "test" else f"{name}, {test}",
+                *(percents(results.figure(name, test=test, key=key)) for key in MAIN_FIGURES),
+            ]
+            for name, test in tests
+        ),
+        ["scenes, empty", "", percents(results.figure("scenes", test="empty", key="known")), ""],
+    ]
+
+
+def look_alikes(results: Results) -> Table:
+    rows = {
+        "top-1 on the 65 taught classes": ("taught", "accuracy"),
+        "taught photographs that get a name": ("taught", "known"),
+        "untaught ones that get a name": ("untaught", "known"),
+    }
+    protocols = "groceries", "groceries-unknowns"
+    return [
+        ["", "as taught", "after three examples of each untaught class"],
+        *(
+            [name, *(percents(results.figure(p, DEFAULT, *at)) for p in protocols)]
+            for name, at in rows.items()
+        ),
+    ]
+
+
+def few_examples(results: Results) -> Table:
+    curves = {
+        "groceries": ("taught", ["groceries-1", "groceries-2", "groceries-5", "groceries"]),
+        "scenes, same": ("same", [f"scenes-{count}" for count in EXAMPLES]),
+        "scenes, new": ("new", [f"scenes-{count}" for count in EXAMPLES]),
+    }
+    figures = {"top-1": "accuracy", "nearest mean": "nearest_mean", "named rightly": "named_rightly"}
+    return [
+        ["examples a class", "", *map(str, EXAMPLES)],
+        *(
+            [name, figure, *(percents(results.figure(p, DEFAULT, test, key)) for p in protocols)]
+            for name, (test, protocols) in curves.items()
+            for figure, key in figures.items()
+        ),
+    ]
+
+
+def baselines(results: Results) -> Table:
     learners = FROZEN, ER, DEFAULT
     return [
         ["", "frozen", "ER", "default"],
-        [
-            "scenes: same / swapped / new",
-            *(results.scenes(f, SEEDS if f == DEFAULT else (0,)) for f in learners),
-        ],
-        ["pacs: mean of four held-out domains", *(percents(mean(results.pacs(f))) for f in learners)],
+        ["scenes: same / swapped / new", *(results.scenes(f) for f in learners)],
         ["pacs: art / cartoon / photo / sketch", *(percents(*results.pacs(f)) for f in learners)],
         *([name, *(percents(results.figure(name, f)) for f in learners)] for name in ("cifar100", "signs")),
     ]
@@ -91,12 +135,12 @@ def ablation(results: Results) -> Table:
 
 
 def unknowns(results: Results) -> Table:
-    def known(protocol: str, test: str, seeds: tuple[int, ...] = (0,)) -> str:
-        return percents(mean(results.figure(protocol, test=test, key="known", seed=seed) for seed in seeds))
+    def known(protocol: str, test: str) -> str:
+        return percents(results.figure(protocol, test=test, key="known"))
 
     return [
         ["test images", "called known"],
-        *([f"scenes, {test}", known("scenes", test, SEEDS)] for test in (*PLACES, "empty")),
+        *([f"scenes, {test}", known("scenes", test)] for test in (*PLACES, "empty")),
         *(
             [f"scenes without cups and cars, {test}", known("scenes-untaught", test)]
             for test in ("same", "new", "empty", "untaught")
@@ -124,17 +168,6 @@ def confidence(results: Results) -> Table:
             ]
             for name, test in tests
         ),
-    ]
-
-
-def few_examples(results: Results) -> Table:
-    return [
-        ["examples a class", "1", "5", "20"],
-        [
-            "scenes: same / swapped / new",
-            *(results.scenes(DEFAULT, protocol=p) for p in ("scenes-1", "scenes-5", "scenes")),
-        ],
-        ["cifar100", *(percents(results.figure(f"cifar100-{count}")) for count in (1, 5, 20))],
     ]
 
 
@@ -172,27 +205,28 @@ def lighter_settings(results: Results) -> Table:
 
 TABLES: dict[str, Callable[[Results], Table]] = {
     "main": main_table,
+    "look-alikes": look_alikes,
+    "few": few_examples,
+    "baselines": baselines,
     "ablation": ablation,
     "unknowns": unknowns,
     "confidence": confidence,
-    "few": few_examples,
     "special": special_streams,
     "light": lighter_settings,
 }
+PUBLISHED = ("main", "look-alikes", "few")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Measure the tables of docs/accuracy.md.")
-    parser.add_argument(
-        "data", type=Path, help="the folder that holds scenes, pacs, cifar100, signs and mnist"
-    )
+    parser.add_argument("data", type=Path, help="the folder that holds the data sets")
     parser.add_argument("--table", action="append", choices=TABLES, help="only this one; may be repeated")
     parser.add_argument(
         "--results", type=Path, default=Path("accuracy.jsonl"), help="finished runs, to resume from"
     )
     arguments = parser.parse_args()
     results = Results(arguments.data, arguments.results)
-    for name in arguments.table or TABLES:
+    for name in arguments.table or PUBLISHED:
         heading, *rows = TABLES[name](results)
         for row in heading, ["---"] * len(heading), *rows:
             print(f"| {' | '.join(row)} |")

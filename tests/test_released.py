@@ -97,8 +97,9 @@ def test_its_folder_opens_with_every_sample_and_the_same_answers(released, onlea
         ]
         assert found[3:] == expected["samples"] and [sample[0] for sample in found[:3]] == [63, 62, 61]
         assert [dict(client.predict(image).top) for image in QUESTIONS] == tops
-        client.unpin()  # the backlog held only probes, so a snapshot made by this code must agree too
-        assert [dict(client.predict(image).top) for image in QUESTIONS] == tops
+        client.unpin()  # a snapshot made by this code has other confidences, and the same order
+        orders = [[label for label, _ in client.predict(image).top] for image in QUESTIONS]
+        assert orders == [[label for label, _ in top] for top in expected["tops"]]
 
 
 def test_its_client_works_against_this_daemon(released, daemon, tmp_path):

@@ -1,5 +1,5 @@
 import pytest
-from pictures import TINY_FLAGS, stream, write_folder
+from pictures import COLOURS, TINY_FLAGS, stream, write_folder
 
 from onlearn.benchmarks.accuracy import Results
 from onlearn.benchmarks.protocols import PACS_DOMAINS, PROTOCOLS
@@ -13,6 +13,13 @@ def miniature(tmp_path_factory):
     for name in "cifar100", "signs":
         for seed, split in enumerate(["train", "test"]):
             write_folder(root / name / split, stream(["red", "green"], 8, seed))
+    for seed, split in enumerate(["train", "test"]):
+        shades = [
+            (image, f"{label}{n}", None)
+            for n in "12"
+            for image, label, _ in stream(COLOURS, 4, seed + 2 * int(n))
+        ]
+        write_folder(root / "groceries" / split, shades)
     write_folder(root / "pacs", stream(["red", "green"], 4, domains=PACS_DOMAINS))
     for folder in "teach", "same", "swapped", "new":
         write_folder(
@@ -32,7 +39,10 @@ def miniature(tmp_path_factory):
 def test_no_protocol_tests_on_what_it_teaches(miniature, name):
     protocol = PROTOCOLS[name](miniature, 0)
     assert protocol.stream and all(protocol.tests.values())
-    taught = {item.pixels().tobytes() if name == "states" else item.name for item in protocol.stream}
+    taught = {
+        item.pixels().tobytes() if name == "states" else item.name
+        for item in (*protocol.stream, *protocol.unknowns)
+    }
     for items in protocol.tests.values():
         assert not taught & {item.pixels().tobytes() if name == "states" else item.name for item in items}
 
@@ -42,3 +52,10 @@ def test_a_run_is_measured_through_a_daemon_and_only_once(miniature, tmp_path):
     measured = Results(miniature, tmp_path / "results.jsonl").of(run)
     assert measured["tests"]["test"]["count"] == 16 and measured["tests"]["test"]["accuracy"] > 0.8
     assert Results(tmp_path / "no data", tmp_path / "results.jsonl").of(run) == measured
+
+
+def test_every_fifth_grocery_is_untaught_and_its_examples_come_from_the_training_split(miniature):
+    protocol = PROTOCOLS["groceries-unknowns"](miniature, 0)
+    assert [item.label for item in protocol.unknowns] == ["red1"] * 3
+    assert {item.label for item in protocol.tests["untaught"]} == {"red1"}
+    assert len({item.label for item in protocol.stream} - {"red1"}) == len(protocol.stream) / 4 == 7

@@ -121,7 +121,7 @@ def test_the_parity_check_notices_another_network_and_another_readout(published)
         reference.check(
             folder / "snapshots/000003.onnx", replace(model.readout, weight=-model.readout.weight)
         )
-    with pytest.raises(ExportFailed, match="what is known"):
+    with pytest.raises(ExportFailed, match="probabilities"):
         reference.check(
             folder / "snapshots/000003.onnx", replace(model.readout, limits=model.readout.limits + 9)
         )

@@ -11,10 +11,12 @@ from onlearn.trainer.classifier.statistics import Statistics
 from onlearn.trainer.classifier.whitening import Whitening, mean_length
 
 MOST_ROWS = 256
+MOST_PROBES = 1000
 PERCENTILE = 0.05
 SPREADS_A_UNIT = 1.9  # of `--reject`
 LEAST_SPREAD = 0.35  # frames of a still camera have next to none, and the light will still change
 LEAST_LEAD = 0.06
+MOST_FALSE_REJECTIONS = 0.1  # of the probes, under a `--reject` below 1
 PROBES_REJECTED = 3  # fewer would not tell the rate
 
 # What stands in while there are few samples, and for how many it counts.
@@ -100,16 +102,16 @@ def calibrated(
     evidence = weigh_evidence(typicality, sampled.logits / lengths / unit, sampled.unknowns / lengths / unit)
     lead = LEAST_LEAD if readout.unknowns.any() else -np.inf
     reject, rate = strictness
-    if rate and rate * len(probes) >= PROBES_REJECTED:
-        fit, leads = readout.evidence(np.stack(probes, dtype=np.float32)).T
-        limit = float(np.quantile(np.where(leads >= lead, fit, -np.inf), rate, method="lower"))
-    else:
-        low, middle, asked = (
-            _quantile(evidence[:, 0], share) for share in (PERCENTILE, 0.5, rate or PERCENTILE)
-        )
-        # Left out, a sample still has its neighbours in time, and the tail has seen it. A new one has not.
-        allowance = (1 - reject) * SPREADS_A_UNIT * max(middle - low, LEAST_SPREAD)
-        limit = _blend(asked * len(best), len(best), PRIOR_FIT) - allowance
+    low, middle, asked = (_quantile(evidence[:, 0], share) for share in (PERCENTILE, 0.5, rate or PERCENTILE))
+    # Left out, a sample still has its neighbours in time, and the tail has seen it. A new one has not.
+    allowance = (1 - reject) * SPREADS_A_UNIT * max(middle - low, LEAST_SPREAD)
+    limit = _blend(asked * len(best), len(best), PRIOR_FIT) - allowance
+    if (share := rate or MOST_FALSE_REJECTIONS * (reject < 1)) * len(probes) >= PROBES_REJECTED:
+        fit, leads = readout.evidence(np.stack(probes[:: -(-len(probes) // MOST_PROBES)], dtype=np.float32)).T
+        if rate:
+            limit = float(np.quantile(np.where(leads >= lead, fit, -np.inf), share, method="lower"))
+        else:  # on video no allowance is enough, and only the probes are other shots
+            limit = min(limit, _quantile(fit, share))
     return replace(readout, limits=np.array([limit, lead], np.float32))
 
 

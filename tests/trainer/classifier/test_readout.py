@@ -192,6 +192,21 @@ def test_as_many_taught_images_are_turned_away_as_was_asked(strictness, rate, pr
     assert (readout.margins(around(0, 2000, rng)) < 0).mean() == pytest.approx(rate, abs=2.5 * error)
 
 
+def test_a_memory_of_near_copies_does_not_turn_away_more_than_a_tenth_of_other_shots():
+    rng = np.random.default_rng(0)
+    rows = [Embedded(row[None]) for axis in (0, 1) for row in around(axis, 100, rng, 0.01)]
+    turned_away = [
+        (
+            solve(rows, [1] * 100 + [2] * 100, WIDTH, strictness=Strictness(0.75), probes=probes).margins(
+                around(0, 1000, rng, 0.15)
+            )
+            < 0
+        ).mean()
+        for probes in ([], list(around(0, 500, rng, 0.15)))
+    ]
+    assert turned_away[0] > 0.5 and turned_away[1] == pytest.approx(0.1, abs=0.04)
+
+
 def test_a_stranger_gets_little_confidence_even_where_one_class_is_clearly_nearest():
     rng = np.random.default_rng(0)
     readout = solved([30] * 4, rng, strictness=Strictness(0.75))

@@ -17,6 +17,7 @@ from onlearn.trainer.network.graphs import int8
 from onlearn.trainer.network.graphs.linear import rotation
 from onlearn.trainer.network.graphs.sessions import CPU, open_session
 from onlearn.trainer.network.graphs.transformer import TransformerGraph, can_write
+from onlearn.trainer.network.summary import Summary
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (3, 112, 112, 3), np.uint8)
 
@@ -55,6 +56,8 @@ def test_the_rotation_keeps_lengths_and_commutes_with_a_layer_norm():
 @pytest.mark.parametrize(("train_blocks", "layout"), [(0, "frame"), (1, "none"), (2, "centre")])
 def test_the_written_graph_is_torchs_network(train_blocks, layout):
     trunk, embedder = network("test_vit", train_blocks, layout)
+    if layout != "none":
+        trunk.summary = Summary(112, 7, 1, 64, layout == "frame")
     expected = embedder(trunk(torch.tensor(IMAGES))).numpy()
     for is_int8, tolerance in (False, 1e-5), (True, 0.05):
         whole, first, second = (TransformerGraph(trunk, is_int8) for _ in range(3))

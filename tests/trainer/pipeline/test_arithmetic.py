@@ -1,8 +1,5 @@
 """A readout never mixes embeddings that were computed in different arithmetic."""
 
-import sqlite3
-from contextlib import closing
-
 import numpy as np
 import pytest
 from internals import Publishing, stages_of
@@ -53,23 +50,11 @@ def test_a_folder_reopened_in_another_arithmetic_embeds_its_whole_memory_again(
         assert max(largest_errors(learner)) < 0.005 and driver.is_behind
 
 
-@pytest.mark.parametrize(
-    ("stored", "given", "is_kept"),
-    [
-        ("float32", "float32", True),
-        ("auto", "auto", True),
-        ("auto", "float32", False),
-        ("float32", "auto", False),
-    ],
-)
-def test_a_format_1_folder_keeps_its_embeddings_only_under_the_precision_that_it_had(
-    tmp_path, stored, given, is_kept
-):
+def test_a_format_1_folder_is_embedded_again_since_its_embeddings_lack_parts(tmp_path):
     state, _ = extracted(1, tmp_path)
-    with closing(sqlite3.connect(state / "onlearn.db")) as database, database:
-        database.execute(
-            "UPDATE notes SET json = json_set(json, '$.precision', ?) WHERE key = 'learner'", [stored]
-        )
-    for _ in range(2):
-        with Learner(LearnerSettings(precision=given), state) as learner:
-            assert bool(stages_of(learner).current.version.embeddings) == is_kept
+    with Learner(folder=state) as learner:
+        stages = stages_of(learner)
+        assert not stages.current.version.embeddings
+        learner.flush()
+        widths = [embedded.rows.shape[1] for embedded in stages.current.version.embeddings.values()]
+        assert widths == [sum(stages.backbone.parts.values())] * len(list(stages.memory.reservoir))
