@@ -13,6 +13,7 @@ from onlearn.trainer.classifier.statistics import Member, Statistics
 from onlearn.trainer.settings import LearnerSettings
 
 Rows = Sequence[np.ndarray]
+RowsById = Mapping[int, np.ndarray]
 
 
 class Classifier(Protocol):
@@ -25,7 +26,7 @@ class Classifier(Protocol):
 
     def class_ids(self) -> Collection[int]: ...
 
-    def readout(self, class_ids: Collection[int], unknowns: Rows, probes: Rows) -> Readout | None:
+    def readout(self, class_ids: Collection[int], unknowns: RowsById, probes: Rows) -> Readout | None:
         """For those of these classes that it knows, if any. The embeddings say where "unknown" begins."""
 
     def tensors(self) -> dict[str, Tensor]:
@@ -50,7 +51,7 @@ class SolvedClassifier:
         self.statistics.settle()
         return self.statistics.classes.keys()
 
-    def readout(self, class_ids: Collection[int], unknowns: Rows, probes: Rows) -> Readout | None:
+    def readout(self, class_ids: Collection[int], unknowns: RowsById, probes: Rows) -> Readout | None:
         if not self.statistics.members:
             return None
         settings = self._settings

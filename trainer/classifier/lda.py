@@ -10,7 +10,7 @@ from torch import Tensor
 
 from onlearn.trainer.classifier import rejection
 from onlearn.trainer.classifier.part_weights import column_weights, part_slices
-from onlearn.trainer.classifier.readout import TINY, Readout
+from onlearn.trainer.classifier.readout import SAME_PICTURE, Readout
 from onlearn.trainer.classifier.statistics import Statistics
 from onlearn.trainer.classifier.whitening import Whitening, mean_length
 
@@ -26,12 +26,13 @@ def solve(
     parts: Mapping[str, int] | None = None,
     alignment: float = 0.0,
     strictness: rejection.Strictness | None = None,
-    unknowns: Sequence[np.ndarray] = (),
+    unknowns: Mapping[int, np.ndarray] | None = None,
     probes: Sequence[np.ndarray] = (),
 ) -> Readout:
     """An image goes to the class whose mean is at the smallest angle, once both are centred and whitened.
 
-    `parts` are the widths of the embedding's parts. With no `strictness` every image is known.
+    `parts` are the widths of the embedding's parts, and `unknowns` are by sample id.
+    With no `strictness` every image is known.
     """
     statistics.settle()
     parts, class_ids = parts or {"tail": len(statistics.within)}, np.array(sorted(statistics.classes))
@@ -55,10 +56,10 @@ def solve(
     readout = replace(
         Readout.plain(class_ids, weight, -weight @ centre), means=means, centre=centre, scale=scale
     )
-    readout = _with_corrections(readout, statistics)
+    readout, examples = _with_corrections(readout, statistics, unknowns or {})
     if strictness is None:
         return readout
-    examples = [*unknowns, *_empty_scenes(statistics)]
+    examples += _empty_scenes(statistics)
     others = (
         whitening.points(np.stack(examples, dtype=np.float32)) if examples else np.zeros_like(whitened[:1])
     )
@@ -82,16 +83,21 @@ def _covariance(statistics: Statistics, freedom: int, alignment: float, ridge: n
     return covariance
 
 
-def _with_corrections(readout: Readout, statistics: Statistics) -> Readout:
-    # The newest first, so that it wins where one picture has been corrected twice.
+def _with_corrections(
+    readout: Readout, statistics: Statistics, unknowns: Mapping[int, np.ndarray]
+) -> tuple[Readout, list[np.ndarray]]:
+    """And the examples of unknowns that stand. Of all that was said about one picture, the newest counts."""
     keys = sorted((key for key, member in statistics.members.items() if member.is_correction), reverse=True)
-    members = [statistics.members[key] for key in keys[:MOST_CORRECTIONS]]
-    if not members:
-        return readout
-    rows = np.stack([member.embedded.rows[0] for member in members], dtype=np.float32)
-    corrections = (rows - readout.centre) * readout.scale**2 / (readout.lengths(rows)[:, None] + TINY)
-    owners = np.searchsorted(readout.class_ids, [member.class_id for member in members])
-    return replace(readout, corrections=corrections, owners=owners)
+    if not (keys := keys[:MOST_CORRECTIONS]):
+        return readout, list(unknowns.values())
+    rows = np.stack([*(statistics.members[key].embedded.rows[0] for key in keys), *unknowns.values()])
+    directions = (rows - readout.centre) * readout.scale / readout.lengths(rows)[:, None]
+    corrections, examples = directions[: len(keys)], directions[len(keys) :]
+    is_same, is_newer = corrections @ examples.T >= SAME_PICTURE, np.greater.outer(keys, list(unknowns))
+    if (stands := ~(is_same & ~is_newer).any(1)).any():
+        owners = np.searchsorted(readout.class_ids, [statistics.members[key].class_id for key in keys])
+        readout = replace(readout, corrections=corrections[stands] * readout.scale, owners=owners[stands])
+    return readout, list(rows[len(keys) :][~(is_same & is_newer).any(0)])
 
 
 def _empty_scenes(statistics: Statistics) -> list[np.ndarray]:

@@ -106,13 +106,22 @@ def calibrated(
     # Left out, a sample still has its neighbours in time, and the tail has seen it. A new one has not.
     allowance = (1 - reject) * SPREADS_A_UNIT * max(middle - low, LEAST_SPREAD)
     limit = _blend(asked * len(best), len(best), PRIOR_FIT) - allowance
-    if (share := rate or MOST_FALSE_REJECTIONS * (reject < 1)) * len(probes) >= PROBES_REJECTED:
-        fit, leads = readout.evidence(np.stack(probes[:: -(-len(probes) // MOST_PROBES)], dtype=np.float32)).T
-        if rate:
-            limit = float(np.quantile(np.where(leads >= lead, fit, -np.inf), share, method="lower"))
-        else:  # on video no allowance is enough, and only the probes are other shots
-            limit = min(limit, _quantile(fit, share))
+    if len(probes):
+        rows = np.stack(probes[:: -(-len(probes) // MOST_PROBES)], dtype=np.float32)
+        limit = _by_probes(limit, lead, readout.evidence(rows), strictness)
     return replace(readout, limits=np.array([limit, lead], np.float32))
+
+
+def _by_probes(limit: float, lead: float, evidence: np.ndarray, strictness: Strictness) -> float:
+    """On video no allowance is enough, and only the probes are other shots."""
+    (fit, leads), (reject, rate) = evidence.T, strictness
+    is_clear = leads >= lead
+    if rate and rate * len(fit) >= PROBES_REJECTED and is_clear.any():
+        # Examples of unknowns may turn away more than the rate alone. Strangers must still fail to fit.
+        return float(np.quantile(np.where(is_clear, fit, fit[is_clear].min()), rate, method="lower"))
+    if (rate or reject < 1) and MOST_FALSE_REJECTIONS * len(fit) >= PROBES_REJECTED:
+        return min(limit, _quantile(fit, rate or MOST_FALSE_REJECTIONS))
+    return limit
 
 
 def _blend(total: Any, count: Any, prior: float) -> Any:

@@ -100,10 +100,8 @@ class NetworkVersion:
     def _build(self) -> Model | None:
         store, classes = self.memory.store, list(self.memory.reservoir.by_class.values())
         labels = store.labels()
-        unknowns, probes = (
-            [self.embeddings[s.id].rows[0] for s in part]
-            for part in (self.memory.unknowns, self.memory.probes)
-        )
+        unknowns = {sample.id: self.embeddings[sample.id].rows[0] for sample in self.memory.unknowns}
+        probes = [self.embeddings[sample.id].rows[0] for sample in self.memory.probes]
         if not classes or (readout := self.classifier.readout(labels, unknowns, probes)) is None:
             return None
         names = [labels[class_id] for class_id in readout.class_ids]

@@ -15,6 +15,7 @@ from onlearn.trainer.classifier.whitening import Whitening
 from onlearn.trainer.samples import Embedded
 
 WIDTH = 24
+LENIENT = Strictness(0.6)  # so that only examples turn a look-alike away
 
 
 def unit(rows):
@@ -192,19 +193,16 @@ def test_as_many_taught_images_are_turned_away_as_was_asked(strictness, rate, pr
     assert (readout.margins(around(0, 2000, rng)) < 0).mean() == pytest.approx(rate, abs=2.5 * error)
 
 
-def test_a_memory_of_near_copies_does_not_turn_away_more_than_a_tenth_of_other_shots():
+@pytest.mark.parametrize(("rate", "expected"), [(None, 0.1), (0.004, 0.004)])
+def test_a_memory_of_near_copies_turns_away_few_other_shots_once_there_are_probes(rate, expected):
     rng = np.random.default_rng(0)
     rows = [Embedded(row[None]) for axis in (0, 1) for row in around(axis, 100, rng, 0.01)]
-    turned_away = [
-        (
-            solve(rows, [1] * 100 + [2] * 100, WIDTH, strictness=Strictness(0.75), probes=probes).margins(
-                around(0, 1000, rng, 0.15)
-            )
-            < 0
-        ).mean()
+    readouts = [
+        solve(rows, [1] * 100 + [2] * 100, WIDTH, strictness=Strictness(0.75, rate), probes=probes)
         for probes in ([], list(around(0, 500, rng, 0.15)))
     ]
-    assert turned_away[0] > 0.5 and turned_away[1] == pytest.approx(0.1, abs=0.04)
+    without, with_probes = ((readout.margins(around(0, 1000, rng, 0.15)) < 0).mean() for readout in readouts)
+    assert without > 0.5 and with_probes == pytest.approx(expected, abs=0.04)
 
 
 def test_a_stranger_gets_little_confidence_even_where_one_class_is_clearly_nearest():
@@ -223,7 +221,7 @@ def test_a_few_examples_make_a_look_alike_unknown():
         return unit(around(0, count, rng) + 0.6 * around(10, count, rng, 0.01))
 
     without, taught = (
-        solved([30] * 4, rng, strictness=Strictness(0.75), unknowns=list(look_alikes(count)))
+        solved([30] * 4, rng, strictness=LENIENT, unknowns=dict(enumerate(look_alikes(count))))
         for count in (0, 3)
     )
     assert (without.margins(look_alikes(200)) >= 0).mean() > 0.8
@@ -244,13 +242,34 @@ def test_one_correction_fixes_its_picture_and_no_other():
     assert readout.probabilities(stranger)[0, 1] > 0.9
 
 
+@pytest.mark.parametrize("others", [0, 100])
+@pytest.mark.parametrize(("example", "is_known"), [(299, True), (301, False)])
+def test_of_a_correction_and_an_example_of_the_same_picture_the_newer_counts(example, is_known, others):
+    rng = np.random.default_rng(0)
+    rows = np.concatenate([around(0, 100, rng), around(1, others, rng)])
+    statistics = gathered([Embedded(row[None]) for row in rows], [1] * 100 + [2] * others, WIDTH)
+    picture = around(10, 1, rng)
+    statistics.put(300, Member(2, Embedded(picture), is_correction=True))
+    readout = lda.solve(statistics, strictness=Strictness(0.75), unknowns={example: picture[0]})
+    assert (readout.margins(picture) >= 0) == is_known
+
+
+def test_examples_that_use_up_the_rate_of_false_rejections_leave_strangers_unknown():
+    rng = np.random.default_rng(0)
+    unknowns, probes = dict(enumerate(around(0, 10, rng))), [*around(0, 100, rng), *around(1, 100, rng)]
+    readout = solved([50, 50], rng, strictness=Strictness(0.75, 0.05), unknowns=unknowns, probes=probes)
+    assert (readout.margins(np.stack(probes)) < 0).mean() > 0.2
+    assert (readout.margins(around(1, 200, rng)) >= 0).mean() > 0.9
+    assert (readout.margins(unit(0.5 * around(1, 200, rng) + around(10, 200, rng))) >= 0).mean() < 0.1
+
+
 def test_an_empty_scene_that_resembles_its_class_is_unknown_only_with_erased_scenes():
     rng = np.random.default_rng(0)
     scenes = around(0, 40, rng, 0.03)
     with_object = unit(scenes + 0.6 * around(1, 40, rng, 0.03))
     for empties, share_known in ([None] * 40, 1), (scenes, 0):
         entries = [Embedded(row[None], empty) for row, empty in zip(with_object, empties, strict=True)]
-        readout = solve(entries, [1] * 40, WIDTH, strictness=Strictness(0.75))
+        readout = solve(entries, [1] * 40, WIDTH, strictness=LENIENT)
         assert (readout.margins(around(0, 20, rng, 0.03)) >= 0).mean() == pytest.approx(share_known, abs=0.2)
         assert (readout.margins(with_object) >= 0).all()
 
