@@ -1,6 +1,8 @@
 """The two errors of "unknown": taught images that are turned away, and untaught ones that are named."""
 
 from collections.abc import Sequence
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +28,10 @@ def fits_of(readout: Readout | None, embeddings: np.ndarray) -> list[float]:
 
 
 def rejection_errors(trials: Sequence[Trial]) -> dict[str, Any]:
-    """As the snapshot stands, and in `trade` as they would be under other limits."""
+    """As the snapshot stands, and in `trade` as they would be under each `setting` of `--false-rejections`.
+
+    That holds if the probes, which the daemon sets the limit by, are like these taught images.
+    """
     taught, known, fits = (np.array(column) for column in zip(*trials, strict=True))
 
     def errors(is_named: np.ndarray) -> dict[str, float | None]:
@@ -35,6 +40,15 @@ def rejection_errors(trials: Sequence[Trial]) -> dict[str, Any]:
             "false_accepts": None if taught.all() else float(is_named[~taught].mean()),
         }
 
-    has_trade = taught.any() and not taught.all() and not np.isnan(fits).any()
-    limits = np.unique(np.quantile(fits[taught], RATES, method="lower")) if has_trade else np.empty(0)
-    return errors(known) | {"trade": [errors((fits >= limit) & (fits > -np.inf)) for limit in limits]}
+    trade = []
+    if taught.any() and not taught.all() and not np.isnan(fits).any():
+        limits = np.quantile(fits[taught], RATES, method="lower")
+        rows = [errors((fits >= limit) & (fits > -np.inf)) for limit in limits]
+        # With few images, or many that examples of unknowns take, several settings give one row.
+        for row, alike in groupby(zip(rows, RATES, strict=True), key=itemgetter(0)):
+            trade.append({"setting": _nearest([rate for _, rate in alike], row["false_rejections"]), **row})
+    return errors(known) | {"trade": trade}
+
+
+def _nearest(rates: list[float], rate: float) -> float:
+    return min(rates, key=lambda other: abs(other - rate))

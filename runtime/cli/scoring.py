@@ -211,20 +211,21 @@ def _print_score(result: dict[str, Any], things: str) -> None:
             )
     if result["untaught"]:
         say(f"\nNever taught, and so counted as wrong: {', '.join(result['untaught'])}.")
-    if trade := (now := result["rejection"])["trade"]:
-        rows = sorted([*trade, now], key=lambda row: row["false_rejections"])
-        say()
-        print_table(
-            ["limit", "taught, called unknown", "untaught, named"],
-            [
-                [
-                    "in force" if row is now else "",
-                    percent(row["false_rejections"]),
-                    percent(row["false_accepts"]),
-                ]
-                for row in rows
-            ],
-        )
-        say(
-            "`--false-rejections` or `--reject` moves the limit. Examples of unknowns lower the second error."
-        )
+    if result["rejection"]["trade"]:
+        _print_trade(result["rejection"])
+
+
+def _print_trade(now: dict[str, Any]) -> None:
+    settings: dict[tuple[str, str], list[str]] = {}
+    for row in sorted([*now["trade"], now], key=lambda row: (row["false_rejections"], -row["false_accepts"])):
+        errors = percent(row["false_rejections"]), percent(row["false_accepts"])
+        settings.setdefault(errors, []).append("as now" if row is now else str(row["setting"]))
+    say()
+    print_table(
+        ["--false-rejections", "taught, called unknown", "untaught, named"],
+        [[", ".join(names), *errors] for errors, names in settings.items()],
+    )
+    say(
+        "A value gives its row if the probes are like these images.\n"
+        "Examples of unknowns lower the last column."
+    )

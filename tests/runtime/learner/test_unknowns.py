@@ -34,9 +34,9 @@ def test_examples_make_a_thing_unknown_survive_a_restart_and_can_be_deleted_or_n
             client.learn(YELLOW[0], "yellow", unknown=True)
 
     test = write_folder(tmp_path / "test", stream([*TAUGHT, "yellow"], 20, seed=9))
-    errors = json.loads(onlearn("eval", tmp_path / "state", test, "--json").stdout)["rejection"]
+    errors = json.loads(onlearn("eval", tmp_path / "state", "--data", test, "--json").stdout)["rejection"]
     assert errors["false_accepts"] <= 0.2 and errors["false_rejections"] <= 0.3
-    assert "untaught, named" in onlearn("eval", tmp_path / "state", test).stdout
+    assert "untaught, named" in onlearn("eval", tmp_path / "state", "--data", test).stdout
 
     with LocalDaemon(tmp_path / "state", tmp_path / "log") as daemon:
         client = daemon.client
