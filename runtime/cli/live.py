@@ -1,6 +1,7 @@
 """The commands that talk to a daemon: replay, predict and status."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -28,6 +29,7 @@ from onlearn.runtime.client import replay as replaying
 from onlearn.runtime.client.channel import DaemonError
 from onlearn.runtime.client.client import Client, status_or_code
 from onlearn.runtime.display import count, percent, print_json, print_table, progress_bars, say, span
+from onlearn.runtime.sources.item import NO_LABEL
 from onlearn.runtime.sources.layout import Layout
 from onlearn.runtime.sources.orders import Order, arrange
 from onlearn.runtime.sources.source import in_split, narrowed, read_dataset, read_unlabelled
@@ -70,9 +72,14 @@ def replay(
     """Stream a data set to a daemon, until it is learned."""
     layout = Layout(label_column, path_column, domain_column, last_folder)
     dataset = (read_unlabelled if unknown else read_dataset)(source, split or "train", layout)
-    items = in_split(dataset.items, source, "train", split)
+    items = in_split([*dataset.items, *dataset.unknowns], source, "train", split)
     items = narrowed(items, source, limit, domain or (), skip_domain or ())
-    items = arrange(items, order, classes_per_task, seed)
+    unknowns = [item for item in items if item.label == NO_LABEL]
+    items = (
+        arrange([item for item in items if item.label != NO_LABEL], order, classes_per_task, seed) + unknowns
+    )
+    if unknown:
+        items = [replace(item, label=NO_LABEL, domain=None) for item in items]
     if dry_run:
         preview.show(dataset, items, as_json)
         return
@@ -85,13 +92,17 @@ def replay(
             bars.update(sending, completed=sent)
             bars.update(learning, completed=learned)
 
-        result = replaying.replay(client, items, rate, show, unknown)
+        result = replaying.replay(client, items, rate, show)
     if as_json:
         print_json(result)
         return
     served = f"Snapshot {result['snapshot']}" if result["snapshot"] else "No snapshot"
     skipped = f", and skipped {len(result['skipped'])}" if result["skipped"] else ""
-    say(f"Learned {count(result['sent'], 'sample', 'samples')}{skipped}. {served} is in service.")
+    refused = set(result["skipped"])
+    examples = sum(item.label == NO_LABEL and item.name not in refused for item in items)
+    learned = [count(result["sent"] - examples, "sample", "samples")] if result["sent"] > examples else []
+    learned += [preview.unknowns_count(examples)] if examples else []
+    say(f"Learned {' and '.join(learned)}{skipped}. {served} is in service.")
     if result["snapshot"] and not result["published"]:
         say(f"The newly trained network was held back: {result['reason']}.")
 

@@ -5,14 +5,25 @@ from collections import Counter
 from collections.abc import Iterable
 
 from onlearn.runtime.display import count, print_json, print_table, progress_bars, say, some_of
-from onlearn.runtime.sources.item import Dataset, Item
+from onlearn.runtime.sources.item import NO_LABEL, Dataset, Item
 from onlearn.runtime.wire import images
 from onlearn.trainer.errors import OnlearnError
 
 log = logging.getLogger(__name__)
 
 
+def unknowns_count(number: int) -> str:
+    return count(number, "example of an unknown", "examples of unknowns")
+
+
 def contents(items: list[Item]) -> str:
+    taught = [item for item in items if item.label != NO_LABEL]
+    parts = [_taught(taught)] if taught else []
+    parts += [unknowns_count(len(items) - len(taught))] if len(taught) < len(items) else []
+    return ", and ".join(parts)
+
+
+def _taught(items: list[Item]) -> str:
     parts = [count(len(items), "image", "images")]
     for one, many, names in (
         ("class", "classes", {i.label for i in items}),
@@ -31,14 +42,18 @@ def show(dataset: Dataset, chosen: list[Item], as_json: bool) -> None:
         raise OnlearnError("none of the images can be read: see the warnings above")
     classes, domains = _tally(item.label for item in items), _tally(item.domain for item in items)
     split, splits = items[0].split, _tally(item.split for item in dataset.items)
+    unknowns = len(items) - sum(classes.values())
     if as_json:
         found = {"reading": dataset.reading, "images": len(items), "classes": classes, "domains": domains}
-        print_json(found | {"split": split, "splits": splits, "skipped": sorted(skipped)})
+        print_json(
+            found | {"unknowns": unknowns, "split": split, "splits": splits, "skipped": sorted(skipped)}
+        )
         return
     say(f"Read as {dataset.reading}.")
     if splits:
         say(f"Its splits are {', '.join(f'{name} ({n:,})' for name, n in splits.items())}; {split} is taken.")
-    say(f"Would teach {contents(items)}{f', and skip {len(skipped):,}' if skipped else ''}.")
+    skipping = f", and skip {len(skipped):,}" if skipped else ""
+    say(f"Would {'teach' if classes else 'send'} {contents(items)}{skipping}.")
     for heading, tally in ("class", classes), ("domain", domains):
         if tally:
             say()

@@ -3,14 +3,15 @@
 import logging
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, groupby
 from typing import Any
 
 import numpy as np
 
 from onlearn.runtime.client.channel import DaemonError
 from onlearn.runtime.client.client import Client
-from onlearn.runtime.sources.item import Item
+from onlearn.runtime.sources.item import NO_LABEL, Item
 from onlearn.runtime.wire.images import BadImage
 from onlearn.trainer.errors import OnlearnError
 from onlearn.trainer.samples import Role
@@ -29,7 +30,10 @@ def replay(
     on_progress: Callable[[int, int], None] = lambda sent, learned: None,
     unknown: bool = False,
 ) -> dict[str, Any]:
-    """Return when all is learned and served. An image that is refused is named in the log, and skipped."""
+    """Return when all is learned and served. An image that is refused is named in the log, and skipped.
+
+    An item with no label is an example of an unknown. With `unknown` all are.
+    """
     client.status()  # with no daemon, fail before anything is queued
     in_flight: deque[Item] = deque()
     skipped: list[str] = []
@@ -39,9 +43,9 @@ def replay(
         skipped.append(item.name)
         log.warning("skipped %s: %s", item.name, error)
 
-    def samples() -> Iterator[tuple[bytes | np.ndarray, str, str | None, Role | None]]:
+    def samples(run: Iterable[Item]) -> Iterator[tuple[bytes | np.ndarray, str, str | None, Role | None]]:
         due = time.monotonic()
-        for item in items:
+        for item in run:
             try:
                 payload = item.payload()
             except BadImage as error:
@@ -60,7 +64,8 @@ def replay(
         return untrained
 
     reported = time.monotonic()
-    for outcome in client.learn_many(samples(), unknown=unknown):
+    runs = groupby(items, key=lambda item: unknown or item.label == NO_LABEL)
+    for outcome in chain.from_iterable(client.learn_many(samples(run), unknown=kind) for kind, run in runs):
         item = in_flight.popleft()
         if not isinstance(outcome, DaemonError):
             sent, last_id = sent + 1, max(last_id, outcome)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from onlearn.runtime.sources.item import EXPORT_INDEX, EXPORTED_FRAMES, SPLITS
+from onlearn.runtime.sources.item import EXPORT_INDEX, EXPORTED_FRAMES, EXPORTED_UNKNOWNS, SPLITS
 from onlearn.trainer.storage.durable import digest
 
 UNSAFE = re.compile(r"""[/\\:*?"<>|]|^[.\s]|^__|[.\s]$""")
@@ -19,7 +19,6 @@ RESERVED = {
 }
 LONGEST_NAME_BYTES = 200
 UNTAGGED = "untagged"
-UNKNOWN = "unknown"
 
 
 class _FolderNames(dict[str, str]):
@@ -42,7 +41,7 @@ def as_files(samples: Iterable[dict[str, Any]], by_domain: bool) -> Iterator[tup
     for sample in samples:
         folders = ["test" if sample["use"] == "probe" else "train"]
         folders += [domains[sample["domain"] or UNTAGGED]] if by_domain else []
-        folders = [UNKNOWN] if sample["label"] is None else [*folders, classes[sample["label"]]]
+        folders = [EXPORTED_UNKNOWNS] if sample["label"] is None else [*folders, classes[sample["label"]]]
         path = "/".join([*folders, f"{sample['id']:08}{_suffix(sample['image'])}"])
         line = {"path": path} | {key: sample[key] for key in ("id", "label", "domain", "time")}
         yield path, sample["image"]

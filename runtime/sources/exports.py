@@ -5,7 +5,15 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
-from onlearn.runtime.sources.item import EXPORT_INDEX, EXPORTED_FRAMES, SPLITS, Dataset, Item
+from onlearn.runtime.sources.item import (
+    EXPORT_INDEX,
+    EXPORTED_FRAMES,
+    EXPORTED_UNKNOWNS,
+    NO_LABEL,
+    SPLITS,
+    Dataset,
+    Item,
+)
 from onlearn.runtime.sources.walk import files_under, images_among
 from onlearn.trainer.errors import OnlearnError
 from onlearn.trainer.samples import Role, clean_domain, clean_name
@@ -13,15 +21,16 @@ from onlearn.trainer.samples import Role, clean_domain, clean_name
 log = logging.getLogger(__name__)
 
 ROLES: dict[str, Role] = {"train": "train", "test": "probe"}
+PARTS = (*ROLES, EXPORTED_UNKNOWNS)
 
 Names = tuple[str, str | None]
 """A label and a domain."""
 
 
 def export_around(path: Path) -> Path | None:
-    """The export's folder, if `path` is that, its index, or its `train` or `test`."""
-    root = path.parent if path.name == EXPORT_INDEX or (path.name in ROLES and path.is_dir()) else path
-    is_export = (root / EXPORT_INDEX).is_file() and any((root / split).is_dir() for split in ROLES)
+    """The export's folder, if `path` is that, its index, or its `train`, `test` or `unknown`."""
+    root = path.parent if path.name == EXPORT_INDEX or (path.name in PARTS and path.is_dir()) else path
+    is_export = (root / EXPORT_INDEX).is_file() and any((root / part).is_dir() for part in PARTS)
     return root if is_export else None
 
 
@@ -30,11 +39,14 @@ def read_export(root: Path, given: Path) -> Dataset:
     index, is_whole = _read_index(root / EXPORT_INDEX), given in (root, root / EXPORT_INDEX)
     labels = {path.parent.name: label for path, (label, _) in index.items()}
     domains = {path.parts[1]: domain for path, (_, domain) in index.items() if len(path.parts) == 4}
-    items = []
+    items, unknowns = [], []
     for file in images_among(list(files_under(root if is_whole else given))):
         path = file.relative_to(root)
         top, *folders = path.parts[:-1] or [""]
         if top == EXPORTED_FRAMES:  # the frames that the samples lie in
+            continue
+        if top == EXPORTED_UNKNOWNS:
+            unknowns.append(Item(str(file), NO_LABEL, None, "train" if is_whole else None, file))
             continue
         if top not in SPLITS or len(folders) not in (1, 2):
             log.warning("%s is not at split/[domain/]class/image, and is left out", file)
@@ -45,9 +57,10 @@ def read_export(root: Path, given: Path) -> Dataset:
         )
         item = Item.of_file(file, label, domain, SPLITS[top] if is_whole else None, repr(str(file)))
         items.append(replace(item, role=ROLES.get(top)))
-    if not items:
+    if not (items or unknowns):
         raise OnlearnError(f"{given} holds no images: export the samples again")
-    return Dataset(items, f"an export (names from {root / EXPORT_INDEX}; its probes are the test split)")
+    reading = f"an export (names from {root / EXPORT_INDEX}; its probes are the test split)"
+    return Dataset(items, reading, unknowns)
 
 
 def _read_index(path: Path) -> dict[Path, Names]:

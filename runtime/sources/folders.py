@@ -1,48 +1,49 @@
 """Folders of `class/image` or `domain/class/image`, with or without splits, or with a label file."""
 
 import logging
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from pathlib import Path
-from typing import NamedTuple
 
 from onlearn.runtime.display import some_of
-from onlearn.runtime.sources.item import Dataset, Item, names_no_class, split_of_folder
-from onlearn.runtime.sources.label_files import find_label_files, read_label_files
+from onlearn.runtime.sources.item import Dataset, Item
+from onlearn.runtime.sources.label_files import LabelFiles, contradicts, find_label_files, read_label_files
 from onlearn.runtime.sources.layout import INFERRED, Layout
+from onlearn.runtime.sources.places import Place, are_storage, places_of
 from onlearn.runtime.sources.walk import files_under, images_among
 from onlearn.trainer.errors import OnlearnError, SettingsError
 
 log = logging.getLogger(__name__)
 
-
-class Place(NamedTuple):
-    """Where an image lies: in which split, and in which other folders."""
-
-    split: str | None
-    names: tuple[str, ...]
+PORTION = re.compile(r"(.*[ _-])?(part|batch|chunk|shard|vol|fold|folder)[ _-]?\d+", re.IGNORECASE)
+OR_FOLDERS = "if the folders are the classes, give --last-folder"
 
 
 def read_folder(root: Path, layout: Layout = INFERRED) -> Dataset:
     files = list(files_under(root))
-    places = _places(root, images_among(files))
-    if not places:
+    images = images_among(files)
+    if not images:
         raise OnlearnError(
             f"{root} holds no images that can be read: arrange it as class/image or domain/class/image"
         )
-    tables = find_label_files(root, files, list(places))
-    classes = {place.names[-1] for place in places.values() if place.names}
-    if layout.names_a_column and not tables:
-        raise SettingsError(f"{root} holds no label file: give the table as SOURCE, or name no column")
-    if layout.names_a_column or (tables and not layout.last_folder and _lacks_classes(classes)):
-        return read_label_files(root, tables, list(places), layout)
-    if not classes or (all(map(names_no_class, classes)) and not layout.last_folder):
-        raise _no_classes(root, classes)
-    if tables and not layout.last_folder:
-        log.warning("the folders give the classes: to go by %s, give it as SOURCE", tables[0])
+    if layout.names_a_column:
+        if not (tables := find_label_files(files, images).tables):
+            raise SettingsError(f"{root} holds no label file: give the table as SOURCE, or name no column")
+        return read_label_files(root, tables, images, layout)
 
-    if loose := [path for path, place in places.items() if not place.names]:
+    folders = {path: path.relative_to(root).parts[:-1] for path in images}
+    found = places_of(folders.values())
+    places = {path: found[folders[path]] for path in images if found[folders[path]].names}
+    if not layout.last_folder:
+        places = _outside_storage(places, has_splits=any(place.split for place in found.values()))
+        label_files = find_label_files(files, images)
+        if any(label_files) and _may_be_storage(places):
+            return _by_label_files(root, label_files, images)
+        _check_against(label_files, places)
+    if not places:
+        raise _no_classes(root, {path[-1] for path in found if path})
+    if loose := [path for path in images if path not in places]:
         log.warning("%d images such as %s are in no class's folder, and are left out", len(loose), loose[0])
-    places = {path: place for path, place in places.items() if place.names}
     if layout.last_folder:
         _warn_of_namesakes(places)
     else:
@@ -56,26 +57,50 @@ def read_folder(root: Path, layout: Layout = INFERRED) -> Dataset:
     return Dataset(items, f"folders of {'domain/' * any(item.domain for item in items)}class/image")
 
 
-def _places(root: Path, images: list[Path]) -> dict[Path, Place]:
-    found = {path: path.relative_to(root).parts[:-1] for path in images}
-    layouts = set(filter(None, found.values()))
-    # The innermost folder is a class, even one called train, unless all of them are splits.
-    ends_in_split = len(layouts) > 1 and all(split_of_folder(folders[-1]) for folders in layouts)
-    has_splits_on_top = any(split_of_folder(folders[0]) for folders in layouts if folders[1:])
-
-    def place(folders: tuple[str, ...]) -> Place:
-        outer = folders if ends_in_split or (has_splits_on_top and len(folders) == 1) else folders[:-1]
-        at = next((index for index, name in enumerate(outer) if split_of_folder(name)), None)
-        if at is None:
-            return Place(None, folders)
-        return Place(split_of_folder(folders[at]), folders[:at] + folders[at + 1 :])
-
-    return {path: place(folders) for path, folders in found.items()}
+def _outside_storage(places: dict[Path, Place], has_splits: bool) -> dict[Path, Place]:
+    """Each split is judged by itself, since test images often have no classes."""
+    by_split = defaultdict(set)
+    for split, names in places.values():
+        by_split[split].add(names[-1])
+    sound = {split for split, names in by_split.items() if not are_storage(names)}
+    if has_splits and sound <= {None}:  # a stray folder beside the splits is not the data set
+        return {}
+    classes = set[str]().union(*(by_split[split] for split in sound))
+    return {path: place for path, place in places.items() if place.names[-1] in classes}
 
 
-def _lacks_classes(folders: set[str]) -> bool:
-    """Beside a label file, a lone folder of any name is only where the images are kept."""
-    return len(folders) < 2 or all(map(names_no_class, folders))
+def _may_be_storage(places: dict[Path, Place]) -> bool:
+    """A lone folder, or part_1 and part_2, are classes only if nothing else labels the images."""
+    classes = {place.names[-1] for place in places.values()}
+    return len(classes) < 2 or all(map(PORTION.fullmatch, classes))
+
+
+def _by_label_files(root: Path, label_files: LabelFiles, images: list[Path]) -> Dataset:
+    or_folders = f"; {OR_FOLDERS}" if any(path.parent != root for path in images) else ""
+    if not label_files.tables:
+        raise OnlearnError(
+            f"{label_files.unread[0]} seems to label the images, in a form that is not read: save the "
+            f"labels as a CSV of path,label, with each file's extension{or_folders}"
+        )
+    try:
+        return read_label_files(root, label_files.tables, images, INFERRED)
+    except OnlearnError as error:
+        raise OnlearnError(f"{error}{'' if '--last-folder' in str(error) else or_folders}") from error
+
+
+def _check_against(label_files: LabelFiles, places: dict[Path, Place]) -> None:
+    """Images outside the splits do not count, since they are left out."""
+    has_splits = any(place.split for place in places.values())
+    classes = {path: place.names[-1] for path, place in places.items() if place.split or not has_splits}
+    if table := next((table for table in label_files.tables if contradicts(table, classes)), None):
+        raise OnlearnError(
+            f"{table} labels the images otherwise than their folders do "
+            f"({some_of(sorted(set(classes.values())))}): to go by it, give it as SOURCE; {OR_FOLDERS}"
+        )
+    if label_files.tables:
+        log.warning("the folders give the classes: to go by %s, give it as SOURCE", label_files.tables[0])
+    elif label_files.unread:
+        log.warning("the folders give the classes, and %s is not read", label_files.unread[0])
 
 
 def _no_classes(root: Path, folders: set[str]) -> OnlearnError:

@@ -15,7 +15,8 @@ CLASS_NUMBERS = ("classid", "classindex", "classidx", "labelid", "labelindex", "
 DOMAIN = "domain"
 SPLIT = "split"
 LIKELY_SPLITS = ("set", "subset", "dataset", "partition", "usage", "phase")
-KNOWN = frozenset([*PATHS, *LABELS, *LIKELY_LABELS, *CLASS_NUMBERS, DOMAIN, SPLIT])
+ANY_LABEL = frozenset([*LABELS, *LIKELY_LABELS, *CLASS_NUMBERS])
+KNOWN = ANY_LABEL | {*PATHS, DOMAIN, SPLIT}
 
 LABEL_STEM = re.compile("label|class|categor|choice|target")
 BOOKKEEPING = re.compile(r"|unnamed\d*|id|index|(image|img)id|width|height|size")

@@ -1,6 +1,6 @@
 """A data set, and one labelled image of it."""
 
-import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -13,6 +13,8 @@ from onlearn.trainer.samples import Role, clean_domain, clean_name
 
 EXPORT_INDEX = "samples.jsonl"
 EXPORTED_FRAMES = "frames"
+EXPORTED_UNKNOWNS = "unknown"
+NO_LABEL = ""
 SPLITS = {
     "train": "train",
     "training": "train",
@@ -22,8 +24,6 @@ SPLITS = {
     "test": "test",
     "testing": "test",
 }
-STORAGE_WORDS = "|".join([*SPLITS, "(?:jpeg)?images?", "imgs?", "photos", "pictures", "data", "set"])
-STORAGE_NAME = re.compile(rf"(?:(?:{STORAGE_WORDS})[ _-]?){{1,3}}(?:\d{{4}})?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ class Item:
     name: str
     """What it is sorted by, and called in a message."""
     label: str
+    """`NO_LABEL` for an example of an unknown."""
     domain: str | None
     split: str | None
     content: Path | np.ndarray = field(compare=False)
@@ -56,21 +57,8 @@ class Dataset(NamedTuple):
     items: list[Item]
     reading: str
     """How the source was read, in words for the user."""
-
-
-def names_no_class(folder: str) -> bool:
-    """Such as `train`, `images` or `test_set`: it says what kind of file is kept there."""
-    return bool(STORAGE_NAME.fullmatch(folder))
-
-
-def split_in(name: str) -> str | None:
-    """The split that a name such as `Training_set.csv` mentions, if it mentions just one."""
-    found = {SPLITS[part] for part in re.findall("[a-z]+", name.lower()) if part in SPLITS}
-    return found.pop() if len(found) == 1 else None
-
-
-def split_of_folder(name: str) -> str | None:
-    return split_in(name) if names_no_class(name) else None
+    unknowns: Sequence[Item] = ()
+    """Examples of unknowns. They are kept apart, since only `replay` has a use for them."""
 
 
 def is_image_name(name: str) -> bool:

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +16,10 @@ SEPARATORS = ",;\t|"
 MOST_CELLS = 50_000_000  # one long row would pad all the others
 LIST_LINE = re.compile(r"(.+\.\w+)((?: +\d+)+)")
 FILE_NAME = re.compile(r"\.[A-Za-z]\w{1,3}$")
+NUMBER = re.compile(r"[-+]?\d[\d.,:/ TEe+-]*")  # dates too
+MARKS = dict.fromkeys(["1", "1.0", "true", "yes"], True) | dict.fromkeys(
+    ["0", "0.0", "false", "no", ""], False
+)
 
 
 class Row(NamedTuple):
@@ -47,6 +52,25 @@ class Table:
     def where(self, row: Row) -> str:
         return f"{self.path}, line {row.line}"
 
+    def holds_numbers(self, column: int) -> bool:
+        values = self.values(column)
+        return not values or mostly(values, NUMBER.fullmatch)
+
+    def holds_marks(self, column: int) -> bool:
+        return mostly([value.lower() for value in self.values(column)], MARKS.__contains__)
+
+    def marked(self, row: Row, columns: list[int]) -> list[int]:
+        return [column for column in columns if MARKS.get(row.cells[column].lower())]
+
+    def check_marks(self, row: Row, columns: list[int]) -> None:
+        if stray := [row.cells[column] for column in columns if row.cells[column].lower() not in MARKS]:
+            raise OnlearnError(f"{self.where(row)} has {stray[0]!r:.60} among its marks: write 0 or 1")
+
+
+def mostly(cells: list[str], test: Callable[[str], object]) -> bool:
+    """A stray cell, such as a total or an n/a, must not change what a column is taken for."""
+    return 2 * sum(bool(test(cell)) for cell in cells) > len(cells)
+
 
 def read_rows(path: Path) -> Table:
     try:
@@ -62,6 +86,8 @@ def read_rows(path: Path) -> Table:
     if not any(_has_image(row) and row.cells[1:] for row in rows) and (listed := _list_rows(path, text)):
         return _squared(path, None, listed)
     header, data = _header_and_data(rows)
+    if not data and any(is_image_name(row.cells[0].partition(" ")[0]) for row in rows):
+        raise OnlearnError(f"{path} has spaces between its paths and labels: put commas or tabs there")
     if not data:
         raise OnlearnError(
             f"{path} lists no images: write a row of path,label[,domain] for each, with the file's extension"

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from onlearn.runtime.sources.exports import export_around, read_export
 from onlearn.runtime.sources.folders import read_folder
-from onlearn.runtime.sources.item import Dataset, Item, is_image_name
+from onlearn.runtime.sources.item import NO_LABEL, Dataset, Item, is_image_name
+from onlearn.runtime.sources.label_files import OTHER_ANNOTATIONS, WORKBOOKS
 from onlearn.runtime.sources.layout import INFERRED, Layout
 from onlearn.runtime.sources.named import NAMES, read_named
 from onlearn.runtime.sources.tables import read_table
@@ -18,8 +19,6 @@ from onlearn.trainer.samples import clean_domain
 log = logging.getLogger(__name__)
 
 ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz", ".7z", ".rar")
-WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
-OTHER_ANNOTATIONS = (".json", ".jsonl", ".xml", ".parquet")
 
 
 def read_source(
@@ -32,14 +31,20 @@ def read_source(
     layout: Layout = INFERRED,
 ) -> list[Item]:
     """The items in the source's own order; with `domains`, domain after domain in theirs."""
-    items = read_dataset(source, split or default_split, layout).items
+    items = _labelled(source, split or default_split, layout)
     return narrowed(in_split(items, source, default_split, split), source, limit, domains, skip_domains)
 
 
 def read_splits(source: str, layout: Layout = INFERRED) -> list[Item]:
     """Of every split."""
     splits = ["train"] if Path(source).exists() else ["train", "test"]
-    return [item for split in splits for item in read_dataset(source, split, layout).items]
+    return [item for split in splits for item in _labelled(source, split, layout)]
+
+
+def _labelled(source: str, split: str, layout: Layout) -> list[Item]:
+    if not (items := read_dataset(source, split, layout).items):
+        raise OnlearnError(f"{source} holds only examples of unknowns: give a source with classes")
+    return items
 
 
 def narrowed(
@@ -86,15 +91,23 @@ def read_dataset(source: str, split: str, layout: Layout) -> Dataset:
 def read_unlabelled(source: str, split: str, layout: Layout) -> Dataset:
     """As `read_dataset`, but the images need no classes: one image will do, or a folder of them."""
     path = Path(source)
+    if export_around(path):  # it says itself which images are unknowns
+        dataset = read_dataset(source, split, layout)
+        if not dataset.unknowns:
+            raise OnlearnError(
+                f"{source} is an export with no examples of unknowns: leave out --unknown, "
+                "or give one class's folder to send its images as unknowns"
+            )
+        return Dataset([], "the examples of unknowns of an export, without its classes", dataset.unknowns)
     if path.is_file() and is_image_name(source):
         files = [path]
     elif path.is_dir() and any(is_image_name(file.name) for file in path.iterdir()):
         files = images_among(list(files_under(path)))
     else:
-        items, reading = read_dataset(source, split, layout)
-        return Dataset(items, f"{reading}, all as examples of unknowns")
+        dataset = read_dataset(source, split, layout)
+        return dataset._replace(reading=f"{dataset.reading}, all as examples of unknowns")
     layout.refuse_for("--unknown takes these images with no labels")
-    return Dataset([Item(str(file), "unknown", None, None, file) for file in files], "examples of unknowns")
+    return Dataset([Item(str(file), NO_LABEL, None, None, file) for file in files], "examples of unknowns")
 
 
 def _refuse_other_files(path: Path) -> None:

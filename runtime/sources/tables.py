@@ -1,21 +1,22 @@
 """A table of paths and labels, or a DomainNet-style list of `path index`."""
 
 import logging
-import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from onlearn.runtime.display import some_of
-from onlearn.runtime.sources.columns import MARKS, Columns, find_columns
-from onlearn.runtime.sources.item import SPLITS, Dataset, Item
+from onlearn.runtime.sources.columns import Columns, could_be_labels, find_columns
+from onlearn.runtime.sources.item import Dataset, Item
+from onlearn.runtime.sources.label_values import is_missing, read_labels, spelled
 from onlearn.runtime.sources.layout import INFERRED, Layout
-from onlearn.runtime.sources.listed_files import class_folders, domain_folders, locate
+from onlearn.runtime.sources.listed_files import class_folders, domain_folders, locate, split_folders
 from onlearn.runtime.sources.rows import Row, Table, read_rows
+from onlearn.runtime.sources.split_columns import split_by_flags, split_of_row
 from onlearn.trainer.errors import OnlearnError
 
 log = logging.getLogger(__name__)
 
 NO_CLASS = "unlabeled"  # the column in which Roboflow marks what nobody labelled
-STRUCTURE = re.compile(r"""[\[{]\s*[{"'].*[\]}]""", re.DOTALL)
 
 
 def read_table(path: Path, layout: Layout = INFERRED) -> Dataset:
@@ -23,20 +24,32 @@ def read_table(path: Path, layout: Layout = INFERRED) -> Dataset:
     columns = find_columns(table, layout)
     written = [row.cells[columns.path] for row in table.rows]
     folder, files = locate(path, written)
-    labels = [_label(table, row, columns) for row in table.rows] if columns.labels else class_folders(written)
-    domains = [None if columns.domain is None else row.cells[columns.domain] for row in table.rows]
+    if len(columns.labels) == 1:
+        labels = read_labels(table, columns.labels[0], is_named=bool(layout.label_column))
+    elif columns.labels:
+        labels = [_marked_class(table, row, columns.labels) for row in table.rows]
+    else:
+        labels = class_folders(written)
+    cells = ("" if columns.domain is None else row.cells[columns.domain] for row in table.rows)
+    domains = [None if is_missing(cell) else cell for cell in cells]
     if not columns.labels and columns.domain is None and not layout.last_folder:
         domains = domain_folders(written)
+    if columns.split is not None:
+        splits: Sequence[str | None] = [split_of_row(table, row, columns.split) for row in table.rows]
+    elif columns.flags:
+        splits = [split_by_flags(table, row, columns.flags) for row in table.rows]
+    else:
+        splits = split_folders(path, files)
 
     items, first_rows = [], dict[str, tuple[int, str]]()
-    for row, file, label, domain in zip(table.rows, files, labels, domains, strict=True):
+    for row, file, label, domain, split in zip(table.rows, files, labels, domains, splits, strict=True):
         where = table.where(row)
         if not (file and label):
             missing = "path" if not file else "label" if columns.labels else "folder in its path"
             raise OnlearnError(f"{where} lacks a {missing}: fill it in, or delete the row")
         if len(columns.labels) > 1 and label.lower() == NO_CLASS:
             continue
-        items.append(item := Item.of_file(folder / file, label, domain, _split(table, row, columns), where))
+        items.append(item := Item.of_file(folder / file, label, domain, split, where))
         line, earlier = first_rows.setdefault(item.name, (row.line, item.label))
         if earlier != item.label:
             raise OnlearnError(
@@ -50,34 +63,42 @@ def read_table(path: Path, layout: Layout = INFERRED) -> Dataset:
     return Dataset(items, _reading(table, columns, folder))
 
 
-def _label(table: Table, row: Row, columns: Columns) -> str:
-    if len(columns.labels) > 1:
-        if stray := [
-            row.cells[column] for column in columns.labels if row.cells[column].lower() not in MARKS
-        ]:
-            raise OnlearnError(f"{table.where(row)} has {stray[0]!r:.60} among its marks: write 0 or 1")
-        marked = [table.heading(column) for column in columns.labels if MARKS[row.cells[column].lower()]]
-        if len(marked) > 1:
-            raise OnlearnError(
-                f"{table.where(row)} marks {' and '.join(marked)}, and an image has one class: "
-                "keep one mark, or give --label-column to learn one column's values"
-            )
-        return "".join(marked)
-    label = row.cells[columns.labels[0]]
-    if STRUCTURE.fullmatch(label):
+def possible_labels(path: Path) -> list[dict[Path, str]]:
+    """Each file's label, unchecked. Where the column is not clear, by each column that it could be."""
+    table = read_rows(path)
+    known = find_columns(table, Layout(last_folder=True))  # which seeks no label
+    try:
+        columns = find_columns(table, INFERRED).labels
+        choices = [columns] if columns else []
+    except OnlearnError:
+        others = set(range(table.width)) - {known.path, known.domain, known.split, *known.flags}
+        choices = [[column] for column in others if could_be_labels(table, column)]
+    folder, files = locate(path, [row.cells[known.path] for row in table.rows])
+
+    def label(row: Row, columns: list[int]) -> str:
+        if columns[1:]:
+            return " ".join(map(table.heading, table.marked(row, columns)))
+        return spelled(row.cells[columns[0]])
+
+    return [
+        {
+            folder / file: name
+            for file, row in zip(files, table.rows, strict=True)
+            if not is_missing(name := label(row, columns))
+        }
+        for columns in choices
+    ]
+
+
+def _marked_class(table: Table, row: Row, columns: list[int]) -> str:
+    table.check_marks(row, columns)
+    marked = list(map(table.heading, table.marked(row, columns)))
+    if len(marked) > 1:
         raise OnlearnError(
-            f"{table.where(row)} has a list or a record for a label ({label!r:.60}): write one class's name"
+            f"{table.where(row)} marks {' and '.join(marked)}, and an image has one class: "
+            "keep one mark, or give --label-column to learn one column's values"
         )
-    return label
-
-
-def _split(table: Table, row: Row, columns: Columns) -> str | None:
-    if columns.split is None:
-        return None
-    written = row.cells[columns.split]
-    if written.lower() not in SPLITS:
-        raise OnlearnError(f"{table.where(row)}: the split is {written!r}; write train, val or test")
-    return SPLITS[written.lower()]
+    return "".join(marked)
 
 
 def _reading(table: Table, columns: Columns, folder: Path) -> str:
@@ -90,7 +111,9 @@ def _reading(table: Table, columns: Columns, folder: Path) -> str:
     for kind, column in ("domains", columns.domain), ("splits", columns.split):
         if column is not None:
             parts.append(f"{kind} from column {table.name(column)}")
-    used = {columns.path, *columns.labels, columns.domain, columns.split}
+    if columns.flags:
+        parts.append(f"splits from the marks in {some_of(list(map(table.name, columns.flags)))}")
+    used = {columns.path, *columns.labels, columns.domain, columns.split, *columns.flags}
     if unused := [table.name(column) for column in range(table.width) if column not in used]:
         parts.append(f"not used: {some_of(unused)}")
     if folder != table.path.parent:

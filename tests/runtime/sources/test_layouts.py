@@ -5,6 +5,7 @@ import re
 import zipfile
 
 import pytest
+from PIL import Image
 
 from onlearn.runtime.client.sample_files import as_files
 from onlearn.runtime.sources.layout import Layout
@@ -134,6 +135,127 @@ def test_a_table_that_would_teach_nonsense_is_refused(table, text, cause):
         table(text)
 
 
+def rows_of(*cells, header=""):
+    return header + "".join(f"{n}.jpg,{cell}\n" for n, cell in enumerate(cells))
+
+
+@pytest.mark.parametrize(
+    ("cells", "cause"),
+    [
+        (["640,480", "500,375", "640,480"], "like sizes"),
+        (["53,54", "42,45", "53,52"], "like sizes"),
+        (["640", "1920", "640"], "like sizes"),
+        (["640,dog", "800,dog", "640,cat"], "like sizes"),
+        (["640x480", "800x600", "640x480"], "a size"),
+        (["1,0", "0,1", "1,0"], "one for each class"),
+        (["TRUE,FALSE", "FALSE,TRUE"], "one for each class"),
+        (["1,0,0", "0,1,0", "0,0,1"], "no header"),
+        (["2024-01-03", "2024-01-03", "2024-02-01"], "a date"),
+        (["3/1/24,dog", "3/1/24,cat", "4/1/24,cat"], "a date"),
+        (["20240103", "20240103", "20240201"], "a date"),
+        (["1", "2", "3", "4"], "like ids"),
+        (["9041", "77", "1203", "5"], "like ids"),
+        (["f3a9,dog", "0c1d,dog", "77be,cat", "a001,cat"], "like ids"),
+        (["dog,0.93", "cat,0.5"], "not like domains"),
+    ],
+)
+def test_other_things_do_not_pass_for_labels_with_no_header(table, cells, cause):
+    for saved in as_saved(rows_of(*cells)):
+        with pytest.raises(OnlearnError, match=f"{cause}.*--label-column"):
+            table(saved)
+
+
+def test_the_images_own_widths_are_no_labels(table, tmp_path):
+    for number, width in enumerate([50, 35, 50]):
+        Image.new("RGB", (width, 20)).save(tmp_path / f"{number}.jpg")
+    with pytest.raises(OnlearnError, match="like sizes"):
+        table(rows_of(50, 35, 50))
+    assert [label for _, label, *_ in table(rows_of(35, 50, 35))] == ["35", "50", "35"]
+
+
+@pytest.mark.parametrize("header", ["", "path,label\n"])
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["5", "0", "4", "1", "9"],
+        ["00014", "00033", "00014", "00042"],
+        ["4011", "4065", "4011", "4065"],
+        ["0", "1", "1", "0"],
+        ["7", "7"],
+        ["mug", "key", "pen", "cup"],
+        ["rock", "none", "None", "Nan", "[red]", "2x4", "10-20"],
+    ],
+)
+def test_names_and_class_numbers_are_labels(table, header, labels):
+    assert [label for _, label, *_ in table(rows_of(*labels, header=header))] == labels
+
+
+@pytest.mark.parametrize("header", ["", "path,label\n"])
+def test_a_whole_number_is_one_class_however_it_is_written(table, header):
+    assert [label for _, label, *_ in table(rows_of(1, 1.0, 0.0, '"1,00"', header=header))] == list("1101")
+
+
+@pytest.mark.parametrize("cell", ["nan", "NaN", "#N/A", "#REF!", "<NA>", '"[0, 3]"', "[3]", "[]", '"[a, b]"'])
+@pytest.mark.parametrize("layout", [{}, {"label_column": "label"}])
+def test_what_cannot_be_a_label_is_refused_by_line(table, cell, layout):
+    with pytest.raises(OnlearnError, match=r"line 4 (lacks a label|has a list)"):
+        table(rows_of(1, 2, cell, header="path,label\n"), **layout)
+
+
+@pytest.mark.parametrize("cell", ["0.5", "1.000", "1e-05", "NA", "None", "01", "1 2", "1|2", "2024-01-03"])
+def test_a_doubtful_label_is_taken_once_its_column_is_named(table, cell):
+    text = rows_of(1, 2, 2, cell, header="path,label\n")
+    with pytest.raises(OnlearnError, match=r"line 5 has .*--label-column"):
+        table(text)
+    assert table(text, label_column="label")[-1][1] == cell
+
+
+def test_scores_and_constants_are_no_labels(table):
+    with pytest.raises(OnlearnError, match="a score"):
+        table(rows_of(0.91, 0.13, 0.5, 0.77, header="path,target\n"), label_column="target")
+    with pytest.raises(OnlearnError, match="--label-column"):
+        table(rows_of("ok", "ok", header="path,status\n"))
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "expected"),
+    [
+        ("target,is_valid", ["1,0", "0,1", "1,0"], "1 train, 0 val, 1 train"),
+        ("label,is_valid", ["dog,False", "cat,True"], "dog train, cat val"),
+        ("label,train", ["dog,1", "cat,0"], "dog train, cat test"),
+        ("label,Is Test", ["dog,no", "cat,yes"], "dog train, cat test"),
+        ("class,is_training_img", ["dog,1", "cat,0"], "dog train, cat test"),
+        ("label,train,val", ["dog,1,0", "cat,0,1", "cat,0,0"], "dog train, cat val, cat test"),
+        ("dog,cat,train", ["1,0,1", "0,1,0"], "dog train, cat test"),
+        ("bus,car,train", ["1,0,0", "0,1,0", "0,0,1"], "bus None, car None, train None"),
+        ("target,passed_test", ["1,1", "0,1", "1,0"], "1 None, 0 None, 1 None"),
+    ],
+)
+def test_a_column_of_marks_may_give_the_split(table, header, cells, expected):
+    for saved in as_saved(rows_of(*cells, header=f"file,{header}\n")):
+        assert ", ".join(f"{label} {split}" for _, label, _, split in table(saved)) == expected
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "cause"),
+    [
+        ("target,background", ["1,0", "0,1"], "may be the label, or one class's column"),
+        ("sick,is_valid", ["1,0", "0,1"], "--label-column"),
+        ("label,train,test", ["dog,1,0", "cat,1,1"], "line 3 is not in one split"),
+        ("bus,car,train", ["1,1,1", "0,0,1"], "marks a class or the split"),
+    ],
+)
+def test_unclear_marks_are_refused(table, header, cells, cause):
+    with pytest.raises(OnlearnError, match=cause):
+        table(rows_of(*cells, header=f"file,{header}\n"))
+
+
+def test_a_tables_paths_may_give_the_split(table, tmp_path):
+    text = "seg_train/dog/a.jpg,0\nseg_test/horse/b.jpg,1\n"
+    assert table(text) == [("a.jpg", "dog", None, "train"), ("b.jpg", "horse", None, "test")]
+    assert read(write(tmp_path, {"train.csv": text}) / "train.csv") == PETS
+
+
 def test_options_name_the_columns(table):
     text = "left,right,camera,animal\nx/a.jpg,dog/b.jpg,gate,horse\n"
     named = {"path_column": "right", "domain_column": "camera"}
@@ -150,6 +272,125 @@ def test_a_folder_that_only_keeps_images_is_no_class(tmp_path, folder):
     write(tmp_path, [f"{folder}/a.jpg", f"{folder}/b.jpg"])
     with pytest.raises(OnlearnError, match=r"no class folders: .* label file"):
         read(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "folders",
+    [
+        "train test1",
+        "train_v2",
+        "train test extra",
+        "images masks",
+        "images depth",
+        "images_001 images_002",
+        "seg_train seg_test",
+        "train/train test/test",
+        "train/images valid/images docs",
+    ],
+)
+def test_folders_that_only_keep_images_are_no_classes(tmp_path, folders):
+    write(tmp_path, [f"{folder}/a.jpg" for folder in folders.split()])
+    with pytest.raises(OnlearnError, match=r"no class folders: .*--last-folder"):
+        read(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "folders", ["part_1 part_2", "masks gloves", "photos scans", "raw ripe", "bullet_train test_tube cat dog"]
+)
+def test_classes_may_sound_like_storage(tmp_path, folders):
+    write(tmp_path, [f"{folder}/a.jpg" for folder in folders.split()])
+    assert {label for _, label, *_ in read(tmp_path)} == set(folders.split())
+
+
+@pytest.mark.parametrize(
+    ("images", "name", "text"),
+    [
+        ("part_1/a.jpg part_2/b.jpg", "meta.csv", "file,label\na.jpg,dog\nb.jpg,horse\n"),
+        ("x_part1/a.jpg x_part2/b.jpg", "meta.csv", "x_part1/a.jpg,dog\nx_part2/b.jpg,horse\n"),
+        ("images/a.jpg images/b.jpg masks/a.jpg masks/b.jpg", "meta.csv", "a.jpg,dog\nb.jpg,horse\n"),
+        ("shots/a.jpg shots/b.jpg", "shots/metadata.csv", "file_name,label\na.jpg,dog\nb.jpg,horse\n"),
+        ("shots/a.jpg shots/b.jpg", "labels.txt", "a.jpg\tdog\nb.jpg\thorse\n"),
+        ("train_v2/a.jpg train_v2/b.jpg test1/c.jpg", "labels.csv", "a.jpg,dog\nb.jpg,horse\n"),
+    ],
+)
+def test_a_label_file_goes_before_storage_folders(tmp_path, images, name, text):
+    write(write(tmp_path, images.split()), {name: text})
+    items = read_source(str(tmp_path), "train")
+    assert [item.content for item in items] == [tmp_path / image for image in images.split()[:2]]
+    assert [item.label for item in items] == ["dog", "horse"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("shots/_coco.json", '{"images": [{"file_name": "IMG_0001.jpg"}]}', "not read"),
+        ("shots/metadata.jsonl", '{"file_name": "IMG_0001.jpg", "label": "dog"}', "not read"),
+        ("shots/IMG_0001.txt", "0 0.5 0.5 0.2 0.2", "not read"),
+        ("labels.txt", "dog\n", "not read"),
+        ("sheet.csv", "id,label\nIMG_0001,dog\n", "extension"),
+        ("labels.txt", "IMG_0001.jpg dog\n", "put commas"),
+    ],
+)
+def test_a_lone_folder_is_no_class_beside_labels_that_are_not_read(tmp_path, name, text, cause):
+    write(tmp_path, {"shots/IMG_0001.jpg": "", name: text})
+    with pytest.raises(OnlearnError, match=f"{name}.*{cause}.*--last-folder"):
+        read(tmp_path)
+    assert read(tmp_path, last_folder=True) == [("IMG_0001.jpg", "shots", None, None)]
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "is_refused"),
+    [
+        ("label", ["dog", "cat", "dog"], True),
+        ("animal,date", ["dog,2024", "cat,2024", "dog,2025"], True),
+        ("label", ["7", "7.0", "3"], False),
+        ("place,weather", ["n,sun", "n,rain", "s,sun"], False),
+        ("photographer,width", ["Ann,640", "Bo,640", "Ann,800"], False),
+    ],
+)
+def test_a_table_that_contradicts_the_folders_is_not_passed_over(tmp_path, header, cells, is_refused):
+    write(tmp_path, ["north/0.jpg", "north/1.jpg", "south/2.jpg"])
+    write(tmp_path, {"meta.csv": rows_of(*cells, header=f"file,{header}\n")})
+    if is_refused:
+        with pytest.raises(OnlearnError, match=r"meta.csv labels .* give it as SOURCE.*--last-folder"):
+            read(tmp_path)
+    assert [label for _, label, *_ in read(tmp_path, last_folder=is_refused)] == ["north", "north", "south"]
+
+
+def test_a_name_that_lies_in_two_folders_is_not_guessed(tmp_path):
+    write(tmp_path, {"part_1/a.jpg": "", "part_2/a.jpg": "", "meta.csv": "a.jpg,dog\n"})
+    with pytest.raises(OnlearnError, match=r"may be part_1/a\.jpg or part_2/a\.jpg"):
+        read(tmp_path)
+
+
+def test_gtsrb_as_kaggle_has_it(tmp_path):
+    write(tmp_path, ["Train/0/a.png", "Train/1/b.png", "Test/c.png", "Meta/0.png", "Meta/1.png"])
+    listed = {"Train": "0,Train/0/a.png\n1,Train/1/b.png", "Meta": "0,Meta/0.png\n1,Meta/1.png"}
+    write(tmp_path, {f"{name}.csv": f"ClassId,Path\n{rows}" for name, rows in listed.items()})
+    assert [item.label for item in read_source(str(tmp_path), "train")] == ["0", "1"]
+
+
+@pytest.mark.parametrize(
+    "folders",
+    [
+        ["seg_train", "seg_test"],
+        ["seg_train/seg_train", "seg_test/seg_test"],
+        ["trainset", "testset"],
+        ["PetsTrain", "PetsTest"],
+        ["train_v2", "test1"],
+    ],
+)
+def test_splits_may_have_longer_names(tmp_path, folders):
+    write(tmp_path, [f"{folders[0]}/dog/a.jpg", f"{folders[1]}/dog/b.jpg", "seg_pred/seg_pred/c.jpg"])
+    for split, name in ("train", "a.jpg"), ("test", "b.jpg"):
+        assert [(i.content.name, i.label, i.domain) for i in read_source(str(tmp_path), split)] == [
+            (name, "dog", None)
+        ]
+
+
+def test_a_domain_may_mention_a_split(tmp_path):
+    write(tmp_path, ["office/dog/a.jpg", "train_station/dog/b.jpg"])
+    assert [domain for *_, domain, _ in read(tmp_path)] == ["office", "train_station"]
 
 
 def test_a_lone_class_is_still_a_class(tmp_path):
