@@ -42,7 +42,9 @@ def rejection_errors(trials: Sequence[Trial]) -> dict[str, Any]:
 
     trade = []
     if taught.any() and not taught.all() and not np.isnan(fits).any():
-        limits = np.quantile(fits[taught], RATES, method="lower")
+        # As in the daemon, a limit stays even where examples of unknowns alone exceed the rate.
+        lowest = min(fits[taught & (fits > -np.inf)], default=-np.inf)
+        limits = np.quantile(fits[taught].clip(min=lowest), RATES, method="lower")
         rows = [errors((fits >= limit) & (fits > -np.inf)) for limit in limits]
         # With few images, or many that examples of unknowns take, several settings give one row.
         for row, alike in groupby(zip(rows, RATES, strict=True), key=itemgetter(0)):
