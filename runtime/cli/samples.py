@@ -12,7 +12,7 @@ import typer
 
 from onlearn.runtime.cli.asking import Yes, client_for, confirm, report, samples_count
 from onlearn.runtime.cli.options import AsJson, KeyFile, Learn, Predict
-from onlearn.runtime.client.client import Chosen, Client
+from onlearn.runtime.client.client import Chosen
 from onlearn.runtime.display import clock, percent, print_json, print_table, say
 from onlearn.runtime.sources.item import EXPORTED_FRAMES
 from onlearn.runtime.wire import endpoints
@@ -181,16 +181,6 @@ def release_samples(
     report(reply, f"Released {samples_count(reply['samples'])} from quarantine.", as_json)
 
 
-def _with_unknowns(client: Client, chosen: Chosen) -> Chosen:
-    """The daemon lists examples of unknowns apart from the classes' samples, unless it is given ids."""
-    if chosen["ids"] or chosen["label"] or chosen["quarantined"] or chosen["unknown"]:
-        return chosen
-    times = Chosen(since=chosen["since"], until=chosen["until"], quarantined=False)
-    if not (unknowns := list(client.samples(**times | Chosen(unknown=True)))):
-        return chosen
-    return Chosen(ids=[sample["id"] for sample in (*unknowns, *client.samples(**times))])
-
-
 @app.command("export")
 def export_samples(
     context: typer.Context,
@@ -208,9 +198,7 @@ def export_samples(
 ) -> None:
     """Write the memory under train/, the probes under test/ and examples of unknowns under unknown/."""
     client = client_for(context, learn, predict, key)
-    files = client.sample_files(
-        **_with_unknowns(client, _chosen(ids, label, since, until, quarantined, unknown))
-    )
+    files = client.sample_files(**_chosen(ids, label, since, until, quarantined, unknown))
     images = 0
     try:
         if output.exists() and any(output.iterdir()):

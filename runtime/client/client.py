@@ -4,6 +4,7 @@ import os
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any, Literal, Self, TypedDict, Unpack
 
@@ -142,11 +143,15 @@ class Client:
                 request["before"] = page[-1]["id"]
 
     def sample_files(self, **chosen: Unpack[Chosen]) -> Iterator[tuple[str, bytes]]:
-        """The samples as relative paths and contents: `train|test/[domain/]class/id.jpg`, and an index."""
+        """As relative paths and contents: `train|test/[domain/]class/id.jpg`, `unknown/`, and an index."""
+        selections = [chosen]
         if chosen.get("ids") is None:  # a replay must not meet them unasked
             chosen["quarantined"] = bool(chosen.get("quarantined"))
-        by_domain = any(sample["domain"] for sample in self.samples(**chosen))
-        return as_files(self._pages(chosen, MOST_AT_FULL_SIZE, images=True, full_size=True), by_domain)
+            if chosen.get("label") is None and not (chosen["quarantined"] or chosen.get("unknown")):
+                selections.append(chosen | Chosen(unknown=True))
+        by_domain = any(sample["domain"] for part in selections for sample in self.samples(**part))
+        pages = (self._pages(part, MOST_AT_FULL_SIZE, images=True, full_size=True) for part in selections)
+        return as_files(chain.from_iterable(pages), by_domain)
 
     def count_samples(self, **chosen: Unpack[Chosen]) -> int:
         return sum(
