@@ -13,9 +13,10 @@ from onlearn.trainer.classifier.whitening import Whitening, mean_length
 MOST_ROWS = 256
 MOST_PROBES = 1000
 PERCENTILE = 0.05
-SPREADS_A_UNIT = 1.9  # of `--reject`
+SPREADS_A_UNIT = 1.7  # of `--reject`
 LEAST_SPREAD = 0.35  # frames of a still camera have next to none, and the light will still change
-LEAST_LEAD = 0.06
+LEADS = (0.02, 0.08)
+LEAD_ALLOWANCE = 0.5  # of the fit's
 MOST_FALSE_REJECTIONS = 0.1  # of the probes, under a `--reject` below 1
 PROBES_REJECTED = 3  # fewer would not tell the rate
 
@@ -100,11 +101,12 @@ def calibrated(
         (tails * (own[:, None] * means[sampled.classes] - tails)).sum(1) / (own - 1) / usual[sampled.classes]
     )
     evidence = weigh_evidence(typicality, sampled.logits / lengths / unit, sampled.unknowns / lengths / unit)
-    lead = LEAST_LEAD if readout.unknowns.any() else -np.inf
+    lead = _least_lead(evidence[:, 1]) if readout.unknowns.any() else -np.inf
     reject, rate = strictness
-    low, middle, asked = (_quantile(evidence[:, 0], share) for share in (PERCENTILE, 0.5, rate or PERCENTILE))
+    low, middle = (_quantile(evidence[:, 0], share) for share in (PERCENTILE, 0.5))
     # Left out, a sample still has its neighbours in time, and the tail has seen it. A new one has not.
     allowance = (1 - reject) * SPREADS_A_UNIT * max(middle - low, LEAST_SPREAD)
+    asked = _limit_for(rate or PERCENTILE, evidence, lead + LEAD_ALLOWANCE * allowance)
     limit = _blend(asked * len(best), len(best), PRIOR_FIT) - allowance
     if len(probes):
         rows = np.stack(probes[:: -(-len(probes) // MOST_PROBES)], dtype=np.float32)
@@ -112,16 +114,30 @@ def calibrated(
     return replace(readout, limits=np.array([limit, lead], np.float32))
 
 
+def _least_lead(leads: np.ndarray) -> float:
+    """A small thing in a large scene never leads the empty scene by much."""
+    return float(np.clip(np.median(leads) / 2, *LEADS)) if len(leads) else LEADS[1]
+
+
 def _by_probes(limit: float, lead: float, evidence: np.ndarray, strictness: Strictness) -> float:
     """On video no allowance is enough, and only the probes are other shots."""
-    (fit, leads), (reject, rate) = evidence.T, strictness
-    is_clear = leads >= lead
-    if rate and rate * len(fit) >= PROBES_REJECTED and is_clear.any():
-        # Examples of unknowns may turn away more than the rate alone. Strangers must still fail to fit.
-        return float(np.quantile(np.where(is_clear, fit, fit[is_clear].min()), rate, method="lower"))
+    fit, (reject, rate) = evidence[:, 0], strictness
+    if rate and rate * len(fit) >= PROBES_REJECTED:
+        return _limit_for(rate, evidence, lead)
     if (rate or reject < 1) and MOST_FALSE_REJECTIONS * len(fit) >= PROBES_REJECTED:
         return min(limit, _quantile(fit, rate or MOST_FALSE_REJECTIONS))
     return limit
+
+
+def _limit_for(rate: float, evidence: np.ndarray, lead: float) -> float:
+    """The fit at which this share is turned away, counting those that examples of unknowns turn away.
+
+    If they alone are more, it is the lowest fit of the rest, so that a stranger must still fit.
+    """
+    fit, leads = evidence.T
+    if (is_clear := leads >= lead).any():
+        fit = np.where(is_clear, fit, fit[is_clear].min())
+    return _quantile(fit, rate)
 
 
 def _blend(total: Any, count: Any, prior: float) -> Any:
