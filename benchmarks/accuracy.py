@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import mean
 from typing import Any
 
-from onlearn.benchmarks.protocols import PACS_DOMAINS
+from onlearn.benchmarks.protocols import PACS_DOMAINS, TAGS
 from onlearn.benchmarks.runs import Run, measure
 
 DEFAULT = ""
@@ -105,13 +105,28 @@ def few_examples(results: Results) -> Table:
     ]
 
 
-def baselines(results: Results) -> Table:
-    learners = FROZEN, ER, DEFAULT
+def domain_tags(results: Results) -> Table:
+    def figures(protocols: list[str], suffix: str) -> str:
+        tests = "other", "taught"
+        return percents(*(mean(results.figure(p + suffix, test=test) for p in protocols) for test in tests))
+
+    turns = [f"pacs-turn-{turn}" for turn in range(4)]
+    rows = {
+        "pacs, turn 0": turns[:1],
+        "pacs, mean of four turns": turns,
+        "groceries by day and night": ["lights"],
+    }
     return [
-        ["", "frozen", "ER", "default"],
-        ["scenes: same / swapped / new", *(results.scenes(f) for f in learners)],
-        ["pacs: art / cartoon / photo / sketch", *(percents(*results.pacs(f)) for f in learners)],
-        *([name, *(percents(results.figure(name, f)) for f in learners)] for name in ("cifar100", "signs")),
+        ["other domains / taught domains", "with tags", "without"],
+        *([name, *(figures(protocols, suffix) for suffix in TAGS)] for name, protocols in rows.items()),
+    ]
+
+
+def baselines(results: Results) -> Table:
+    learners = {"frozen features": FROZEN, "plain experience replay": ER, "the default": DEFAULT}
+    return [
+        ["scenes", "flags", "same / swapped / new"],
+        *([name, flags and f"`{flags}`", results.scenes(flags)] for name, flags in learners.items()),
     ]
 
 
@@ -207,6 +222,7 @@ TABLES: dict[str, Callable[[Results], Table]] = {
     "main": main_table,
     "look-alikes": look_alikes,
     "few": few_examples,
+    "tags": domain_tags,
     "baselines": baselines,
     "ablation": ablation,
     "unknowns": unknowns,
@@ -214,7 +230,7 @@ TABLES: dict[str, Callable[[Results], Table]] = {
     "special": special_streams,
     "light": lighter_settings,
 }
-PUBLISHED = ("main", "look-alikes", "few")
+PUBLISHED = ("main", "baselines", "look-alikes", "few", "tags")
 
 
 def main() -> None:

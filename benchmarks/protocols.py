@@ -1,8 +1,9 @@
 """The streams that accuracy is measured on, and what each is tested with."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import filterfalse
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,9 @@ from onlearn.runtime.sources.orders import Order, arrange
 from onlearn.runtime.sources.source import read_source
 
 PACS_DOMAINS = ("art_painting", "cartoon", "photo", "sketch")
+PACS_FOR_TUNING = 30  # the first of each class and domain, on which the readout's use of tags was chosen
+NIGHT_GAINS, NIGHT_NOISE = (0.3, 0.3, 0.32), 5
+TAGS = {"": True, "-untagged": False}
 UNTAUGHT_KINDS = ("cup", "car")
 
 
@@ -75,6 +79,42 @@ def pacs(data: Path, seed: int, held_out: str) -> Protocol:
     return Protocol(arrange(stream, Order.CLASS, 3, seed), {"test": test})
 
 
+def pacs_confounded(data: Path, seed: int, turn: int, has_tags: bool) -> Protocol:
+    """Each class is taught in two of the four domains."""
+    items, taught, spared = (_read(data / "pacs", limit=limit) for limit in (None, 20, PACS_FOR_TUNING))
+    labels = sorted({item.label for item in items})
+
+    def is_taught(item: Item) -> bool:
+        return (PACS_DOMAINS.index(str(item.domain)) - labels.index(item.label) - turn) % 4 < 2
+
+    tested = sorted(set(items) - set(spared), key=lambda item: item.name)
+    tests = {"other": list(filterfalse(is_taught, tested)), "taught": list(filter(is_taught, tested))}
+    stream = arrange(list(filter(is_taught, taught)), Order.CLASS, 3, seed)
+    return Protocol(_tagged_if(has_tags, stream), tests)
+
+
+def groceries_by_light(data: Path, seed: int, has_tags: bool) -> Protocol:
+    """Every other class by name is taught by day, and the rest by night."""
+    rng = np.random.default_rng(seed)
+    train, test = (_read(data / "groceries", split) for split in ("train", "test"))
+    by_night = sorted({item.label for item in train})[1::2]
+
+    def lit(item: Item, as_taught: bool) -> Item:
+        if (item.label in by_night) != as_taught:
+            return replace(item, domain="day")
+        pixels = item.pixels()
+        dim = pixels * np.array(NIGHT_GAINS) + rng.normal(0, NIGHT_NOISE, pixels.shape)
+        return replace(item, domain="night", content=dim.clip(0, 255).astype(np.uint8))
+
+    stream = arrange([lit(item, as_taught=True) for item in train], Order.CLASS, 5, seed)
+    tests = {name: [lit(item, name == "taught") for item in test] for name in ("other", "taught")}
+    return Protocol(_tagged_if(has_tags, stream), tests)
+
+
+def _tagged_if(has_tags: bool, items: list[Item]) -> list[Item]:
+    return items if has_tags else [replace(item, domain=None) for item in items]
+
+
 def cifar100(data: Path, seed: int, limit: int = 50, tested: int = 20) -> Protocol:
     stream = arrange(_read(data / "cifar100", limit=limit), Order.CLASS, 10, seed)
     return Protocol(stream, {"test": _read(data / "cifar100", "test", tested)})
@@ -119,6 +159,12 @@ def states(data: Path, seed: int) -> Protocol:
 PROTOCOLS: dict[str, Callable[[Path, int], Protocol]] = {
     "scenes": scenes,
     **{f"pacs-{domain}": partial(pacs, held_out=domain) for domain in PACS_DOMAINS},
+    **{
+        f"pacs-turn-{turn}{suffix}": partial(pacs_confounded, turn=turn, has_tags=has_tags)
+        for turn in range(4)
+        for suffix, has_tags in TAGS.items()
+    },
+    **{f"lights{suffix}": partial(groceries_by_light, has_tags=tags) for suffix, tags in TAGS.items()},
     "cifar100": cifar100,
     "signs": signs,
     "scenes-untaught": scenes_without_cups_and_cars,

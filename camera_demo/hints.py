@@ -23,4 +23,4 @@ def hint(row: dict[str, Any], wants_masks: bool, is_caught_up: bool) -> str | No
         return "Its examples are much alike. Show it from other sides, nearer and farther."
     if wants_masks and not row["masks"]:
         return "It has not been told from its background. Move it about in front of a steady one."
-    return None
+    return row["confounding"] and f"{row['confounding']}."

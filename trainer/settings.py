@@ -215,8 +215,12 @@ class LearnerSettings(BaseModel):
         return self.readout == "solved" and self.average > 0
 
     @property
+    def heeds_domains(self) -> bool:
+        return bool(self.methods & CRITIC_METHODS)
+
+    @property
     def has_critics(self) -> bool:
-        return bool(self.methods & CRITIC_METHODS) and self.train_blocks != 0
+        return self.heeds_domains and self.train_blocks != 0
 
     @field_validator("method")
     @classmethod

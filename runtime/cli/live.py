@@ -39,6 +39,8 @@ from onlearn.trainer.prediction import Prediction
 
 log = logging.getLogger(__name__)
 
+MOST_CONFOUNDED = 10
+
 
 def replay(
     source: Source,
@@ -217,6 +219,11 @@ def _print_troubles(learner: dict[str, Any]) -> None:
     for name, text in troubles.items():
         if learner.get(name):
             say(f"{'warning:':9}{text.format(**learner)}")
+    confounded = list(filter(None, (row.get("confounding") for row in learner["classes"].values())))
+    for sentence in confounded[:MOST_CONFOUNDED]:
+        say(f"{'warning:':9}{sentence}")
+    if rest := confounded[MOST_CONFOUNDED:]:
+        say(f"{'':9}and likewise {count(len(rest), 'class', 'classes')} more, which --json gives")
 
 
 def print_classes(classes: dict[str, dict[str, Any]]) -> None:

@@ -18,7 +18,8 @@ class ProgressLog:
         self._stages = stages
         self._labels = set(latest["classes"]) if latest else set()
         self._being_forgotten: set[str] = set()
-        self._has_checked_domains = self._has_lost_a_class = False
+        self._confounded: set[str] = set()
+        self._has_lost_a_class = False
         self._last_spoke = 0.0
 
     def on_snapshot(self, line: dict[str, Any], is_consolidated: bool) -> None:
@@ -36,12 +37,15 @@ class ProgressLog:
             labels = {score["id"]: label for label, score in classes.items()}
             for label, score in classes.items():
                 self._watch(label, score, labels)
-        if is_consolidated and not self._has_checked_domains:
-            self._has_checked_domains = True
-            if self._stages.has_idle_critics():
-                log.warning(
-                    "CIER is idle, since no class has two domain tags; tags are optional, and the rest learns"
-                )
+        if is_consolidated:
+            self._warn_of_confounding()
+
+    def _warn_of_confounding(self) -> None:
+        sentences = self._stages.confounding()
+        if new := sorted(sentences.keys() - self._confounded):
+            others = f"; `onlearn status` names {len(new) - 1:,} more" if new[1:] else ""
+            log.warning("a domain may be taken for a class. %s%s", sentences[new[0]], others)
+        self._confounded = set(sentences)
 
     def _watch(self, label: str, score: dict[str, Any], labels: dict[int, str]) -> None:
         if (score["forgetting"] or 0) < WORRYING_FORGETTING / 2:

@@ -20,7 +20,7 @@ def miniature(tmp_path_factory):
             for image, label, _ in stream(COLOURS, 4, seed + 2 * int(n))
         ]
         write_folder(root / "groceries" / split, shades)
-    write_folder(root / "pacs", stream(["red", "green"], 4, domains=PACS_DOMAINS))
+    write_folder(root / "pacs", stream(["red", "green"], 4 * 32, domains=PACS_DOMAINS))
     for folder in "teach", "same", "swapped", "new":
         write_folder(
             root / "scenes" / folder,
@@ -59,3 +59,14 @@ def test_every_fifth_grocery_is_untaught_and_its_examples_come_from_the_training
     assert [item.label for item in protocol.unknowns] == ["red1"] * 3
     assert {item.label for item in protocol.tests["untaught"]} == {"red1"}
     assert len({item.label for item in protocol.stream} - {"red1"}) == len(protocol.stream) / 4 == 7
+
+
+@pytest.mark.parametrize("name", ["pacs-turn-0", "pacs-turn-3", "lights"])
+def test_a_confounded_class_is_tested_in_the_domains_that_it_was_not_taught_in(miniature, name):
+    protocol, untagged = (PROTOCOLS[name + suffix](miniature, 0) for suffix in ("", "-untagged"))
+    stream, taught, other = (
+        {(item.label, item.domain) for item in items}
+        for items in (protocol.stream, protocol.tests["taught"], protocol.tests["other"])
+    )
+    assert stream == taught and len(other) == len(stream) and not other & stream
+    assert [(item.name, item.domain) for item in untagged.stream] == [(i.name, None) for i in protocol.stream]

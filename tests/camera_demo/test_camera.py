@@ -185,6 +185,7 @@ def test_one_odd_frame_does_not_change_the_answer_and_a_lasting_change_does():
         ({"seen": 5}, "Few examples"),
         ({"probes": 0, "accuracy_interval": None}, "much alike"),
         ({"masks": 0}, "background"),
+        ({"confounding": "'mug' has been taught only in 'hall'"}, "only in 'hall'"),
         ({"accuracy_interval": wilson(0.5, 10)}, "another class"),
         ({"accuracy_interval": wilson(0.5, 10), "taken_for": "mug"}, "Often taken for mug"),
         ({"probes": 3, "accuracy_interval": wilson(2 / 3, 3), "forgetting": 1 / 3}, None),
@@ -193,6 +194,6 @@ def test_one_odd_frame_does_not_change_the_answer_and_a_lasting_change_does():
 )
 def test_a_hint_names_what_the_class_lacks(changes, words):
     row = {"seen": 60, "stored": 50, "probes": 10, "masks": 50, "accuracy_interval": wilson(1, 10)}
-    row |= {"is_forgotten": False, "taken_for": None} | changes
+    row |= {"is_forgotten": False, "taken_for": None, "confounding": None} | changes
     said = hint(row, wants_masks=True, is_caught_up=True)
     assert words in said if words else said is None

@@ -48,7 +48,7 @@ def test_each_copy_of_a_busy_daemon_opens_with_all_that_was_acknowledged(tmp_pat
     assert not caplog.text
     with LocalDaemon(copy, tmp_path / "copy.log") as daemon:
         assert daemon.client.flush()["published"] and daemon.client.predict(QUESTIONS[0]).top[0][0] == "red"
-    assert "warning" not in daemon.log_path.read_text().replace("warning: CIER is idle", "")
+    assert "warning" not in daemon.log_path.read_text()
 
 
 def test_a_stopped_folder_is_copied_privately_with_its_pin_its_log_and_its_crops(onlearn, tmp_path):

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from onlearn.trainer.classifier import rejection
+from onlearn.trainer.classifier.domain_shift import Cells, domain_directions, shift_variance
 from onlearn.trainer.classifier.part_weights import column_weights, part_slices
 from onlearn.trainer.classifier.readout import SAME_PICTURE, Readout
 from onlearn.trainer.classifier.statistics import Statistics
@@ -47,7 +48,13 @@ def solve(
     variance = within[part_slices(parts)["layout" if "layout" in parts else "tail"]].sum() / parts["tail"]
     ridge = max(RIDGE * variance, LEAST_VARIANCE) / scale**2
     centre = means.mean(0) if len(means) > 1 else np.zeros_like(means[0])
-    whitening = Whitening(_covariance(statistics, freedom, alignment, ridge), centre)
+    covariance = _covariance(statistics, freedom, alignment)
+    if cells := Cells.of(member for _, member in sorted(statistics.members.items())):
+        ridge += shift_variance(cells, list(part_slices(parts).values())) / parts["tail"]
+        directions = torch.from_numpy(domain_directions(cells, ridge))
+        covariance.addmm_(directions.T, directions)
+    covariance.diagonal().add_(torch.from_numpy(ridge))
+    whitening = Whitening(covariance, centre)
 
     whitened = whitening.points(means)
     # With means of this one length the logits would be Gaussian log densities.
@@ -68,11 +75,10 @@ def solve(
     return rejection.calibrated(readout, statistics, sampled, length, strictness, probes)
 
 
-def _covariance(statistics: Statistics, freedom: int, alignment: float, ridge: np.ndarray) -> Tensor:
+def _covariance(statistics: Statistics, freedom: int, alignment: float) -> Tensor:
     rows, samples = sum(total.rows for total in statistics.classes.values()), len(statistics.members)
     covariance = statistics.within.float().div_(freedom)
     spread = max(float(covariance.trace()), 0)
-    covariance.diagonal().add_(torch.from_numpy(ridge))
     if rows > samples:
         # IFO's alignment: directions in which a view leaves its original count for little.
         covariance.add_(statistics.moved.float(), alpha=alignment / (rows - samples))

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from onlearn.trainer.samples import Embedded
+from onlearn.trainer.samples import NO_DOMAIN, Embedded
 
 CHANGES_AT_ONCE = 256  # each addition is a pass over two large matrices
 
@@ -17,6 +17,7 @@ class Member(NamedTuple):
     untrained: np.ndarray | None = None
     """What the original's trained columns were before training."""
     is_correction: bool = False
+    domain_id: int = NO_DOMAIN
 
 
 class Totals(NamedTuple):
@@ -57,7 +58,7 @@ class Statistics:
         width = self.trained_width
         touched = {member.class_id for _, member in changes}
         within, moved, drift = self._mean_terms(touched, 1), [], []
-        for sign, (class_id, (stored, _), untrained, _) in changes:
+        for sign, (class_id, (stored, _), untrained, *_) in changes:
             rows = stored.astype(np.float64)
             within += [(sign, row) for row in rows]
             moved += [(sign, view - rows[0]) for view in rows[1:]]

@@ -14,7 +14,7 @@ from onlearn.trainer.memory.memory import Memory
 from onlearn.trainer.network.embedder import Embedder
 from onlearn.trainer.network.weights import prefixed
 from onlearn.trainer.pipeline.model import Model
-from onlearn.trainer.samples import Embedded, Sample
+from onlearn.trainer.samples import NO_DOMAIN, Embedded, Sample
 from onlearn.trainer.storage.derived import VECTOR_TYPE, EmbeddingKey
 from onlearn.trainer.views.feature_cache import FeatureCache
 
@@ -69,7 +69,9 @@ class NetworkVersion:
         if sample.use == "train":
             has_drifted = self.memory.settings.is_pretrained and self.id != UNTRAINED
             untrained = self.memory.signatures[sample.id] if has_drifted else None
-            self.classifier.put(sample.id, Member(sample.class_id, embedded, untrained, bool(sample.keep)))
+            domain = sample.domain_id if self.memory.settings.heeds_domains else NO_DOMAIN
+            member = Member(sample.class_id, embedded, untrained, bool(sample.keep), domain)
+            self.classifier.put(sample.id, member)
 
     def save(self, embeddings: dict[int, Embedded]) -> None:
         self.memory.store.derived.save_embeddings(self.key, embeddings)

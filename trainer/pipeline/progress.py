@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from onlearn.trainer.classifier.evidence import Score, accuracy_interval, is_forgotten, probes_lost
 from onlearn.trainer.classifier.scores import latest_scores
+from onlearn.trainer.memory.confounding import confounding
 from onlearn.trainer.storage.selection import Selection
 from onlearn.trainer.storage.store import Store
 
@@ -32,8 +33,11 @@ def status(store: Store, trained: int, discarded_steps: int) -> dict[str, Any]:
     with store.transaction():
         accepted, counts, quarantined = store.last_id(), store.class_counts(), store.quarantined_count()
         labels, scores = store.labels(), latest_scores(store)
+        confounded = confounding(store.taught_domains())
     classes = {
-        label: counts[label]._asdict() | _standing(scores.get(class_id, {}), labels)
+        label: counts[label]._asdict()
+        | _standing(scores.get(class_id, {}), labels)
+        | {"confounding": confounded.get(label)}
         for class_id, label in sorted(labels.items())
     }
     return {

@@ -1,13 +1,13 @@
 """Admit, train and consolidate. Each call does one short slice, and the caller decides the order."""
 
 import logging
-from collections import Counter
 from collections.abc import Callable
 from typing import Self, TypeVar
 
 import torch
 
 from onlearn.trainer.errors import OnlearnError, UnusableSample
+from onlearn.trainer.memory.confounding import confounding
 from onlearn.trainer.memory.memory import Memory
 from onlearn.trainer.memory.mislabels import Suspicion, suspicions
 from onlearn.trainer.network.backbone import Backbone, load_backbone
@@ -19,7 +19,6 @@ from onlearn.trainer.pipeline.current_model import CurrentModel
 from onlearn.trainer.pipeline.network_version import NetworkVersion
 from onlearn.trainer.pipeline.progress import Progress
 from onlearn.trainer.pipeline.train import TrainStage
-from onlearn.trainer.samples import NO_DOMAIN
 from onlearn.trainer.settings import LearnerSettings
 from onlearn.trainer.storage.corrections import Change
 from onlearn.trainer.storage.store import Store
@@ -132,8 +131,5 @@ class Stages:
         taught = {class_id for (class_id, _), offers in self.memory.reservoir.offers.items() if offers}
         return len(taught) > len(self.memory.reservoir.by_class)
 
-    def has_idle_critics(self) -> bool:
-        """CIER has nothing to do until a class has two domains."""
-        tags = Counter(class_id for class_id, domain in self.memory.reservoir.offers if domain != NO_DOMAIN)
-        is_cier = self.settings.has_critics and "aer" not in self.settings.methods
-        return is_cier and max(tags.values(), default=0) < 2
+    def confounding(self) -> dict[str, str]:
+        return confounding(self.store.taught_domains())

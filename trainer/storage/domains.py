@@ -1,6 +1,7 @@
 """Domains: finding and adding them, their limit, and erasing one with its last sample."""
 
 import json
+from collections import defaultdict
 
 from onlearn.trainer.errors import LimitReached
 from onlearn.trainer.samples import NO_DOMAIN
@@ -33,6 +34,17 @@ def check_room_for_domain(database: Database, class_id: int, label: str, domain:
             f"{label!r} has {MAX_DOMAINS_PER_CLASS:,} domains, the most allowed: use one of them, or none"
         )
     return True
+
+
+def taught_domains(database: Database) -> dict[str, list[str]]:
+    """By label, for the classes that have any."""
+    taught = defaultdict(list)
+    for label, domain in database.rows(
+        "SELECT label, name FROM offers JOIN classes ON classes.id = class"
+        " JOIN domains ON domains.id = domain WHERE count > 0"
+    ):
+        taught[label].append(domain)
+    return taught
 
 
 def erase_unused_domains(database: Database) -> None:

@@ -17,7 +17,7 @@ from onlearn.trainer.storage.corrections import Change, Corrected
 from onlearn.trainer.storage.database import Database
 from onlearn.trainer.storage.departures import departures, remove_samples
 from onlearn.trainer.storage.derived import Derived
-from onlearn.trainer.storage.domains import check_room_for_domain, find_or_add_domain
+from onlearn.trainer.storage.domains import check_room_for_domain, find_or_add_domain, taught_domains
 from onlearn.trainer.storage.frames import Frames
 from onlearn.trainer.storage.selection import Selection
 from onlearn.trainer.storage.snapshot_index import SnapshotIndex
@@ -233,6 +233,9 @@ class Store:
 
     def images(self, samples: Sequence[Sample], size: int) -> np.ndarray:
         return np.stack([pixels.resize(self.image(sample), size) for sample in samples])
+
+    def taught_domains(self) -> dict[str, list[str]]:
+        return taught_domains(self._db)
 
     def offers(self) -> dict[Group, int]:
         return {(c, d): count for c, d, count in self._db.rows("SELECT class, domain, count FROM offers")}

@@ -74,7 +74,7 @@ def test_it_stops_cleanly_and_resumes_with_its_classes_memory_history_and_settin
             daemon.client.flush()
         before = daemon.client.status() | {"bytes_written": ANY}, daemon.client.predict(RED), history(daemon)
     assert daemon.process.returncode == 0
-    assert "CIER is idle" in daemon.log_path.read_text()
+    assert "warning" not in daemon.log_path.read_text()
     assert [line["snapshot"] for line in before[2]] == list(range(1, before[0]["snapshot"] + 1))
 
     with start(tmp_path) as daemon:
