@@ -58,15 +58,16 @@ class Child:
         self._delay = FIRST_DELAY_SECONDS
 
     def start(self, plan: Plan) -> None:
-        # Ctrl-C reaches the whole group, but the supervisor sets the order. A child inherits the ignoring.
-        on_interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)
+        # Ctrl-C reaches the whole group, but the supervisor sets the order, so a child inherits a block.
+        # To ignore the signal meanwhile would lose it.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
         self.process = subprocess.Popen(
             [sys.executable, "-P", "-m", "onlearn.runtime.supervisor.child_main", self.name],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=self.environment | dict(os.environ),
         )
-        signal.signal(signal.SIGINT, on_interrupt)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         threading.Thread(target=self._converse, args=(self.process, plan), daemon=True).start()
         self._starts, self._started, self.start_at = self._starts + 1, time.monotonic(), float("inf")
         # The first start may download a backbone, for as long as that takes.
