@@ -1,8 +1,7 @@
 """Admission: each sample becomes a probe, is skipped as a near copy or is offered to the reservoir."""
 
-import random
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Protocol
@@ -69,11 +68,6 @@ class Memory:
 
     def still_held(self, ids: Iterable[int]) -> list[Sample]:
         return [self.held[key] for key in ids if key in self.held]
-
-    def another(self, sample: Sample, suits: Callable[[Sample], bool] = lambda other: True) -> list[Sample]:
-        """One other of the reservoir, or none. It is a different one at each start, in case it is bad too."""
-        others = [other for other in self.reservoir if other.id != sample.id and suits(other)]
-        return random.sample(others, min(len(others), 1))
 
     def replayable(self, sample_id: int) -> Sample | None:
         """It is held, or has lost its slot and may still be drawn by a step to come."""

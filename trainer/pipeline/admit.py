@@ -147,7 +147,8 @@ class AdmitStage:
             return version.embed(list(filter(version.needs, dict.fromkeys(self._cache.make_views(samples)))))
 
         def control() -> list[Sample]:
-            view(others := self._memory.another(masked[0], lambda s: s.id in self._cache.views.masks))
+            with_masks = (sample for sample in self._memory.reservoir if sample.id in self._cache.views.masks)
+            view(others := self._crashes.control_for("view", masked[0], with_masks))
             return others
 
         with self._crashes.watching("view", [sample.id for sample in masked], control):

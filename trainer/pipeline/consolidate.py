@@ -109,9 +109,11 @@ class ConsolidateStage:
             due = due[uncached[-UNCACHED_IN_A_SLICE] :]
         due = self._crashes.narrowed_ids("embed", due[::-1])[::-1]
         samples = self._memory.still_held(due)
-        with self._crashes.watching(
-            "embed", [s.id for s in samples], lambda: version.embed(self._memory.another(samples[0]))
-        ):
+
+        def control() -> dict[int, Embedded]:
+            return version.embed(self._crashes.control_for("embed", samples[0], self._memory.reservoir))
+
+        with self._crashes.watching("embed", [sample.id for sample in samples], control):
             made = version.embed(samples)
         del pending[len(pending) - len(due) :]
         return made

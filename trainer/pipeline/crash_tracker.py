@@ -6,8 +6,9 @@ Only a crash that follows a control which passed counts toward quarantine.
 """
 
 import logging
+import random
 import sqlite3
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Literal
@@ -59,6 +60,12 @@ class CrashTracker:
 
     def is_suspect(self, task: Task, sample_id: int) -> bool:
         return self._strikes.get(f"{task} {sample_id}", 0) >= STRIKES_TO_GO_ALONE
+
+    def control_for(self, task: Task, suspect: Sample, samples: Iterable[Sample]) -> list[Sample]:
+        """One other, or none: no suspect if possible, and another at each start, in case it is bad too."""
+        others = [sample for sample in samples if sample.id != suspect.id]
+        cleared = [sample for sample in others if not self.is_suspect(task, sample.id)]
+        return random.sample(cleared or others, min(len(others), 1))
 
     def narrowed(self, task: Task, samples: list[Sample]) -> list[Sample]:
         return samples[: len(self.narrowed_ids(task, [sample.id for sample in samples]))]

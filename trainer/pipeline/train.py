@@ -79,7 +79,7 @@ class TrainStage:
         rng = generator(self._settings.seed, Purpose.STEP, stream[0].id)
 
         def control() -> list[Sample]:
-            if others := self._memory.another(stream[0]):
+            if others := self._crashes.control_for("train", stream[0], self._memory.reservoir):
                 training.step(self.batches.batch(others, memory, rng))
             return others
 
