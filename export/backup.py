@@ -25,12 +25,12 @@ def backup(state: Path, output: Path) -> dict[str, Any]:
     """The database is written last, so `onlearn run` refuses a copy that was cut short."""
     if output.exists() and (not output.is_dir() or any(output.iterdir())):
         raise OnlearnError(f"{output} is not empty: give a new folder")
-    if output.resolve().is_relative_to(state.resolve()):
-        raise OnlearnError(f"{output} is inside the state folder, and would be lost with it: give another")
     deadline = time.monotonic() + PATIENCE_SECONDS
     while True:
         with ExitStack() as stack:
             store = stack.enter_context(Store.reading(state))
+            if output.resolve().is_relative_to(state.resolve()):
+                raise OnlearnError(f"{output} is inside the state folder: give one that would outlive it")
             # An open file can be read even after the daemon has deleted it.
             needed = {path: _open(path, stack) for path in _needed(store)}
             if not all(needed.values()) and time.monotonic() < deadline:
