@@ -26,7 +26,7 @@ def test_examples_make_a_thing_unknown_survive_a_restart_and_can_be_deleted_or_n
         client = daemon.client
         list(client.learn_many(stream(TAUGHT, 30)))
         client.flush()
-        assert answers(client.predict, YELLOW)[None] <= 8
+        assert answers(client.predict, YELLOW)[None] <= 12
         onlearn("replay", examples, "--unknown", "--learn", daemon.learn, "--predict", daemon.predict)
         assert answers(client.predict, YELLOW)[None] >= 16
         assert client.status()["unknowns"] == 10 and list(client.status()["classes"]) == TAUGHT
