@@ -156,6 +156,8 @@ class LearnerSettings(BaseModel):
     """IFO: the weight of the alignment loss."""
     readout_align: Weight = 1.0
     """IFO: the weight of the same alignment in the solved readout."""
+    ifo_reading: Literal["printed", "pooled"] = "printed"
+    """Paper views: Eq. 6 as printed, or one mean over stream and replay, with a crop for each view."""
     augment: str = "none"
     """Paper views: none, or crop, flip and grey, joined with +."""
     colour_views: NonNegativeInt = 5
@@ -220,7 +222,7 @@ class LearnerSettings(BaseModel):
 
     @property
     def has_critics(self) -> bool:
-        return self.heeds_domains and self.train_blocks != 0
+        return self.heeds_domains and self.train_blocks != 0 and self.cier_alpha < 1
 
     @field_validator("method")
     @classmethod

@@ -104,6 +104,7 @@ def fed_by(name: str, feed: type[PaperBatches], **settings: Any) -> MethodSpec:
 
 
 ONE_MEAN = fed_by("ifo-one-mean", OneMean)
+POOLED = MethodSpec("ifo-pooled", {"method": "ifo", "ifo_reading": "pooled"})
 TWO_MEANS = fed_by("er-two-means", NoExpansion, colour_views=0)  # Eq. 6 with no view to align
 UNMASKED = MethodSpec("ifo-unmasked", {"method": "ifo"}, Unmasked)
 ABLATIONS = [

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from onlearn.benchmarks.papers import datasets
-from onlearn.benchmarks.papers.ablations import ABLATIONS, ONE_MEAN, TWO_MEANS, UNMASKED
+from onlearn.benchmarks.papers.ablations import ABLATIONS, ONE_MEAN, POOLED, TWO_MEANS, UNMASKED
 from onlearn.benchmarks.papers.clib import Clib
 from onlearn.benchmarks.papers.ocm import Ocm
 from onlearn.benchmarks.papers.outside import AVALANCHE_ER
@@ -95,7 +95,7 @@ _slim = {"backbone": "resnet18-slim", "image_size": 16}
 _small_cifar = Experiment(
     datasets.part_of(_cifar100, 20, 200, 50),
     _tasks_of(4),
-    [ER, IFO, TWO_MEANS, ONE_MEAN, *ABLATIONS],
+    [ER, IFO, POOLED, TWO_MEANS, ONE_MEAN, *ABLATIONS],
     [400],
     _slim,
     seeds=1,
@@ -104,7 +104,7 @@ _small_cifar = Experiment(
 SMALL = {
     "mnist-unflipped": _unflipped,
     "mnist-readings": replace(
-        _unflipped, methods=[ER, IFO, TWO_MEANS, ONE_MEAN, UNMASKED, *ABLATIONS[1:5]], memories=[500], seeds=1
+        _unflipped, methods=[ER, IFO, POOLED, TWO_MEANS, ONE_MEAN, UNMASKED, *ABLATIONS[1:5]], memories=[500], seeds=1
     ),
     "mnist-avalanche": replace(
         _on_mnist,

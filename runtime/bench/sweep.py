@@ -73,7 +73,7 @@ def sweep(
                 "seed": seed,
             }
             about |= {
-                "settings": settings.model_dump(exclude=IRRELEVANT_SETTINGS),
+                "settings": _relevant(settings),
                 "contents": contents,
                 "anytime_every": every,
             }
@@ -103,6 +103,12 @@ def sweep(
             log.info("%s%s, seed %d: %s%s", was_saved, method.name, seed, ", ".join(scores), remark)
             results.append(result)
     return results
+
+
+def _relevant(settings: LearnerSettings) -> dict[str, Any]:
+    """A setting that format 1 began without is left out at its default, so that those runs are found."""
+    unchanged = {"ifo_reading"} if settings.ifo_reading == "printed" else set()
+    return settings.model_dump(exclude=IRRELEVANT_SETTINGS | unchanged)
 
 
 def _warn_of_idle_critics(items: Sequence[Item], methods: Sequence[MethodSpec]) -> None:

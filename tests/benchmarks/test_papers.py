@@ -15,7 +15,7 @@ import torch
 from pictures import COLOURS, png, stream, write_folder
 
 from onlearn.benchmarks.papers import datasets, ocm
-from onlearn.benchmarks.papers.ablations import ABLATIONS, ONE_MEAN, TWO_MEANS, UNMASKED
+from onlearn.benchmarks.papers.ablations import ABLATIONS, ONE_MEAN, POOLED, TWO_MEANS, UNMASKED
 from onlearn.benchmarks.papers.clib import Clib, RateSearch, welch_p
 from onlearn.benchmarks.papers.corruptions import CORRUPTIONS, corrupted
 from onlearn.benchmarks.papers.experiments import CLIB, FULL, IFO, OCM, SMALL
@@ -187,7 +187,7 @@ def test_invariance_is_measured_on_cifar_cs_files_or_on_made_corruptions(tmp_pat
 
 def test_each_ablation_leaves_out_its_part_and_no_other():
     batches = {}
-    for method in IFO, ONE_MEAN, TWO_MEANS, *ABLATIONS:
+    for method in IFO, POOLED, ONE_MEAN, TWO_MEANS, *ABLATIONS:
         settings = (
             SETTINGS | {"backbone": "resnet18-slim", "image_size": 16, "replay_batch": 3} | method.settings
         )
@@ -205,6 +205,7 @@ def test_each_ablation_leaves_out_its_part_and_no_other():
         "no-expansion": (2 * 6, 3 * 6),
         "no-new-data": (0, 3 * 7),
         "ifo-one-mean": (0, 2 * 8 + 3 * 7),
+        "ifo-pooled": (0, 2 * 8 + 3 * 7),
         "er-two-means": (2, 3),
     }
 
@@ -213,6 +214,18 @@ def test_each_ablation_leaves_out_its_part_and_no_other():
         return (features[2:12] == features[:2].repeat(5, 1, 1, 1)).all(1).float().mean()
 
     assert untouched_by_colour("no-mask") == 0 < untouched_by_colour("ifo")
+
+
+@pytest.mark.parametrize(("reading", "crops"), [("printed", 1), ("pooled", 6)])
+def test_only_the_pooled_reading_crops_each_view_anew(reading, crops):
+    grey = np.random.default_rng(0).integers(0, 256, (16, 16, 1), np.uint8).repeat(3, 2)
+    given = {"backbone": "resnet18-slim", "image_size": 16, "augment": "crop", "ifo_reading": reading}
+    with closing(IFO.build(MethodSpec("", SETTINGS | given).settings_for(0))) as learner:
+        learner.learner.learn(grey, "grey")
+        batch = learner.stages.train_stage.batches.batch([Sample(1, 1)], {}, np.random.default_rng(0))
+    views = batch.features[:6].float().flatten(1)  # recolouring leaves grey as it is
+    like_the_first = (views - views[0]).abs().amax(1) < 0.05
+    assert 1 + int((~like_the_first).sum()) == crops
 
 
 def write(root, *names):

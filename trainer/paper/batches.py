@@ -55,7 +55,9 @@ class PaperBatches:
         rng: np.random.Generator,
     ) -> Batch:
         samples = [*stream, *replay]
-        images = augment(self.images(samples), self.settings.augmentations, rng)  # first, so masks line up
+        images, is_pooled = self.images(samples), self.settings.ifo_reading == "pooled"
+        if not is_pooled:  # before the masks are made, so that they line up
+            images = augment(images, self.settings.augmentations, rng)
         stream_views, replay_views = [images[: len(stream)]], [images[len(stream) :]]
 
         if "ifo" in self.settings.methods:
@@ -71,7 +73,10 @@ class PaperBatches:
         rows = [(sample, slot) for slot in range(len(stream_views)) for sample in stream]
         stream_rows = len(rows)
         rows += [(sample, slot) for slot in range(len(replay_views)) for sample in replay]
-        return Batch.of(self.backbone.features(torch.cat(stream_views + replay_views)), rows, stream_rows)
+        shown = torch.cat(stream_views + replay_views)
+        if is_pooled:  # no row counts as the stream's, so the losses take one mean
+            shown, stream_rows = augment(shown, self.settings.augmentations, rng), 0
+        return Batch.of(self.backbone.features(shown), rows, stream_rows)
 
     def recoloured(self, frames: MaskedImages, rng: np.random.Generator) -> Tensor:
         return recolour(frames.images, frames.masks, rng)
