@@ -56,6 +56,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
 }
 MLP_DEFAULTS = {"weights": "random", "image_size": 28, "train_blocks": "all", "colour_views": 0}
+CRITIC_DEFAULTS = {"cier_alpha": 0.95}
 
 # What a state folder has stored depends on these.
 FIXED = (
@@ -171,8 +172,8 @@ class LearnerSettings(BaseModel):
     cluster_every: PositiveInt = 10
     """Paper views: the steps between clusterings."""
 
-    cier_alpha: Annotated[float, Field(gt=0, le=1)] = 0.95
-    """CIER: the classification loss's share of the total."""
+    cier_alpha: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """CIER: the classification loss's share; 1 trains no critic. 0.95 for cier-w, aer or a trained readout."""
     critic_steps: PositiveInt = 2
     """CIER: the critics' steps in each step."""
     critic_clip: Rate = 0.01
@@ -239,12 +240,16 @@ class LearnerSettings(BaseModel):
 
     @model_validator(mode="after")
     def _apply_preset(self) -> Self:
-        defaults = PRESETS[self.preset] | (MLP_DEFAULTS if self.backbone == "mlp" else {})
-        # Past pydantic, so that `model_fields_set` still says what the user gave.
-        self.__dict__.update({name: defaults[name] for name in defaults.keys() - self.model_fields_set})
+        self._default_to(PRESETS[self.preset] | (MLP_DEFAULTS if self.backbone == "mlp" else {}))
+        # Beside CIER's closed form in a solved readout, its critics add nothing.
+        self._default_to({} if "cier" in self.methods and self.readout == "solved" else CRITIC_DEFAULTS)
         if self.train_blocks == 0 and self.readout == "trained":
             raise ValueError("--readout trained needs gradient steps, and --train-blocks 0 takes none")
         return self
+
+    def _default_to(self, defaults: Mapping[str, Any]) -> None:
+        # Past pydantic, so that `model_fields_set` still says what the user gave.
+        self.__dict__.update({name: defaults[name] for name in defaults.keys() - self.model_fields_set})
 
     def require_rejection(self) -> None:
         if self.readout == "trained" or not self.reject:

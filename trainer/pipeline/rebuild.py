@@ -12,7 +12,7 @@ from onlearn.trainer.network.device import choose_device, upload
 from onlearn.trainer.network.weights import packed, unpacked
 from onlearn.trainer.pipeline.crash_tracker import quarantine_sample
 from onlearn.trainer.samples import Sample
-from onlearn.trainer.settings import MLP_DEFAULTS, PRESETS, LearnerSettings, validated
+from onlearn.trainer.settings import CRITIC_DEFAULTS, MLP_DEFAULTS, PRESETS, LearnerSettings, validated
 from onlearn.trainer.storage.store import Store
 
 READ_AT_ONCE = 16
@@ -21,13 +21,16 @@ Track = Callable[[Sequence[list[Sample]]], Iterable[list[Sample]]]
 
 
 def changed_settings(remembered: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """What came with the old preset or backbone does not carry over to a new one."""
+    """A default that came with the old value of a setting does not carry over to a new one."""
     remembered = validated(LearnerSettings, remembered).model_dump()
+    changed = {name for name in given.keys() & remembered.keys() if given[name] != remembered[name]}
     stale: set[str] = set()
-    if given.get("preset", remembered["preset"]) != remembered["preset"]:
+    if "preset" in changed:
         stale |= {*PRESETS[remembered["preset"]], *PRESETS.get(given["preset"], ())}
-    if given.get("backbone", remembered["backbone"]) != remembered["backbone"]:
+    if "backbone" in changed:
         stale |= MLP_DEFAULTS.keys()
+    if {"method", "readout"} & (changed | stale):
+        stale |= CRITIC_DEFAULTS.keys()
     return {name: value for name, value in remembered.items() if name not in stale} | dict(given)
 
 

@@ -114,5 +114,5 @@ class Training:
         if self.average is not self.tail:
             self.average.load_state_dict(under("average", saved) or self.tail.state_dict())
         self.head.restore(under("head", saved))
-        if self.critics:
-            self.critics.restore(under("critics", saved))
+        if self.critics and (critics := under("critics", saved)):  # --cier-alpha may have been 1
+            self.critics.restore(critics)

@@ -33,8 +33,8 @@ def teach(learner, samples):
 
 @pytest.mark.parametrize("optimizer", ["adam", "sgd"])
 def test_a_step_that_is_not_finite_changes_no_weight_momentum_or_statistic(optimizer):
-    settings = tiny(backbone="test_resnet", train_blocks="all", image_size=32, optimizer=optimizer, average=0)
-    with Learner(settings) as learner:
+    given = {"backbone": "test_resnet", "train_blocks": "all", "image_size": 32, "cier_alpha": 0.95}
+    with Learner(tiny(**given, optimizer=optimizer, average=0)) as learner:
         teach(learner, stream(["red", "blue"], 15, domains=["day", "night"]))
         training = training_of(learner)
 
