@@ -20,6 +20,8 @@ ER = "--method=er"
 EXAMPLES = (1, 2, 5, 10)
 MAIN_FIGURES = ("accuracy", "known", "calibration_error")
 PLACES = ("same", "swapped", "new")
+TURNS = [f"pacs-turn-{turn}" for turn in range(4)]
+SEEDS = 3
 
 Table = list[list[str]]
 
@@ -41,13 +43,14 @@ class Results:
         return self._known[run]
 
     def figure(self, protocol: str, flags: str = DEFAULT, test: str = "test", key: str = "accuracy") -> float:
-        return self.of(Run(protocol, flags))["tests"][test][key]
+        return self.mean([protocol], 1, flags, test, key)
+
+    def mean(self, protocols: list[str], seeds: int, flags: str, test: str, key: str = "accuracy") -> float:
+        runs = (Run(protocol, flags, seed) for seed in range(seeds) for protocol in protocols)
+        return mean(self.of(run)["tests"][test][key] for run in runs)
 
     def scenes(self, flags: str) -> str:
         return percents(*(self.figure("scenes", flags, place) for place in PLACES))
-
-    def pacs(self, flags: str) -> list[float]:
-        return [self.figure(f"pacs-{domain}", flags) for domain in PACS_DOMAINS]
 
 
 def percents(*shares: float) -> str:
@@ -106,19 +109,18 @@ def few_examples(results: Results) -> Table:
 
 
 def domain_tags(results: Results) -> Table:
-    def figures(protocols: list[str], suffix: str) -> str:
-        tests = "other", "taught"
-        return percents(*(mean(results.figure(p + suffix, test=test) for p in protocols) for test in tests))
+    def figures(protocols: list[str], seeds: int, suffix: str) -> str:
+        named = [protocol + suffix for protocol in protocols]
+        return percents(*(results.mean(named, seeds, DEFAULT, test) for test in ("other", "taught")))
 
-    turns = [f"pacs-turn-{turn}" for turn in range(4)]
     rows = {
-        "pacs, turn 0": turns[:1],
-        "pacs, mean of four turns": turns,
-        "groceries by day and night": ["lights"],
+        "pacs, turn 0": (TURNS[:1], SEEDS),
+        "pacs, mean of four turns": (TURNS, SEEDS),
+        "groceries by day and night": (["lights"], 1),
     }
     return [
         ["other domains / taught domains", "with tags", "without"],
-        *([name, *(figures(protocols, suffix) for suffix in TAGS)] for name, protocols in rows.items()),
+        *([name, *(figures(*runs, suffix) for suffix in TAGS)] for name, runs in rows.items()),
     ]
 
 
@@ -131,21 +133,29 @@ def baselines(results: Results) -> Table:
 
 
 def ablation(results: Results) -> Table:
-    on_scenes = {
-        "nothing": DEFAULT,
-        "IFO's views": ER,
-        "IFO's alignment": "--align-weight=0 --readout-align=0",
-        "the solved readout": "--readout=trained",
-        "training": "--train-blocks=0",
+    without_alignment = {
+        "no alignment in the step": "--align-weight=0",
+        "no alignment in the readout": "--readout-align=0",
     }
+    without_parts = {"no training": "--train-blocks=0", "only the tail's embedding": "--layout=none"}
+    trials = {
+        "scenes, swapped": (["scenes"], SEEDS, "swapped", without_alignment),
+        "pacs turns, other domains": (TURNS, 1, "other", {"CIER's critics in the step": "--cier-alpha=0.95"}),
+        "groceries, taught": (["groceries"], 1, "taught", without_parts),
+    }
+    keys = "accuracy", "named_rightly"
     return [
-        ["taken away", "flags", "measured on", "accuracy"],
+        ["test images", "change", "flags", "top-1", "named rightly"],
         *(
-            [name, f"`{flags}`" if flags else "", "scenes", results.scenes(flags)]
-            for name, flags in on_scenes.items()
+            [
+                name,
+                change,
+                flags and f"`{flags}`",
+                *(percents(results.mean(protocols, seeds, flags, test, key)) for key in keys),
+            ]
+            for name, (protocols, seeds, test, changes) in trials.items()
+            for change, flags in ({"none": DEFAULT} | changes).items()
         ),
-        ["nothing", "", "pacs", percents(mean(results.pacs(DEFAULT)))],
-        ["CIER", f"`{ER}`", "pacs", percents(mean(results.pacs(ER)))],  # pacs gets no views, so IFO is idle
     ]
 
 
@@ -230,7 +240,7 @@ TABLES: dict[str, Callable[[Results], Table]] = {
     "special": special_streams,
     "light": lighter_settings,
 }
-PUBLISHED = ("main", "baselines", "look-alikes", "few", "tags")
+PUBLISHED = ("main", "baselines", "look-alikes", "few", "tags", "ablation")
 
 
 def main() -> None:

@@ -173,7 +173,7 @@ class LearnerSettings(BaseModel):
     """Paper views: the steps between clusterings."""
 
     cier_alpha: Annotated[float, Field(gt=0, le=1)] = 1.0
-    """CIER: the classification loss's share; 1 trains no critic. 0.95 for cier-w, aer or a trained readout."""
+    """CIER: the classification loss's share. 1: no critics. 0.95 for cier-w, aer or a trained readout."""
     critic_steps: PositiveInt = 2
     """CIER: the critics' steps in each step."""
     critic_clip: Rate = 0.01

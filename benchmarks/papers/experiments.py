@@ -104,7 +104,10 @@ _small_cifar = Experiment(
 SMALL = {
     "mnist-unflipped": _unflipped,
     "mnist-readings": replace(
-        _unflipped, methods=[ER, IFO, POOLED, TWO_MEANS, ONE_MEAN, UNMASKED, *ABLATIONS[1:5]], memories=[500], seeds=1
+        _unflipped,
+        methods=[ER, IFO, POOLED, TWO_MEANS, ONE_MEAN, UNMASKED, *ABLATIONS[1:5]],
+        memories=[500],
+        seeds=1,
     ),
     "mnist-avalanche": replace(
         _on_mnist,
