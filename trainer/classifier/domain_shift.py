@@ -1,18 +1,24 @@
 """CIER in closed form: what the domain tags say that a readout should ignore. See docs/methods.md."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
+import torch
+from torch import Tensor
 
+from onlearn.trainer.classifier.leave_one_out import LeftOut
 from onlearn.trainer.classifier.statistics import Member
+from onlearn.trainer.classifier.whitening import Whitening
 from onlearn.trainer.samples import NO_DOMAIN
 
 MOST_ROWS = 2000
 DIRECTION_WEIGHT = 16.0
 RIDGE_WEIGHT = 50.0  # divided by the degrees of freedom: many classes' shifts show their own directions
 LEAST_FREEDOM = 7
+STRENGTHS = (1, 1 / 8, 1 / 64, 1 / 512)
+MOST_COST = 0.02  # in accuracy on the memory
 
 
 class Cells(NamedTuple):
@@ -64,7 +70,7 @@ def domain_directions(cells: Cells, ridge: np.ndarray) -> np.ndarray:
     """`[domains, width]`: rows whose outer products, added to the covariance, hide the domain from a readout.
 
     Domains also differ merely by holding other classes. An F ratio says how much of the difference is more
-    than that, so tags that mean nothing do no harm. A domain of one class cannot be told from that class.
+    than that. A domain of one class cannot be told from that class.
     """
     groups, sizes = _groups(cells.domains)
     is_shared = sizes[groups] > 1
@@ -76,6 +82,23 @@ def domain_directions(cells: Cells, ridge: np.ndarray) -> np.ndarray:
     within = np.square(means - centres[groups]).sum(0) / (len(means) - len(sizes))
     share = max(1 - (within / ridge).sum() / max((between / ridge).sum(), 1e-12), 0)
     return (centres - centres.mean(0)) * np.float32(share * (DIRECTION_WEIGHT / len(sizes)) ** 0.5)
+
+
+def hiding(
+    directions: np.ndarray, covariance: Tensor, centre: np.ndarray, left_out: Callable[[Whitening], LeftOut]
+) -> Whitening:
+    """A whitening that hides these directions as far as the classes can spare them.
+
+    Where like things share a place, as apples do a shelf, the shelf's direction is also the apples'.
+    """
+    plain = Whitening(covariance, centre)
+    if directions.any():
+        before, rows = left_out(plain), torch.from_numpy(directions)
+        for strength in STRENGTHS:
+            whitening = Whitening(covariance.addmm(rows.T, rows, alpha=strength), centre)
+            if left_out(whitening).errors() - before.errors() <= MOST_COST * len(before.rows):
+                return whitening
+    return plain
 
 
 def _groups(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

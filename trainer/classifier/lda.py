@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from onlearn.trainer.classifier import rejection
-from onlearn.trainer.classifier.domain_shift import Cells, domain_directions, shift_variance
+from onlearn.trainer.classifier.domain_shift import Cells, domain_directions, hiding, shift_variance
+from onlearn.trainer.classifier.leave_one_out import LeftOut, leave_one_out
 from onlearn.trainer.classifier.part_weights import column_weights, part_slices
 from onlearn.trainer.classifier.readout import SAME_PICTURE, Readout
 from onlearn.trainer.classifier.statistics import Statistics
@@ -49,13 +50,16 @@ def solve(
     ridge = max(RIDGE * variance, LEAST_VARIANCE) / scale**2
     centre = means.mean(0) if len(means) > 1 else np.zeros_like(means[0])
     covariance = _covariance(statistics, freedom, alignment)
+    directions = means[:0]
     if cells := Cells.of(member for _, member in sorted(statistics.members.items())):
         ridge += shift_variance(cells, list(part_slices(parts).values())) / parts["tail"]
-        directions = torch.from_numpy(domain_directions(cells, ridge))
-        covariance.addmm_(directions.T, directions)
+        directions = domain_directions(cells, ridge)
     covariance.diagonal().add_(torch.from_numpy(ridge))
-    whitening = Whitening(covariance, centre)
 
+    def left_out(whitening: Whitening) -> LeftOut:
+        return leave_one_out(statistics, class_ids, whitening, whitening.points(means), means[:0], freedom)
+
+    whitening = hiding(directions, covariance, centre, left_out)
     whitened = whitening.points(means)
     # With means of this one length the logits would be Gaussian log densities.
     length = mean_length(whitened)
@@ -71,7 +75,7 @@ def solve(
         whitening.points(np.stack(examples, dtype=np.float32)) if examples else np.zeros_like(whitened[:1])
     )
     readout = replace(readout, unknowns=whitening.weights(others, length))
-    sampled = rejection.leave_one_out(statistics, class_ids, whitening, whitened, others, freedom)
+    sampled = leave_one_out(statistics, class_ids, whitening, whitened, others, freedom)
     return rejection.calibrated(readout, statistics, sampled, length, strictness, probes)
 
 

@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from onlearn.trainer.classifier.leave_one_out import LeftOut
 from onlearn.trainer.classifier.readout import TINY, Readout, weigh_evidence
 from onlearn.trainer.classifier.statistics import Statistics
-from onlearn.trainer.classifier.whitening import Whitening, mean_length
 
-MOST_ROWS = 256
 MOST_PROBES = 1000
 PERCENTILE = 0.05
 SPREADS_A_UNIT = 1.7  # of `--reject`
@@ -27,49 +26,6 @@ PRIOR_LIKENESS, PRIOR_COSINE, PRIOR_FIT, PRIOR_SAMPLES = 0.6, 0.45, 1.0, 2
 class Strictness(NamedTuple):
     reject: float
     false_rejections: float | None = None
-
-
-class LeftOut(NamedTuple):
-    """Rows of the memory, with their logits from a readout that was solved without each."""
-
-    rows: np.ndarray
-    classes: np.ndarray
-    logits: np.ndarray
-    unknowns: np.ndarray
-
-
-def leave_one_out(
-    statistics: Statistics,
-    class_ids: np.ndarray,
-    whitening: Whitening,
-    centres: np.ndarray,
-    unknowns: np.ndarray,
-    freedom: int,
-) -> LeftOut:
-    """`centres` and `unknowns` are whitened. Sherman and Morrison take a row out of the scatter."""
-    members = [statistics.members[key] for key in sorted(statistics.members)]
-    members = [member for member in members if statistics.classes[member.class_id].rows > 1]
-    members = members[:: max(-(-sum(len(member.embedded.rows) for member in members) // MOST_ROWS), 1)]
-    rows = np.concatenate([centres[:0], *(member.embedded.rows for member in members)], dtype=np.float32)
-    labels = [member.class_id for member in members for _ in member.embedded.rows]
-    own, each = np.searchsorted(class_ids, labels), np.arange(len(rows))
-    peers = np.array([statistics.classes[class_id].rows - 1 for class_id in labels])
-
-    points, targets = whitening.points(rows), np.concatenate([centres, unknowns])
-    residuals = points - centres[own]
-    to_point, to_residual = points @ targets.T, residuals @ targets.T
-    squares = np.tile(np.square(targets).sum(1), (len(rows), 1))
-    along, own_square = (points * residuals).sum(1), np.square(residuals).sum(1)
-    # Its class's mean moves away from it by residual / peers.
-    squares[each, own] += (own_square / peers - 2 * to_residual[each, own]) / peers
-    to_point[each, own] -= along / peers
-    to_residual[each, own] -= own_square / peers
-
-    share = (peers + 1) / peers / freedom
-    gain = (share / np.maximum(1 - share * own_square, 1e-3))[:, None]
-    lengths = np.sqrt(np.maximum(squares + gain * to_residual**2, 0)) + TINY
-    logits = mean_length(centres) * (to_point + gain * along[:, None] * to_residual) / lengths
-    return LeftOut(rows, own, logits[:, : len(centres)], logits[:, len(centres) :])
 
 
 def calibrated(

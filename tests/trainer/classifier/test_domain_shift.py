@@ -61,6 +61,19 @@ def test_tags_keep_the_light_from_being_taken_for_the_class_and_do_no_harm_witho
     assert accuracy(tagged, as_taught, classes) >= accuracy(untagged, as_taught, classes) - 0.02
 
 
+def test_tags_that_group_like_classes_do_not_hide_what_tells_the_groups_apart():
+    rng = np.random.default_rng(0)
+    classes = np.repeat(np.arange(CLASSES), 20)
+    shelves, variants = rng.normal(0, 2, (4, WIDTH)), rng.normal(0, 0.6, (3, WIDTH))
+
+    def photographs():
+        return shelves[classes // 3] + variants[classes % 3] + rng.normal(0, 0.7, (len(classes), WIDTH))
+
+    rows, queries = photographs(), photographs()
+    tagged, untagged = (members(rows, classes, tags) for tags in (1 + classes // 3, 0 * classes))
+    assert accuracy(tagged, queries, classes) >= accuracy(untagged, queries, classes) - 0.03 > 0.9
+
+
 def test_a_domain_of_one_class_is_not_ignored_since_that_would_hide_the_class():
     rows = np.random.default_rng(0).normal(size=(12, WIDTH))
     cells = Cells.of(members(rows, np.repeat([1, 2, 3], 4), np.repeat([1, 2, 3, 4, 5, 6], 2)))

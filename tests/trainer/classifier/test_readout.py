@@ -6,7 +6,8 @@ from scipy.stats import f_oneway
 
 from onlearn.export.evaluation import Outcome, calibration_error
 from onlearn.export.readout_graph import readout_graph
-from onlearn.trainer.classifier import lda, rejection
+from onlearn.trainer.classifier import lda
+from onlearn.trainer.classifier.leave_one_out import leave_one_out
 from onlearn.trainer.classifier.part_weights import column_weights
 from onlearn.trainer.classifier.readout import Readout
 from onlearn.trainer.classifier.rejection import Strictness
@@ -109,7 +110,7 @@ def test_leaving_one_out_equals_solving_again_without_it():
     centre = means.mean(0)
     whitening = Whitening(torch.tensor(covariance, dtype=torch.float32), np.float32(centre))
     centres = whitening.points(np.float32(means))
-    left_out = rejection.leave_one_out(statistics, np.arange(1, 4), whitening, centres, centres[:0], freedom)
+    left_out = leave_one_out(statistics, np.arange(1, 4), whitening, centres, centres[:0], freedom)
     for n, row in enumerate(rows):
         means, covariance = means_and_covariance(np.arange(len(rows)) != n)
         targets, precision = means - centre, np.linalg.inv(covariance)

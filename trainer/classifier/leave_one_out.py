@@ -1,0 +1,57 @@
+"""Scoring the memory's own rows as if the readout had been solved without each."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from onlearn.trainer.classifier.readout import TINY
+from onlearn.trainer.classifier.statistics import Statistics
+from onlearn.trainer.classifier.whitening import Whitening, mean_length
+
+MOST_ROWS = 256
+
+
+class LeftOut(NamedTuple):
+    """Rows of the memory, with their logits from a readout that was solved without each."""
+
+    rows: np.ndarray
+    classes: np.ndarray
+    logits: np.ndarray
+    unknowns: np.ndarray
+
+    def errors(self) -> int:
+        return int((self.logits.argmax(1) != self.classes).sum())
+
+
+def leave_one_out(
+    statistics: Statistics,
+    class_ids: np.ndarray,
+    whitening: Whitening,
+    centres: np.ndarray,
+    unknowns: np.ndarray,
+    freedom: int,
+) -> LeftOut:
+    """`centres` and `unknowns` are whitened. Sherman and Morrison take a row out of the scatter."""
+    members = [statistics.members[key] for key in sorted(statistics.members)]
+    members = [member for member in members if statistics.classes[member.class_id].rows > 1]
+    members = members[:: max(-(-sum(len(member.embedded.rows) for member in members) // MOST_ROWS), 1)]
+    rows = np.concatenate([centres[:0], *(member.embedded.rows for member in members)], dtype=np.float32)
+    labels = [member.class_id for member in members for _ in member.embedded.rows]
+    own, each = np.searchsorted(class_ids, labels), np.arange(len(rows))
+    peers = np.array([statistics.classes[class_id].rows - 1 for class_id in labels])
+
+    points, targets = whitening.points(rows), np.concatenate([centres, unknowns])
+    residuals = points - centres[own]
+    to_point, to_residual = points @ targets.T, residuals @ targets.T
+    squares = np.tile(np.square(targets).sum(1), (len(rows), 1))
+    along, own_square = (points * residuals).sum(1), np.square(residuals).sum(1)
+    # Its class's mean moves away from it by residual / peers.
+    squares[each, own] += (own_square / peers - 2 * to_residual[each, own]) / peers
+    to_point[each, own] -= along / peers
+    to_residual[each, own] -= own_square / peers
+
+    share = (peers + 1) / peers / freedom
+    gain = (share / np.maximum(1 - share * own_square, 1e-3))[:, None]
+    lengths = np.sqrt(np.maximum(squares + gain * to_residual**2, 0)) + TINY
+    logits = mean_length(centres) * (to_point + gain * along[:, None] * to_residual) / lengths
+    return LeftOut(rows, own, logits[:, : len(centres)], logits[:, len(centres) :])
