@@ -8,6 +8,12 @@ LEAST_PROBES = 3
 
 
 def hint(row: dict[str, Any], wants_masks: bool, is_caught_up: bool) -> str | None:
+    """Confounding stands beside the other advice, since still photographs never get past "no masks"."""
+    sentences = _advice(row, wants_masks, is_caught_up), row["confounding"] and f"{row['confounding']}."
+    return " ".join(filter(None, sentences)) or None
+
+
+def _advice(row: dict[str, Any], wants_masks: bool, is_caught_up: bool) -> str | None:
     """Counts say little until the backlog is worked off."""
     if row["seen"] < ENOUGH_SAMPLES or (is_caught_up and row["stored"] < ENOUGH_SAMPLES // 2):
         return "Few examples. Teach it for a few seconds more."
@@ -23,4 +29,4 @@ def hint(row: dict[str, Any], wants_masks: bool, is_caught_up: bool) -> str | No
         return "Its examples are much alike. Show it from other sides, nearer and farther."
     if wants_masks and not row["masks"]:
         return "It has not been told from its background. Move it about in front of a steady one."
-    return row["confounding"] and f"{row['confounding']}."
+    return None

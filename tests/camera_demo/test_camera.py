@@ -186,6 +186,7 @@ def test_one_odd_frame_does_not_change_the_answer_and_a_lasting_change_does():
         ({"probes": 0, "accuracy_interval": None}, "much alike"),
         ({"masks": 0}, "background"),
         ({"confounding": "'mug' has been taught only in 'hall'"}, "only in 'hall'"),
+        ({"confounding": "'mug' has been taught only in 'hall'", "masks": 0}, "steady one. 'mug' has been"),
         ({"accuracy_interval": wilson(0.5, 10)}, "another class"),
         ({"accuracy_interval": wilson(0.5, 10), "taken_for": "mug"}, "Often taken for mug"),
         ({"probes": 3, "accuracy_interval": wilson(2 / 3, 3), "forgetting": 1 / 3}, None),

@@ -7,13 +7,15 @@ from itertools import islice
 MOST_NAMED = 3
 
 
-def confounding(taught: Mapping[str, Sequence[str]]) -> dict[str, str]:
+def confounding(taught: Mapping[str, Sequence[str | None]]) -> dict[str, str]:
     """A sentence for each class that lacks a domain which another has. `taught` lists each one's domains."""
-    classes = Counter(domain for domains in taught.values() for domain in domains)
+    classes = Counter(domain for domains in taught.values() for domain in domains if domain is not None)
     commonest = sorted(classes, key=lambda domain: (-classes[domain], domain))
     sentences = {}
     for label, domains in taught.items():
-        own = set(domains)
+        if None in domains:  # its untagged samples may be from anywhere
+            continue
+        own = classes.keys() & domains
         if lacking := list(islice((domain for domain in commonest if domain not in own), MOST_NAMED)):
             sentences[label] = (
                 f"{label!r} has been taught only in {_listed(sorted(own), len(own))}: "

@@ -9,6 +9,7 @@ from onlearn.trainer.storage.database import Database
 from onlearn.trainer.storage.snapshot_index import encode_line
 
 MAX_DOMAINS_PER_CLASS = 1000
+LEAST_TAUGHT = 3  # fewer are a mistyped tag, or too few to show a class in a domain
 
 
 def find_or_add_domain(database: Database, name: str | None) -> int:
@@ -36,12 +37,14 @@ def check_room_for_domain(database: Database, class_id: int, label: str, domain:
     return True
 
 
-def taught_domains(database: Database) -> dict[str, list[str]]:
-    """By label, for the classes that have any."""
+def taught_domains(database: Database) -> dict[str, list[str | None]]:
+    """By label, the domains that a class was shown in several times and still holds. None is "untagged"."""
     taught = defaultdict(list)
     for label, domain in database.rows(
         "SELECT label, name FROM offers JOIN classes ON classes.id = class"
-        " JOIN domains ON domains.id = domain WHERE count > 0"
+        " LEFT JOIN domains ON domains.id = domain WHERE count >= ? AND (class, domain) IN"
+        " (SELECT class, domain FROM samples WHERE use = 'train' AND released IS NULL)",
+        LEAST_TAUGHT,
     ):
         taught[label].append(domain)
     return taught

@@ -234,7 +234,7 @@ class Store:
     def images(self, samples: Sequence[Sample], size: int) -> np.ndarray:
         return np.stack([pixels.resize(self.image(sample), size) for sample in samples])
 
-    def taught_domains(self) -> dict[str, list[str]]:
+    def taught_domains(self) -> dict[str, list[str | None]]:
         return taught_domains(self._db)
 
     def offers(self) -> dict[Group, int]:
