@@ -20,7 +20,8 @@ METHODS = ("er", "ifo", "cier", "cier-w", "aer")
 CRITIC_METHODS = {"cier", "cier-w", "aer"}
 AUGMENTATIONS = ("none", "crop", "flip", "grey")
 
-_PAPER = {
+CRITIC_DEFAULTS = {"cier_alpha": 0.95}
+_PAPER = CRITIC_DEFAULTS | {
     "backbone": "resnet18",
     "train_blocks": "all",
     "views": "paper",
@@ -56,7 +57,6 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
 }
 MLP_DEFAULTS = {"weights": "random", "image_size": 28, "train_blocks": "all", "colour_views": 0}
-CRITIC_DEFAULTS = {"cier_alpha": 0.95}
 
 # What a state folder has stored depends on these.
 FIXED = (
@@ -158,7 +158,7 @@ class LearnerSettings(BaseModel):
     readout_align: Weight = 1.0
     """IFO: the weight of the same alignment in the solved readout."""
     ifo_reading: Literal["printed", "pooled"] = "printed"
-    """Paper views: Eq. 6 as printed, or one mean over stream and replay, with a crop for each view."""
+    """Paper views: printed is Eq. 6. pooled: one mean over stream and replay, and a crop for each view."""
     augment: str = "none"
     """Paper views: none, or crop, flip and grey, joined with +."""
     colour_views: NonNegativeInt = 5

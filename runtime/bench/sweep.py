@@ -53,7 +53,7 @@ def sweep(
     anytime_every: int | None = None,
     afterwards: Measure | None = None,
 ) -> list[dict[str, Any]]:
-    _warn_of_idle_critics(items, methods)
+    _warn_of_idle_cier(items, methods)
     pictures = {size: Pictures(size) for size in {method.settings_for(0).image_size for method in methods}}
     plans = [(seed, scenario) for seed in seeds for scenario in scenarios(items, stream, seed)]
     try:
@@ -111,12 +111,10 @@ def _relevant(settings: LearnerSettings) -> dict[str, Any]:
     return settings.model_dump(exclude=IRRELEVANT_SETTINGS | unchanged)
 
 
-def _warn_of_idle_critics(items: Sequence[Item], methods: Sequence[MethodSpec]) -> None:
-    with_critics = [method.name for method in methods if method.settings_for(0).has_critics]
-    if with_critics and len({item.domain for item in items} - {None}) < 2:
-        log.warning(
-            "the critics of %s do nothing, since the source has no two domains", ", ".join(with_critics)
-        )
+def _warn_of_idle_cier(items: Sequence[Item], methods: Sequence[MethodSpec]) -> None:
+    with_cier = [method.name for method in methods if method.settings_for(0).heeds_domains]
+    if with_cier and len({item.domain for item in items} - {None}) < 2:
+        log.warning("CIER does nothing in %s, since the source has no two domains", ", ".join(with_cier))
 
 
 def _saved(path: Path) -> dict[str, Any] | None:

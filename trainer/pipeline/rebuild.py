@@ -21,16 +21,15 @@ Track = Callable[[Sequence[list[Sample]]], Iterable[list[Sample]]]
 
 
 def changed_settings(remembered: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """A default that came with the old value of a setting does not carry over to a new one."""
+    """What came with the old preset, backbone or method does not carry over to a new one."""
     remembered = validated(LearnerSettings, remembered).model_dump()
-    changed = {name for name in given.keys() & remembered.keys() if given[name] != remembered[name]}
     stale: set[str] = set()
-    if "preset" in changed:
+    if given.get("preset", remembered["preset"]) != remembered["preset"]:
         stale |= {*PRESETS[remembered["preset"]], *PRESETS.get(given["preset"], ())}
-    if "backbone" in changed:
+    if given.get("backbone", remembered["backbone"]) != remembered["backbone"]:
         stale |= MLP_DEFAULTS.keys()
-    if {"method", "readout"} & (changed | stale):
-        stale |= CRITIC_DEFAULTS.keys()
+    usual = LearnerSettings(**{name: remembered[name] for name in ("preset", "method", "readout")})
+    stale |= {name for name in CRITIC_DEFAULTS if remembered[name] == getattr(usual, name)}
     return {name: value for name, value in remembered.items() if name not in stale} | dict(given)
 
 

@@ -218,7 +218,7 @@ def test_a_run_that_diverged_is_marked_in_the_table_even_when_it_was_saved_earli
 def test_critics_without_domains_get_a_warning(onlearn, tmp_path):
     source = write_folder(tmp_path / "data", stream(["red", "green"], 8))
     flags = ["--preset=ifo-paper", "--backbone=mlp", "--seeds=1", "--method=er,aer"]
-    assert "critics of aer do nothing" in onlearn("bench", source, *flags, "-o", tmp_path / "out").stderr
+    assert "CIER does nothing in aer" in onlearn("bench", source, *flags, "-o", tmp_path / "out").stderr
 
 
 def test_the_command_writes_a_table_csv_files_and_plots(onlearn, tmp_path):

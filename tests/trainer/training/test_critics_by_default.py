@@ -18,12 +18,20 @@ from onlearn.trainer.pipeline.rebuild import changed_settings
         ({"method": "aer"}, True),
         ({"readout": "trained"}, True),
         ({"preset": "cier-paper"}, True),
+        ({"preset": "cier-paper", "readout": "solved"}, True),
         ({"preset": "cier-paper", "cier_alpha": 1}, False),
     ],
 )
 def test_who_has_critics_at_a_first_start_and_after_a_rebuild(given, has_critics):
     rebuilt = LearnerSettings(**changed_settings(LearnerSettings().model_dump(), given))
     assert LearnerSettings(**given).has_critics == rebuilt.has_critics == has_critics
+
+
+def test_a_rebuild_keeps_a_share_that_was_chosen():
+    assert (
+        changed_settings(LearnerSettings(cier_alpha=0.8).model_dump(), {"method": "cier"})["cier_alpha"]
+        == 0.8
+    )
 
 
 def test_a_folder_takes_critics_on_and_off_and_keeps_its_training(tmp_path, caplog):
