@@ -18,7 +18,7 @@ DIRECTION_WEIGHT = 16.0
 RIDGE_WEIGHT = 50.0  # divided by the degrees of freedom: many classes' shifts show their own directions
 LEAST_FREEDOM = 7
 STRENGTHS = (1, 1 / 8, 1 / 64, 1 / 512)
-MOST_COST = 0.02  # in accuracy on the memory
+MOST_COST = 0.03  # in leave-one-out accuracy, which overstates it
 
 
 class Cells(NamedTuple):

@@ -21,6 +21,7 @@ MOST_DOUBT = 0.3
 LEAST_VARIANCE = 1e-6  # one image a class has none
 MOST_CORRECTIONS = 64  # each is a row in every snapshot
 EMPTY_SCENES_A_CLASS = 8
+ROWS_FOR_COST = 700  # with fewer, a couple of chance errors would decide how far domains are hidden
 
 
 def solve(
@@ -57,7 +58,8 @@ def solve(
     covariance.diagonal().add_(torch.from_numpy(ridge))
 
     def left_out(whitening: Whitening) -> LeftOut:
-        return leave_one_out(statistics, class_ids, whitening, whitening.points(means), means[:0], freedom)
+        centres = whitening.points(means)
+        return leave_one_out(statistics, class_ids, whitening, centres, centres[:0], freedom, ROWS_FOR_COST)
 
     whitening = hiding(directions, covariance, centre, left_out)
     whitened = whitening.points(means)

@@ -8,8 +8,6 @@ from onlearn.trainer.classifier.readout import TINY
 from onlearn.trainer.classifier.statistics import Statistics
 from onlearn.trainer.classifier.whitening import Whitening, mean_length
 
-MOST_ROWS = 256
-
 
 class LeftOut(NamedTuple):
     """Rows of the memory, with their logits from a readout that was solved without each."""
@@ -30,11 +28,12 @@ def leave_one_out(
     centres: np.ndarray,
     unknowns: np.ndarray,
     freedom: int,
+    most_rows: int = 256,
 ) -> LeftOut:
     """`centres` and `unknowns` are whitened. Sherman and Morrison take a row out of the scatter."""
     members = [statistics.members[key] for key in sorted(statistics.members)]
     members = [member for member in members if statistics.classes[member.class_id].rows > 1]
-    members = members[:: max(-(-sum(len(member.embedded.rows) for member in members) // MOST_ROWS), 1)]
+    members = members[:: max(-(-sum(len(member.embedded.rows) for member in members) // most_rows), 1)]
     rows = np.concatenate([centres[:0], *(member.embedded.rows for member in members)], dtype=np.float32)
     labels = [member.class_id for member in members for _ in member.embedded.rows]
     own, each = np.searchsorted(class_ids, labels), np.arange(len(rows))
