@@ -94,6 +94,7 @@ def look_alikes(results: Results) -> Table:
 def few_examples(results: Results) -> Table:
     curves = {
         "groceries": ("taught", ["groceries-1", "groceries-2", "groceries-5", "groceries"]),
+        "changing places": ("test", [f"places-{count}" for count in EXAMPLES]),
         "scenes, same": ("same", [f"scenes-{count}" for count in EXAMPLES]),
         "scenes, new": ("new", [f"scenes-{count}" for count in EXAMPLES]),
     }

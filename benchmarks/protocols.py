@@ -43,6 +43,12 @@ def scenes(data: Path, seed: int, limit: int | None = None) -> Protocol:
     return Protocol(stream, tests, with_nearest_mean=limit is not None)
 
 
+def objects_in_changing_places(data: Path, seed: int, limit: int) -> Protocol:
+    """Unrelated photographs, as people take of their things: each is in another place, so none has a mask."""
+    stream = arrange(_read(data / "scenes/new", limit=limit), Order.CLASS, 1, seed)
+    return Protocol(stream, {"test": _read(data / "scenes/swapped")}, with_nearest_mean=True)
+
+
 def scenes_without_cups_and_cars(data: Path, seed: int) -> Protocol:
     whole = scenes(data, seed)
 
@@ -172,6 +178,7 @@ PROTOCOLS: dict[str, Callable[[Path, int], Protocol]] = {
     "groceries-unknowns": partial(groceries, unknowns=3),
     **{f"groceries-{count}": partial(groceries, limit=count) for count in (1, 2, 5)},
     **{f"scenes-{count}": partial(scenes, limit=count) for count in (1, 2, 5, 10)},
+    **{f"places-{count}": partial(objects_in_changing_places, limit=count) for count in (1, 2, 5, 10)},
     "few-beside-many": few_beside_many,
     "signs-as-filmed": partial(signs, order=Order.FILE),
     "states": states,
