@@ -85,7 +85,7 @@ def look_alikes(results: Results) -> Table:
     return [
         ["", "as taught", "after three examples of each untaught class"],
         *(
-            [name, *(percents(results.figure(p, DEFAULT, *at)) for p in protocols)]
+            [name, *(percents(results.mean([p], SEEDS, DEFAULT, *at)) for p in protocols)]
             for name, at in rows.items()
         ),
     ]
