@@ -76,17 +76,24 @@ def main_table(results: Results) -> Table:
 
 
 def look_alikes(results: Results) -> Table:
-    rows = {
-        "top-1 on the 65 taught classes": ("taught", "accuracy"),
+    named = {
         "taught photographs that get a name": ("taught", "known"),
         "untaught ones that get a name": ("untaught", "known"),
     }
-    protocols = "groceries", "groceries-unknowns"
+    sets = {
+        "groceries": (SEEDS, {"top-1 on the 65 taught classes": ("taught", "accuracy")} | named),
+        "four-objects": (1, named),
+    }
     return [
-        ["", "as taught", "after three examples of each untaught class"],
+        ["", "", "as taught", "after three examples of each untaught class"],
         *(
-            [name, *(percents(results.mean([p], SEEDS, DEFAULT, *at)) for p in protocols)]
-            for name, at in rows.items()
+            [
+                name,
+                row,
+                *(percents(results.mean([p], seeds, DEFAULT, *at)) for p in (name, f"{name}-unknowns")),
+            ]
+            for name, (seeds, rows) in sets.items()
+            for row, at in rows.items()
         ),
     ]
 

@@ -19,6 +19,7 @@ PACS_FOR_TUNING = 30  # the first of each class and domain, on which the readout
 NIGHT_GAINS, NIGHT_NOISE = (0.3, 0.3, 0.32), 5
 TAGS = {"": True, "-untagged": False}
 UNTAUGHT_KINDS = ("cup", "car")
+FOUR_OBJECTS, THEIR_LOOK_ALIKES = ("apple1", "car1", "cup1", "dog1"), ("horse1", "pear1")
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,22 @@ def scenes_without_cups_and_cars(data: Path, seed: int) -> Protocol:
     untaught = [item for item in pictures if item.label.startswith(UNTAUGHT_KINDS)]
     tests = {name: taught(whole.tests[name]) for name in ("same", "new", "empty")}
     return Protocol(taught(whole.stream), tests | {"untaught": untaught})
+
+
+def four_objects(data: Path, seed: int, unknowns: int = 0) -> Protocol:
+    """Few and unlike classes, so that nothing taught shows how near a stranger may come."""
+    whole = scenes(data, seed)
+    pictures = [item for name in ("same", "new") for item in whole.tests[name]]
+    return Protocol(
+        [item for item in whole.stream if item.label in FOUR_OBJECTS],
+        {
+            "taught": [item for item in pictures if item.label in FOUR_OBJECTS],
+            "untaught": [item for item in pictures if item.label in THEIR_LOOK_ALIKES],
+        },
+        [item for item in _read(data / "scenes/teach", limit=unknowns) if item.label in THEIR_LOOK_ALIKES]
+        if unknowns
+        else [],
+    )
 
 
 def groceries(data: Path, seed: int, limit: int | None = None, unknowns: int = 0) -> Protocol:
@@ -174,6 +191,8 @@ PROTOCOLS: dict[str, Callable[[Path, int], Protocol]] = {
     "cifar100": cifar100,
     "signs": signs,
     "scenes-untaught": scenes_without_cups_and_cars,
+    "four-objects": four_objects,
+    "four-objects-unknowns": partial(four_objects, unknowns=3),
     "groceries": groceries,
     "groceries-unknowns": partial(groceries, unknowns=3),
     **{f"groceries-{count}": partial(groceries, limit=count) for count in (1, 2, 5)},

@@ -24,7 +24,7 @@ def miniature(tmp_path_factory):
     for folder in "teach", "same", "swapped", "new":
         write_folder(
             root / "scenes" / folder,
-            [(image, label, None) for image, *_ in stream(["red"], 1) for label in ("cup1", "dog1")],
+            [(image, label, None) for image, *_ in stream(["red"], 1) for label in ("cup1", "dog1", "pear1")],
         )
     write_folder(root / "scenes", [(image, "empty", None) for image, *_ in stream(["red"], 1)])
     for split in "train", "test":
