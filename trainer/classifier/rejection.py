@@ -17,6 +17,7 @@ LEAST_SPREAD = 0.35  # frames of a still camera have next to none, and the light
 LEADS = (0.02, 0.08)
 LEAD_ALLOWANCE = 0.5  # of the fit's
 MOST_FALSE_REJECTIONS = 0.1  # of the probes, under a `--reject` below 1
+ROWS_FOR_A_LEVEL, LEVELS = 20, (0.7, 1.3)
 PROBES_REJECTED = 3  # fewer would not tell the rate
 
 # What stands in while there are few samples, and for how many it counts.
@@ -48,15 +49,17 @@ def calibrated(
     at_means = length**2 / readout.lengths(readout.means).mean()
     best = (sampled.logits / lengths).max(1)
     unit = max(_blend(_quantile(best, 0.5) * len(best), len(best), PRIOR_COSINE * at_means), TINY)
-    readout = replace(
-        readout, typical=(means / usual[:, None]).astype(np.float32), usual_logit=np.array(unit, np.float32)
-    )
 
     own = counts[sampled.classes]
     typicality = (
         (tails * (own[:, None] * means[sampled.classes] - tails)).sum(1) / (own - 1) / usual[sampled.classes]
     )
-    evidence = weigh_evidence(typicality, sampled.logits / lengths / unit, sampled.unknowns / lengths / unit)
+    logits, unknowns = sampled.logits / lengths / unit, sampled.unknowns / lengths / unit
+    levels = _levels(weigh_evidence(typicality, logits, unknowns)[:, 0], sampled.classes, len(counts))
+    evidence = weigh_evidence(typicality * levels[sampled.classes], logits, unknowns)
+    typical = (means * (levels / usual)[:, None]).astype(np.float32)
+    readout = replace(readout, typical=typical, usual_logit=np.array(unit, np.float32))
+
     lead = _least_lead(evidence[:, 1]) if readout.unknowns.any() else -np.inf
     reject, rate = strictness
     low, middle = (_quantile(evidence[:, 0], share) for share in (PERCENTILE, 0.5))
@@ -68,6 +71,17 @@ def calibrated(
         rows = np.stack(probes[:: -(-len(probes) // MOST_PROBES)], dtype=np.float32)
         limit = _by_probes(limit, lead, readout.evidence(rows), strictness)
     return replace(readout, limits=np.array([limit, lead], np.float32))
+
+
+def _levels(fit: np.ndarray, classes: np.ndarray, count: int) -> np.ndarray:
+    """Factors on typicality that give each well-sampled class the memory's median fit.
+
+    Among a few classes one may stand far from the rest, and then all that is somewhat like it fits well.
+    """
+    levels = np.ones(count)
+    for index in np.flatnonzero(np.bincount(classes) >= ROWS_FOR_A_LEVEL):
+        levels[index] -= np.median(fit[classes == index]) - np.median(fit)
+    return levels.clip(*LEVELS)
 
 
 def _least_lead(leads: np.ndarray) -> float:

@@ -215,6 +215,15 @@ def test_a_stranger_gets_little_confidence_even_where_one_class_is_clearly_neare
     assert np.median(readout.probabilities(around(0, 50, rng)).max(1)) > 0.9
 
 
+def test_a_class_that_stands_far_from_the_others_has_no_looser_limit():
+    rng = np.random.default_rng(0)
+    alike = [unit(around(1, 40, rng, 0.03) + 0.5 * around(axis, 40, rng, 0.03)) for axis in (2, 3, 4)]
+    taught = [around(0, 40, rng, 0.03), *alike]
+    rows = [Embedded(row[None]) for rows in taught for row in rows]
+    readout = solve(rows, np.repeat([1, 2, 3, 4], 40), WIDTH, strictness=Strictness(0.75))
+    assert np.ptp([np.median(readout.evidence(rows)[:, 0]) for rows in taught]) < 0.05
+
+
 def test_a_few_examples_make_a_look_alike_unknown():
     rng = np.random.default_rng(0)
 
