@@ -109,7 +109,8 @@ def test_examples_of_unknowns_go_out_with_an_export_and_come_back_as_such(onlear
 
 
 def test_each_row_of_the_trade_is_shown_once_with_its_setting(onlearn, daemon, tmp_path):
-    test = write_folder(tmp_path, stream(["red", "green", "yellow"], 5, seed=9))
+    strangers = [(image, "never taught", None) for image, *_ in stream(["yellow"], 5, seed=9)]
+    test = write_folder(tmp_path, stream(["red", "green"], 5, seed=9) + strangers)
     trade = json.loads(onlearn("eval", daemon.state, "--data", test, "--json").stdout)["rejection"]["trade"]
     said = onlearn("eval", daemon.state, "--data", test).stdout
     rows = [line.rsplit(maxsplit=2) for line in said.partition("untaught, named")[2].splitlines()[1:-2]]
