@@ -1,10 +1,12 @@
-"""An answer, the same from a learner, a snapshot file and a daemon."""
+"""Answers, the same from a learner, a snapshot file and a daemon."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+
+from onlearn.trainer.samples import Box
 
 
 @dataclass(frozen=True)
@@ -35,3 +37,29 @@ class Prediction:
             "top": [{"label": label, "confidence": confidence} for label, confidence in self.top],
             "snapshot": self.snapshot,
         }
+
+
+@dataclass(frozen=True)
+class Detection:
+    label: str
+    confidence: float
+    box: Box
+    """`x, y, width, height`, in pixels of the whole upright image."""
+
+    def as_reply(self) -> dict[str, Any]:
+        return {"label": self.label, "confidence": self.confidence, "box": list(self.box)}
+
+
+@dataclass(frozen=True)
+class Detections:
+    objects: list[Detection]
+    """The surest first."""
+    snapshot: int | None = None
+
+    @classmethod
+    def of_reply(cls, reply: dict[str, Any]) -> Self:
+        objects = [Detection(one["label"], one["confidence"], Box(*one["box"])) for one in reply["objects"]]
+        return cls(objects, reply["snapshot"])
+
+    def as_reply(self) -> dict[str, Any]:
+        return {"objects": [found.as_reply() for found in self.objects], "snapshot": self.snapshot}

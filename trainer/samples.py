@@ -1,8 +1,10 @@
 """A sample before and after the store takes it, and the rules for its names."""
 
+import math
 import unicodedata
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Literal, NamedTuple, cast
 
 import numpy as np
@@ -15,6 +17,8 @@ NO_CLASS = 0
 NO_DOMAIN = 0
 MASK_SIDE = 84
 MAX_NAME_LENGTH = 200
+MAX_BOXES = 256
+BOX_OVERHANG = 1  # pixels: labelling tools round, and some count from 1
 
 
 class Box(NamedTuple):
@@ -24,6 +28,11 @@ class Box(NamedTuple):
     y: float
     width: float
     height: float
+
+
+class LabelledBox(NamedTuple):
+    label: str
+    box: Box
 
 
 class KeptFrame(NamedTuple):
@@ -106,11 +115,53 @@ def clean_name(value: object, kind: str) -> str:
     return name
 
 
-def check_label(label: object, is_unknown: bool) -> None:
-    if is_unknown and label is not None:
+def check_label(label: object, is_unknown: bool, boxes: object = None, complete: bool = False) -> None:
+    """A request has one of a label, `unknown` and boxes."""
+    if boxes is not None:
+        if label is not None or is_unknown:
+            raise ValueError("boxes have labels of their own: leave out label and unknown")
+        if not (boxes or complete):
+            raise ValueError("boxes is empty: to teach a background, make complete true")
+    elif complete:
+        raise ValueError("complete says that every taught thing has a box, so it needs boxes")
+    elif is_unknown and label is not None:
         raise ValueError("an example of an unknown has no label: leave out one of the two")
-    if not is_unknown and label is None:
-        raise ValueError("label must be a string or an integer, unless unknown is true")
+    elif not is_unknown and label is None:
+        raise ValueError("label must be a string or an integer, unless unknown is true or there are boxes")
+
+
+def clean_boxes(value: object) -> list[LabelledBox]:
+    """From maps of `label` and `box`."""
+    if not isinstance(value, list | tuple):
+        raise ValueError("boxes must be a list of maps of label and box")
+    if len(value) > MAX_BOXES:
+        raise ValueError(f"there are {len(value)} boxes, and a frame may have {MAX_BOXES}")
+    return [_clean_box(entry, f"boxes[{index}]") for index, entry in enumerate(value)]
+
+
+def _clean_box(entry: object, name: str) -> LabelledBox:
+    if not isinstance(entry, Mapping):
+        raise ValueError(f"{name} must be a map of label and box")
+    label, box = clean_name(entry.get("label"), f"the label of {name}"), entry.get("box")
+    sides = list(box) if isinstance(box, list | tuple | np.ndarray) else []
+    if len(sides) != 4 or not all(isinstance(n, Real) and type(n) is not bool and math.isfinite(n) for n in sides):
+        raise ValueError(f"the box of {name} must be four numbers: [x, y, width, height] in pixels")
+    return LabelledBox(label, Box(*map(float, sides)))
+
+
+def boxes_within(boxes: Sequence[LabelledBox], width: int, height: int) -> list[LabelledBox]:
+    """Cut to the frame. One that has no area, or leaves it by more than rounding would, is an error."""
+    inside = []
+    for index, (label, box) in enumerate(boxes):
+        name = f"boxes[{index}], {label!r} at [{', '.join(f'{side:g}' for side in box)}],"
+        left, top = max(box.x, 0), max(box.y, 0)
+        right, bottom = min(box.x + box.width, width), min(box.y + box.height, height)
+        if max(-box.x, -box.y, box.x + box.width - width, box.y + box.height - height) > BOX_OVERHANG:
+            raise ValueError(f"{name} leaves the {width} x {height} image")
+        if min(right - left, bottom - top) < 1:
+            raise ValueError(f"{name} has no area: each side must be a pixel or more")
+        inside.append(LabelledBox(label, Box(left, top, right - left, bottom - top)))
+    return inside
 
 
 def clean_role(value: object) -> Role | None:

@@ -3,10 +3,10 @@
 import os
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import Any, Literal, Self, TypedDict, Unpack
+from typing import Any, Literal, Self, TypedDict, Unpack, overload
 
 import numpy as np
 
@@ -15,14 +15,16 @@ from onlearn.runtime.client.sample_files import as_files
 from onlearn.runtime.wire import endpoints
 from onlearn.runtime.wire.keys import Key
 from onlearn.runtime.wire.requests import MOST_AT_FULL_SIZE
-from onlearn.trainer import Prediction
+from onlearn.trainer import Detections, Prediction
 from onlearn.trainer.samples import Role
 
 Image = bytes | str | os.PathLike[str] | np.ndarray
 Order = Literal["rgb", "bgr"]
 Name = str | int
+Boxes = Sequence[Mapping[str, Any]]
+"""Each has a `label`, and a `box` of x, y, width and height."""
 
-PAGE = 64  # samples in a reply, and the most ids that a request may hold
+PAGE = 64  # samples in a reply, and ids in a request
 
 
 class Chosen(TypedDict, total=False):
@@ -57,26 +59,37 @@ class Client:
         self._learner = Channel(learn, timeout, retries, held)
         self._server = Channel(predict, timeout, retries, held)
 
+    @overload
+    def learn(self, image: Image, *, boxes: Boxes, **options: Any) -> list[int]: ...
+
+    @overload
     def learn(
+        self, image: Image, label: Name | None = None, domain: Name | None = None, **options: Any
+    ) -> int: ...
+
+    def learn(  # type: ignore[misc]
         self,
         image: Image,
         label: Name | None = None,
         domain: Name | None = None,
         *,
         unknown: bool = False,
+        boxes: Boxes | None = None,
+        complete: bool = False,
         role: Role | None = None,
         keep: bool = False,
         crop: Sequence[int] | None = None,
         order: Order = "rgb",
         wait: bool = True,
-    ) -> int:
+    ) -> int | list[int]:
         """Return the sample's id once it is on disk. With `wait` off, a full backlog raises `busy`.
 
         With `unknown` and no label, the image is an example of what must be answered "unknown".
+        With `boxes` and no label, each box is a sample, and their ids are returned.
         """
         request = _learn_request(image, label, domain, order) | {"role": role, "keep": keep, "crop": crop}
-        request["unknown"] = unknown
-        return self._learner.ask(request, wait)["sample"]
+        reply = self._learner.ask(request | {"unknown": unknown, "boxes": boxes, "complete": complete}, wait)
+        return reply["sample" if boxes is None else "samples"]
 
     def learn_many(
         self,
@@ -187,6 +200,18 @@ class Client:
         reply = self._server.ask({"op": "predict", "image": _image(image, order), "top": top, "crop": crop})
         ranked = [(entry["label"], entry["confidence"]) for entry in reply["top"]]
         return Prediction(reply["label"], reply["confidence"], ranked, reply["snapshot"])
+
+    def find(
+        self,
+        image: Image,
+        min_confidence: float | None = None,
+        *,
+        crop: Sequence[int] | None = None,
+        order: Order = "rgb",
+    ) -> Detections:
+        """The taught things in the image, or in its `crop`. Boxes are in pixels of the whole image."""
+        request = {"op": "find", "image": _image(image, order), "crop": crop}
+        return Detections.of_reply(self._server.ask(request | {"min_confidence": min_confidence}))
 
     def server_status(self) -> dict[str, Any]:
         """The prediction server's status."""

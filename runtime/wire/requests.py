@@ -16,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from onlearn.trainer.samples import Role, check_label, clean_domain, clean_name
+from onlearn.trainer.samples import LabelledBox, Role, check_label, clean_boxes, clean_domain, clean_name
 from onlearn.trainer.storage.selection import Selection
 
 MOST_LISTED = 200
@@ -75,17 +75,26 @@ class Predict(WithImage):
     top: PositiveInt = Field(5, description="a positive integer")
 
 
+class Find(WithImage):
+    op = "find"
+    min_confidence: float | None = Field(None, ge=0, le=1, description="a number from 0 to 1")
+
+
 class Learn(WithImage):
     op = "learn"
     label: Name | None = None
     unknown: Switch = False
+    boxes: Annotated[list[LabelledBox], BeforeValidator(clean_boxes)] | None = None
+    complete: Switch = False
     domain: Domain = None
     role: Role | None = Field(None, description='"train" or "probe"')
     keep: Switch = False
 
     @model_validator(mode="after")
     def _check_label(self) -> Self:
-        check_label(self.label, self.unknown)
+        check_label(self.label, self.unknown, self.boxes, self.complete)
+        if self.boxes is not None and self.crop:
+            raise ValueError("boxes are in pixels of the whole image: leave out crop")
         return self
 
 
