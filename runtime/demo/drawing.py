@@ -1,12 +1,16 @@
 """A drawn stand-in for a camera: things, each in a place of its own, and then in one another's places."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
+from onlearn.trainer.samples import Box, LabelledBox
+
 SIZE = 224
+WIDE = 640, 480
+COLUMNS, ROWS = 3, 2  # of a wide frame: each cell has room for one thing
 CANVAS = 200
 PLACE_MARGIN = 32  # how far the hand-held camera wanders
 INK = (35, 30, 30)
@@ -74,14 +78,13 @@ THINGS: dict[str, Callable[[Pen], None]] = {
 }
 
 
-def place(rng: np.random.Generator) -> Image.Image:
+def place(rng: np.random.Generator, side: int = SIZE + PLACE_MARGIN) -> Image.Image:
     """A cluttered backdrop with a palette and a kind of clutter of its own."""
-    side = SIZE + PLACE_MARGIN
     palette = rng.integers(40, 215, 3) + rng.integers(-60, 60, (5, 3))
     colours = [tuple(colour) for colour in palette.clip(0, 255).tolist()]
     image = Image.new("RGB", (side, side), colours[0])
     pen, kind = ImageDraw.Draw(image), rng.integers(3)
-    for _ in range(90):
+    for _ in range(round(90 * (side / (SIZE + PLACE_MARGIN)) ** 2)):
         x, y = (int(n) for n in rng.integers(-20, side, 2))
         width, height = (int(n) for n in rng.integers(8, 60, 2))
         box, colour = (x, y, x + width, y + height), colours[rng.integers(len(colours))]
@@ -98,12 +101,34 @@ def frame(thing: str | None, backdrop: Image.Image, rng: np.random.Generator) ->
     left, top = rng.integers(PLACE_MARGIN // 4, 3 * PLACE_MARGIN // 4, 2).tolist()
     image = backdrop.crop((left, top, left + SIZE, top + SIZE))
     if thing:
-        sprite = Image.new("RGBA", (CANVAS, CANVAS))
-        THINGS[thing](ImageDraw.Draw(sprite))
         side = int(SIZE * rng.uniform(0.35, 0.5))
-        sprite = sprite.rotate(rng.uniform(-35, 35), Image.Resampling.BICUBIC).resize((side, side))
+        sprite = _sprite(thing, side, rng)
         image.paste(sprite, tuple(rng.integers(12, SIZE - side - 12, 2).tolist()), sprite)
-    noisy = np.asarray(image) * rng.uniform(0.9, 1.1) + rng.normal(0, 2, (SIZE, SIZE, 3))
+    return _exposed(image, rng)
+
+
+def wide_frame(things: Sequence[str], rng: np.random.Generator) -> tuple[np.ndarray, list[LabelledBox]]:
+    """Up to six things, apart from one another in a new place, and their boxes."""
+    image, boxes = place(rng, max(WIDE)).crop((0, 0, *WIDE)), []
+    cell = np.array(WIDE) // (COLUMNS, ROWS)
+    for thing, number in zip(things, rng.permutation(COLUMNS * ROWS)[: len(things)], strict=True):
+        sprite = _sprite(thing, int(cell.min() * rng.uniform(0.55, 0.85)), rng)
+        sprite = sprite.crop(sprite.getbbox())
+        corner = cell * (number % COLUMNS, number // COLUMNS)
+        left, top = (corner + rng.integers(cell - sprite.size)).tolist()
+        image.paste(sprite, (left, top), sprite)
+        boxes.append(LabelledBox(thing, Box(left, top, *sprite.size)))
+    return _exposed(image, rng), boxes
+
+
+def _sprite(thing: str, side: int, rng: np.random.Generator) -> Image.Image:
+    sprite = Image.new("RGBA", (CANVAS, CANVAS))
+    THINGS[thing](ImageDraw.Draw(sprite))
+    return sprite.rotate(rng.uniform(-35, 35), Image.Resampling.BICUBIC).resize((side, side))
+
+
+def _exposed(image: Image.Image, rng: np.random.Generator) -> np.ndarray:
+    noisy = np.asarray(image) * rng.uniform(0.9, 1.1) + rng.normal(0, 2, (image.height, image.width, 3))
     return noisy.clip(0, 255).astype(np.uint8)
 
 
