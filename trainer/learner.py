@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, overload
 
 import numpy as np
 
@@ -12,9 +12,17 @@ from onlearn.trainer.pipeline.driver import Driver
 from onlearn.trainer.pipeline.progress import status
 from onlearn.trainer.pipeline.stages import Stages
 from onlearn.trainer.prediction import Prediction
-from onlearn.trainer.samples import Arrival, Role, check_label, clean_domain, clean_name, clean_role
+from onlearn.trainer.samples import (
+    Boxes,
+    Role,
+    check_label,
+    clean_boxes,
+    clean_domain,
+    clean_name,
+    clean_role,
+)
 from onlearn.trainer.settings import LearnerSettings
-from onlearn.trainer.storage.frames import stored_form
+from onlearn.trainer.storage.arrivals import Teaching
 from onlearn.trainer.storage.state_folder import FirstUse, StateFolder
 
 CHECKPOINT_EVERY = 2000  # samples; evicted ones stay on disk until checkpoints have passed them
@@ -37,42 +45,50 @@ class Learner:
             on_failure.pop_all()
         self.settings, self._driver = self._stages.settings, Driver(self._stages)
 
+    @overload
+    def learn(self, image: np.ndarray, *, boxes: Boxes, **options: Any) -> list[int]: ...
+
+    @overload
     def learn(
+        self,
+        image: np.ndarray,
+        label: str | int | None = None,
+        domain: str | int | None = None,
+        **options: Any,
+    ) -> int: ...
+
+    def learn(  # type: ignore[misc]
         self,
         image: np.ndarray,
         label: str | int | None = None,
         domain: str | int | None = None,
         *,
         unknown: bool = False,
+        boxes: Boxes | None = None,
+        complete: bool = False,
         role: Role | None = None,
         keep: bool = False,
-    ) -> int:
+    ) -> int | list[int]:
         """Store a sample and return its id. Each full stream batch is trained on.
 
         With `unknown` and no label, the image is an example of what must be answered "unknown".
+        With `boxes` and no label, each box is a sample, and their ids are returned.
         """
-        check_label(label, unknown)
-        if unknown:
-            self.settings.require_rejection()
+        cleaned = None if boxes is None else clean_boxes(boxes)
+        check_label(label, unknown, cleaned, complete)
+        name = None if label is None else clean_name(label, "label")
+        teaching = Teaching(name, clean_domain(domain), clean_role(role), keep, cleaned, complete)
         stages, store = self._stages, self._state.store
-        data, frame = stored_form(pixels.as_rgb(image), None, self.settings)
-        arrival = Arrival(
-            data,
-            None if unknown else clean_name(label, "label"),
-            clean_domain(domain),
-            clean_role(role),
-            keep,
-            frame=frame,
-        )
-        store.check_limits(arrival.label, arrival.domain)
-        [sample] = store.accept([arrival])
-        if sample - store.admitted_through() >= self.settings.stream_batch:
+        teaching.require_support(self.settings, stages.backbone.can_find)
+        store.check_limits(teaching.labels, teaching.domain)
+        ids = store.accept(teaching.arrivals(pixels.as_rgb(image), None, self.settings))
+        if ids[-1] - store.admitted_through() >= self.settings.stream_batch:
             while stages.admit():
                 pass
             while stages.train(partial=False):
                 pass
             stages.checkpoint(CHECKPOINT_EVERY)
-        return sample
+        return teaching.ids(ids[0])
 
     def flush(self) -> str | None:
         """Train on all that is left and put the trained network in service.

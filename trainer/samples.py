@@ -5,12 +5,15 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Literal, NamedTuple, cast
+from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
 
 Role = Literal["train", "probe"]
 Use = Literal["train", "probe", "unknown", "copy", "quarantined"]
+
+Boxes = Sequence[Mapping[str, Any]]
+"""As a user gives them: each has a `label`, and a `box` of x, y, width and height."""
 
 NO_CLASS = 0
 """That of an example of what must be answered "unknown"."""
@@ -52,6 +55,8 @@ class Arrival:
     request: bytes | None = None
     """A digest of the request's id and content, by which a repeat is recognised."""
     frame: KeptFrame | None = None
+    complete: bool | None = None
+    """For a box or a background: whether every taught thing in its frame has a box."""
 
 
 @dataclass(eq=False, slots=True)
@@ -66,6 +71,8 @@ class Sample:
     """What admission decided; None until then."""
     released: int | None = None
     """The id of the sample at whose arrival this one lost its slot; its own if it never had one."""
+    boxed_in: int | None = None
+    """The id of its frame, if it was taught as a box or a background."""
 
 
 class Embedded(NamedTuple):
@@ -144,7 +151,9 @@ def _clean_box(entry: object, name: str) -> LabelledBox:
         raise ValueError(f"{name} must be a map of label and box")
     label, box = clean_name(entry.get("label"), f"the label of {name}"), entry.get("box")
     sides = list(box) if isinstance(box, list | tuple | np.ndarray) else []
-    if len(sides) != 4 or not all(isinstance(n, Real) and type(n) is not bool and math.isfinite(n) for n in sides):
+    if len(sides) != 4 or not all(
+        isinstance(n, Real) and type(n) is not bool and math.isfinite(n) for n in sides
+    ):
         raise ValueError(f"the box of {name} must be four numbers: [x, y, width, height] in pixels")
     return LabelledBox(label, Box(*map(float, sides)))
 

@@ -258,6 +258,15 @@ class LearnerSettings(BaseModel):
                 f'nothing is answered "unknown" under {cause}, so an example would do nothing'
             )
 
+    def require_finding(self, suits_backbone: bool) -> None:
+        for is_met, cause in (
+            (self.readout == "solved", "--readout trained"),
+            (self.frame_quota_gb, "--frame-quota-gb 0, which keeps no frames"),
+            (suits_backbone, "this backbone: it takes a vision transformer with frozen blocks"),
+        ):
+            if not is_met:
+                raise SettingsError(f"boxes cannot be learned with {cause}")
+
     def resumed_from(self, remembered: Mapping[str, Any] | None) -> "LearnerSettings":
         """A state folder's settings, with the changes that were given here."""
         if remembered is None:

@@ -4,10 +4,10 @@ import logging
 import sqlite3
 import threading
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 import zmq
 
@@ -19,13 +19,13 @@ from onlearn.runtime.settings import DaemonSettings
 from onlearn.runtime.wire import requests
 from onlearn.runtime.wire.listener import Listener
 from onlearn.runtime.wire.payloads import frame_of
-from onlearn.runtime.wire.protocol import Request, RequestError
+from onlearn.runtime.wire.protocol import Request, RequestError, refusing_bad_values
 from onlearn.trainer import LearnerSettings, OnlearnError
 from onlearn.trainer.errors import Damaged, DiskFull, FolderMoved, LimitReached, storage_fault
 from onlearn.trainer.pipeline.progress import status
 from onlearn.trainer.samples import Arrival
+from onlearn.trainer.storage.arrivals import Teaching
 from onlearn.trainer.storage.disk_space import free_bytes
-from onlearn.trainer.storage.frames import stored_form
 from onlearn.trainer.storage.store import Store
 
 log = logging.getLogger(__name__)
@@ -45,6 +45,14 @@ CODES: dict[type, str] = {
 }
 
 
+class _Waiting(NamedTuple):
+    """For the next commit."""
+
+    request: Request
+    teaching: Teaching
+    arrivals: list[Arrival]
+
+
 class Intake:
     def __init__(
         self,
@@ -57,7 +65,7 @@ class Intake:
         self._listeners = {listener.socket: listener for listener in listeners}
         self._store, self._link, self._learner, self._settings = store, link, learner, settings
         self._pending = PendingReplies(link, store.folder, self._refuse)
-        self._group: list[tuple[Request, Arrival]] = []
+        self._group: list[_Waiting] = []
         common = settings.common_backlog
         self._backlog = Backlog(common, settings.backlog - common, store.last_id())
         self._held: deque[Request] = deque()
@@ -147,24 +155,27 @@ class Intake:
         return False
 
     def _learn(self, request: Request, asked: requests.Learn) -> None:
-        label, domain, role, keep = asked.label, asked.domain, asked.role, asked.keep
-        digest = request.digest("label", "domain", "role", "keep", "crop")
-        if label is None:
-            self._learner.require_rejection()
+        teaching = Teaching(asked.label, asked.domain, asked.role, asked.keep, asked.boxes, asked.complete)
+        box_keys = () if asked.boxes is None else ("boxes", "complete")  # stored digests have neither
+        digest = request.digest("label", "domain", "role", "keep", "crop", *box_keys)
+        teaching.require_support(self._learner, self._link.status.can_find)
         if digest and (earlier := self._store.earlier_id(digest)):
-            request.reply(sample=earlier)
+            _acknowledge(request, teaching, earlier)
             return
-        is_new_pair = self._store.check_limits(label, domain)
-        self._require_room(request.client, label, keep)
+        is_new_pair = self._store.check_limits(teaching.labels, teaching.domain)
+        self._require_room(request.client, teaching)
         settings = self._learner
-        image, frame = stored_form(*frame_of(asked, settings.image_size, settings.frame_size), settings)
+        size = None if asked.boxes else settings.image_size
+        with refusing_bad_values():
+            arrivals = teaching.arrivals(*frame_of(asked, size, settings.frame_size), settings, digest)
         request.frames[-1] = request.fields["image"] = b""  # a group of large images would add up
-        self._group.append((request, Arrival(image, label, domain, role, keep, digest, frame)))
-        self._backlog.add(request.client)
+        self._group.append(_Waiting(request, teaching, arrivals))
+        for _ in arrivals:
+            self._backlog.add(request.client)
         if is_new_pair:
             self._commit()
 
-    def _require_room(self, client: bytes, label: str | None, keep: bool) -> None:
+    def _require_room(self, client: bytes, teaching: Teaching) -> None:
         self._store.require_in_place()
         if self._is_disk_full():
             raise DiskFull("the disk is almost full: make room on it, or delete classes or samples")
@@ -172,8 +183,10 @@ class Intake:
         is_within_budget = not self._link.status.is_over_budget
         if is_within_budget and self._backlog.length < self._backlog.common:
             return
-        seen = self._store.seen(label) + sum(arrival.label == label for _, arrival in self._group)
-        is_priority = keep or (label is not None and seen < FEW_SAMPLES)
+        unsaved = Counter(arrival.label for waiting in self._group for arrival in waiting.arrivals)
+        is_priority = teaching.keep or any(
+            self._store.seen(label) + unsaved[label] < FEW_SAMPLES for label in teaching.labels
+        )
         if not (is_within_budget or is_priority):
             self._complain(
                 "budget", "--sample-budget-gb is spent, so the stream is slowed", BUDGET_COMPLAINT_SECONDS
@@ -189,16 +202,17 @@ class Intake:
         if not group:
             return
         try:
-            ids = self._store.accept([arrival for _, arrival in group])
+            ids = self._store.accept([arrival for waiting in group for arrival in waiting.arrivals])
         except sqlite3.Error as error:
-            for request, _ in group:
-                self._refuse(request, error)
+            for waiting in group:
+                self._refuse(waiting.request, error)
             return
         finally:
             self._backlog.take_back(self._store.last_id())
         self._link.wake()
-        for (request, _), sample in zip(group, ids, strict=True):
-            request.reply(sample=sample)
+        for request, teaching, arrivals in group:
+            _acknowledge(request, teaching, ids[0])
+            del ids[: len(arrivals)]
 
     def _refuse(self, request: Request, error: Exception) -> None:
         if isinstance(error, sqlite3.Error):
@@ -219,3 +233,7 @@ class Intake:
         if time.monotonic() - self._complaints.get(kind, -float("inf")) > every_seconds:
             self._complaints[kind] = time.monotonic()
             log.warning("%s", text)
+
+
+def _acknowledge(request: Request, teaching: Teaching, first_id: int) -> None:
+    request.reply(**{"sample" if teaching.boxes is None else "samples": teaching.ids(first_id)})

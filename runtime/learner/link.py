@@ -15,6 +15,7 @@ class WorkerStatus(NamedTuple):
     """As of the end of the worker's last slice."""
 
     device: str
+    can_find: bool
     trained: int
     discarded_steps: int
     snapshot: int | None

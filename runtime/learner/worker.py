@@ -82,6 +82,7 @@ class Worker:
         latest = self._publisher.latest
         return WorkerStatus(
             device=self._device,
+            can_find=self._stages.backbone.can_find,
             trained=self._stages.trained,
             discarded_steps=self._stages.discarded_steps,
             snapshot=latest["snapshot"] if latest else None,

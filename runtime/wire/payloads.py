@@ -16,7 +16,7 @@ def image_of(request: WithImage, size: int) -> np.ndarray:
     return pixels.cut(*frame_of(request, size))
 
 
-def frame_of(request: WithImage, size: int, longest: int = 0) -> tuple[np.ndarray, Box | None]:
+def frame_of(request: WithImage, size: int | None, longest: int = 0) -> tuple[np.ndarray, Box | None]:
     """The whole image and the crop. A JPEG is decoded no larger than `images.decode` finds enough."""
     try:
         if isinstance(request.image, bytes):

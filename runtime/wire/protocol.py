@@ -11,13 +11,15 @@ import msgpack
 
 from onlearn.runtime.wire import images, imagezmq
 from onlearn.runtime.wire.requests import Operation
+from onlearn.trainer.samples import MAX_BOXES
 
 log = logging.getLogger(__name__)
 
 VERSION = 1
 MAX_MESSAGE_BYTES = images.MAX_FILE_BYTES + 2**16
-MAX_CONTAINER_ITEMS = 64  # msgpack allocates for the length that a container claims
-MAX_CONTAINERS = 1000
+# msgpack allocates for the length that a container claims. A few too many boxes still get their own error.
+MAX_MAP_ITEMS, MAX_ARRAY_ITEMS = 64, 2 * MAX_BOXES
+MAX_CONTAINERS = 1100
 MAX_NESTING = 32
 MAX_ID_LENGTH = 256
 
@@ -100,8 +102,8 @@ class Request:
                 self.frames[0],
                 list_hook=nesting.count,
                 object_hook=nesting.count,
-                max_array_len=MAX_CONTAINER_ITEMS,
-                max_map_len=MAX_CONTAINER_ITEMS,
+                max_array_len=MAX_ARRAY_ITEMS,
+                max_map_len=MAX_MAP_ITEMS,
                 strict_map_key=False,
             )
         except (ValueError, TypeError, msgpack.UnpackException) as error:

@@ -136,6 +136,8 @@ class Memory:
             # Training on one probe can spoil the others of its shot.
             while leaked := self.probes.remove_leaked(class_id, self.reservoir.by_class.get(class_id, [])):
                 release(self._promote(leaked, admission), arrivals[-1])
+        if trained := {s.boxed_in for s in (*arrivals, *admission.promoted) if s.use == "train"} - {None}:
+            release(self._promote(self.probes.remove_boxed_in(trained), admission), arrivals[-1])
         self._leaving |= {victim.id: victim for victim in admission.evicted if victim.use == "train"}
         self._announce([sample.id for sample in (*admission.evicted, *admission.promoted)])
         if admission.held or admission.promoted or set(admission.evicted) - set(arrivals):
@@ -151,7 +153,9 @@ class Memory:
         if may_skip and self._similarity.is_copy(sample, stored[-MOST_COMPARED:]):
             sample.use = "copy"
             return [sample]
-        if self.probes.wants(sample, stored, self.reservoir.offers_by_domain(sample.class_id)):
+        siblings = (s for s in self.held.values() if s.boxed_in == sample.boxed_in) if sample.boxed_in else ()
+        offers = self.reservoir.offers_by_domain(sample.class_id)
+        if self.probes.wants(sample, stored, offers, {sibling.use for sibling in siblings}):
             sample.use = "probe"
             displaced = self.probes.add(sample)
             return displaced if sample.role == "probe" else self._promote(displaced, admission)

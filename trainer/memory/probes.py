@@ -1,10 +1,10 @@
 """Which samples are held out to measure forgetting."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from onlearn.trainer.memory.similarity import Similarity
-from onlearn.trainer.samples import Sample
+from onlearn.trainer.samples import Sample, Use
 
 FIRST_TO_TRAINING = 10  # a smaller class needs every sample, and one probe would tell nothing
 TRAINED_PER_PROBE = 5
@@ -25,10 +25,21 @@ class Probes:
     def __iter__(self) -> Iterator[Sample]:
         return (probe for probes in self.by_class.values() for probe in probes)
 
-    def wants(self, sample: Sample, stored: Sequence[Sample], trained: Mapping[int, int]) -> bool:
-        """`stored` is its class's part of the memory, and `trained` counts its offers by domain."""
-        if sample.role or sample.keep or not self.per_class:
+    def wants(
+        self,
+        sample: Sample,
+        stored: Sequence[Sample],
+        trained: Mapping[int, int],
+        beside: Collection[Use | None] = (),
+    ) -> bool:
+        """`stored` is its class's part of the memory, and `trained` counts its offers by domain.
+
+        `beside` says what became of the other boxes of its frame, which are all probes or none.
+        """
+        if sample.role or sample.keep or not self.per_class or "train" in beside:
             return sample.role == "probe"
+        if "probe" in beside:
+            return sum(trained.values()) >= FIRST_TO_TRAINING
         probes = self._automatic(sample.class_id)
         counts = Counter(probe.domain_id for probe in probes)
         own = counts[sample.domain_id]
@@ -71,6 +82,13 @@ class Probes:
         for probe in leaked:
             self.by_class[class_id].remove(probe)
         return leaked
+
+    def remove_boxed_in(self, frames: Collection[int | None]) -> list[Sample]:
+        """Remove and return the automatic probes among these frames' boxes."""
+        removed = [probe for probe in self if probe.role is None and probe.boxed_in in frames]
+        for probe in removed:
+            self.by_class[probe.class_id].remove(probe)
+        return removed
 
     def _automatic(self, class_id: int) -> list[Sample]:
         return [probe for probe in self.by_class.get(class_id, []) if probe.role is None]

@@ -62,6 +62,7 @@ class Backbone:
         self.chunk = GPU_CHUNK if device.type == "cuda" else CPU_CHUNK
 
         self.is_written_out = can_write(self.reference_trunk, self.untrained)
+        self.can_find = self.is_written_out and len(self.reference_trunk.layers) > 1
         self._trunk = self.reference_trunk
         self._int8_trunk: Int8Pass | None = None
         self._int8_tails: WeakKeyDictionary[Embedder, Int8Pass] = WeakKeyDictionary()

@@ -16,9 +16,9 @@ def require_class(database: Database, label: str) -> int:
     return found
 
 
-def check_room_for_class(database: Database) -> None:
-    if database.value("SELECT count(*) FROM classes") >= MAX_CLASSES:
-        raise LimitReached(f"there are {MAX_CLASSES:,} classes, the most allowed: delete or merge some")
+def check_room_for_class(database: Database, new: int = 1) -> None:
+    if database.value("SELECT count(*) FROM classes") + new > MAX_CLASSES:
+        raise LimitReached(f"{MAX_CLASSES:,} classes are the most allowed: delete or merge some")
 
 
 def add_class(database: Database, label: str) -> int:

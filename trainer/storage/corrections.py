@@ -110,7 +110,7 @@ def quarantine(database: Database, sample_id: int) -> Corrected:
 def release(database: Database, selection: Selection) -> Corrected:
     """Each arrives again under a new id, since the stages go through samples in the order of their ids."""
     rows = [row for row in _rows(database, selection) if row.use == "quarantined"]
-    copied = "question, class, domain, frame, x, y, width, height, role, keep, time"
+    copied = "question, class, domain, frame, x, y, width, height, role, keep, time, complete"
     for row in rows:
         Frames(database).remake_working_image(row.id, database.note("learner")["image_size"])
         new_id = database.value(

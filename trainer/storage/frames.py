@@ -6,6 +6,7 @@ The learner reads a sample's working image. Its frame is what a larger one, or a
 import hashlib
 import logging
 import math
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -32,10 +33,27 @@ def stored_form(
     adds_pixels = crop or min(max(height, width), settings.frame_size) > settings.image_size
     if not (adds_pixels and settings.frame_quota_gb):
         return working, None
+    data, [box] = _kept_form(image, [crop], settings)
+    return working, KeptFrame(data, box)
+
+
+def stored_boxes(
+    image: np.ndarray, boxes: Sequence[Box | None], settings: LearnerSettings
+) -> list[tuple[bytes, KeptFrame]]:
+    """As `stored_form` for each, but the frame is always kept: finding is learned from it."""
+    data, kept = _kept_form(image, boxes, settings)
+    return [
+        (pixels.compress(pixels.cut(image, box), settings.image_size), KeptFrame(data, in_frame))
+        for box, in_frame in zip(boxes, kept, strict=True)
+    ]
+
+
+def _kept_form(
+    image: np.ndarray, boxes: Sequence[Box | None], settings: LearnerSettings
+) -> tuple[bytes, list[Box | None]]:
     frame = pixels.fit(image, settings.frame_size)
-    across, down = frame.shape[1] / width, frame.shape[0] / height
-    box = Box(crop.x * across, crop.y * down, crop.width * across, crop.height * down) if crop else None
-    return working, KeptFrame(pixels.compress_frame(frame), box)
+    scale = 2 * [frame.shape[1] / image.shape[1], frame.shape[0] / image.shape[0]]
+    return pixels.compress_frame(frame), [box and Box(*np.multiply(box, scale).tolist()) for box in boxes]
 
 
 class FullSize(NamedTuple):
@@ -66,14 +84,15 @@ class Frames:
         self.keep_within_quota()
 
     def keep_within_quota(self) -> None:
-        """The class with the most bytes gives up its oldest. Their samples keep their working images."""
+        """The class with the most bytes gives up its oldest, those with boxes last. Samples stay."""
         with self._database.transaction():
             total = self._database.value("SELECT total(bytes) FROM frames")
             if total <= self._quota:
                 return
             for frame, size in self._database.rows(
                 "SELECT frame, bytes FROM samples JOIN frames ON frames.id = frame GROUP BY frame"
-                " ORDER BY sum(bytes) OVER (PARTITION BY min(class) ORDER BY max(keep) DESC, frame DESC) DESC"
+                " ORDER BY sum(bytes) OVER ("
+                "  PARTITION BY min(class) ORDER BY max(keep) DESC, max(complete) IS NULL, frame DESC) DESC"
             ):
                 self._database.rows("UPDATE samples SET frame = NULL WHERE frame = ?", frame)
                 if (total := total - size) <= (1 - FREED_BEYOND_THE_QUOTA) * self._quota:

@@ -73,5 +73,15 @@ _FROM_1 = [
     """,
 ]
 
-MIGRATIONS = {1: "".join(_FROM_1)}
+_FROM_2 = """
+    ALTER TABLE samples ADD COLUMN complete INTEGER;
+    CREATE TRIGGER box_deleted AFTER DELETE ON samples WHEN old.complete IS NOT NULL BEGIN
+        UPDATE samples SET complete = 0 WHERE frame = old.frame AND complete AND old.class IS NOT NULL;
+    END;
+    CREATE TRIGGER box_unframed AFTER UPDATE OF frame ON samples WHEN old.complete IS NOT NULL BEGIN
+        UPDATE samples SET complete = 0 WHERE frame = old.frame AND complete AND old.class IS NOT NULL;
+    END;
+"""
+
+MIGRATIONS = {1: "".join(_FROM_1), 2: _FROM_2}
 """By the format that each starts from. They run with foreign keys off, or a dropped table would cascade."""

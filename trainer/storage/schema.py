@@ -1,6 +1,6 @@
 """The database's tables, in the present format. Changing them takes a new format and a migration."""
 
-FORMAT = 2
+FORMAT = 3
 
 # Every row belongs to question 1, `default`, until there is a way to make another.
 SCHEMA = """
@@ -21,11 +21,12 @@ CREATE INDEX frames_bytes ON frames (bytes);
 
 -- A sample with no class is an example of what must be answered "unknown".
 -- Its box is in pixels of the stored frame. With none it is the whole frame.
+-- `complete` is NULL unless it was taught as a box or a background.
 CREATE TABLE samples (
     id INTEGER PRIMARY KEY AUTOINCREMENT, question INTEGER NOT NULL DEFAULT 1 REFERENCES questions,
     class INTEGER REFERENCES classes, domain INTEGER NOT NULL,
     frame INTEGER REFERENCES frames, x REAL, y REAL, width REAL, height REAL,
-    role TEXT, keep INTEGER NOT NULL, use TEXT, released INTEGER, time REAL NOT NULL);
+    role TEXT, keep INTEGER NOT NULL, use TEXT, released INTEGER, time REAL NOT NULL, complete INTEGER);
 CREATE INDEX samples_waiting ON samples (id) WHERE use IS NULL;
 CREATE INDEX samples_released ON samples (released) WHERE released IS NOT NULL;
 CREATE INDEX samples_frame ON samples (frame) WHERE frame IS NOT NULL;
@@ -34,6 +35,13 @@ CREATE TRIGGER sample_deleted AFTER DELETE ON samples WHEN old.frame IS NOT NULL
 END;
 CREATE TRIGGER sample_unframed AFTER UPDATE OF frame ON samples WHEN old.frame IS NOT NULL BEGIN
     DELETE FROM frames WHERE id = old.frame AND NOT EXISTS (SELECT 1 FROM samples WHERE frame = old.frame);
+END;
+-- A frame that loses a box still shows the thing.
+CREATE TRIGGER box_deleted AFTER DELETE ON samples WHEN old.complete IS NOT NULL BEGIN
+    UPDATE samples SET complete = 0 WHERE frame = old.frame AND complete AND old.class IS NOT NULL;
+END;
+CREATE TRIGGER box_unframed AFTER UPDATE OF frame ON samples WHEN old.complete IS NOT NULL BEGIN
+    UPDATE samples SET complete = 0 WHERE frame = old.frame AND complete AND old.class IS NOT NULL;
 END;
 
 -- Blobs have tables of their own, since a row that changes size is rewritten whole.

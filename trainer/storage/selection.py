@@ -6,7 +6,7 @@ from typing import Any
 from onlearn.trainer.storage.classes import require_class
 from onlearn.trainer.storage.database import Database
 
-LISTED = ("id", "label", "domain", "use", "keep", "time", "has_mask")
+LISTED = ("id", "label", "domain", "use", "keep", "time", "has_mask", "complete")
 
 
 @dataclass(frozen=True)
@@ -40,11 +40,13 @@ class Selection:
         """Of those in the memory, among the probes, waiting or in quarantine. A negative `limit` is none."""
         where, values = self.where(database)
         rows = database.rows(
-            "SELECT samples.id, label, name, use, keep, time, outlines.sample IS NOT NULL FROM samples"
+            "SELECT samples.id, label, name, use, keep, time, outlines.sample IS NOT NULL, complete"
+            " FROM samples"
             " LEFT JOIN classes ON classes.id = class LEFT JOIN domains ON domains.id = domain"
             " LEFT JOIN outlines ON outlines.sample = samples.id"
             f" WHERE released IS NULL AND {where} AND samples.id < ? ORDER BY samples.id DESC LIMIT ?",
             *(*values, 2**63 - 1 if before is None else before, limit),
         )
         listed = [dict(zip(LISTED, row, strict=True)) for row in rows]
-        return [row | {key: bool(row[key]) for key in ("keep", "has_mask")} for row in listed]
+        switches = "keep", "has_mask", "complete"
+        return [row | {key: bool(row[key]) for key in switches if row[key] is not None} for row in listed]

@@ -1,7 +1,7 @@
 """All that a state folder's database holds. No code outside this package speaks SQL."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -25,6 +25,7 @@ from onlearn.trainer.storage.tensor_files import TensorFiles
 
 REMEMBERED_REQUESTS = 100_000
 REMEMBERED_CORRECTIONS = 100
+_BOXED_IN = "iif(complete IS NULL, NULL, frame)"
 
 Group = tuple[int, int]
 """A class id and a domain id."""
@@ -74,16 +75,14 @@ class Store:
                 self.frames.keep_within_quota()
         return ids
 
-    def check_limits(self, label: str | None, domain: str | None) -> bool:
-        """Return whether the pair is new, in which case it must be accepted before the next check."""
-        if label is None:
-            return False
+    def check_limits(self, labels: Collection[str], domain: str | None) -> bool:
+        """Return whether a class or its domain is new. Then it must be accepted before the next check."""
         db = self._db
-        class_id = find_class(db, label)
-        if class_id is None:
-            check_room_for_class(db)
-            return True
-        return domain is not None and check_room_for_domain(db, class_id, label, domain)
+        known = {label: class_id for label in labels if (class_id := find_class(db, label))}
+        if new := len(labels) - len(known):
+            check_room_for_class(db, new)
+        pairs = [check_room_for_domain(db, known[label], label, domain) for label in known if domain]
+        return bool(new) or any(pairs)
 
     def earlier_id(self, request: bytes | None) -> int | None:
         return self._db.value("SELECT sample FROM requests WHERE digest = ?", request)
@@ -105,6 +104,7 @@ class Store:
             role=arrival.role,
             keep=arrival.keep,
             time=time.time(),
+            complete=arrival.complete,
         )
         db.insert("images", sample=sample, data=arrival.image)
         if arrival.request is not None:
@@ -215,10 +215,11 @@ class Store:
         return self._samples("use IS NOT NULL AND use != 'quarantined' ORDER BY id")
 
     def probes(self) -> list[Sample]:
-        return self._samples("use = 'probe' AND released IS NULL ORDER BY id")
+        """In a folder of any format."""
+        return self._samples("use = 'probe' AND released IS NULL ORDER BY id", boxed_in="NULL")
 
-    def _samples(self, condition: str, *values: int) -> list[Sample]:
-        columns = f"id, ifnull(class, {NO_CLASS}), domain, role, keep, use, released"
+    def _samples(self, condition: str, *values: int, boxed_in: str = _BOXED_IN) -> list[Sample]:
+        columns = f"id, ifnull(class, {NO_CLASS}), domain, role, keep, use, released, {boxed_in}"
         sql = f"SELECT {columns} FROM samples WHERE {condition}"
         return [Sample(*row) for row in self._db.rows(sql, *values)]
 

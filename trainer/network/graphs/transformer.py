@@ -76,17 +76,21 @@ class TransformerGraph(Writer):
         cells = self.reshape(image, 0, self.side, patch, self.side, patch * 3)
         patches = self.reshape(self.node("Transpose", cells, perm=[0, 1, 3, 2, 4]), 0, self.side**2, -1)
         patches = self.node("Pad", patches, self.constant([0, self.prefix, 0, 0, 0, 0]))
-        # The stem is affine, so its answer to a black image holds the bias, positions and class token.
-        black = self.trunk.layers[0]((-self.trunk.mean / self.trunk.std).expand(1, 3, size, size))[0]
-        weight = (self.stem.patch_embed.proj.weight / self.trunk.std).permute(0, 2, 3, 1).flatten(1)
-        pixels = Rows(self.node("Cast", patches, to=onnx.TensorProto.FLOAT))
-        tokens = linear(self, pixels, self.rotation.T @ weight, black @ self.rotation)
+        weight, black = self._stem()
+        tokens = linear(self, Rows(self.node("Cast", patches, to=onnx.TensorProto.FLOAT)), weight, black)
         summary = []
         for index, layer in enumerate(self.trunk.layers):
             tokens = self._block(tokens, layer.block) if index else tokens
             if self.trunk.summary and index == self.trunk.summarised_layer:
                 summary = self._summary(self.trunk.summary, image, tokens)
         return tokens, summary
+
+    def _stem(self) -> tuple[Tensor, Tensor]:
+        """It is affine, so its answer to a black image holds the bias, positions and class token."""
+        size = self.side * self.stem.patch_embed.patch_size[0]
+        black = self.trunk.layers[0]((-self.trunk.mean / self.trunk.std).expand(1, 3, size, size))[0]
+        weight = (self.stem.patch_embed.proj.weight / self.trunk.std).permute(0, 2, 3, 1).flatten(1)
+        return self.rotation.T @ weight, black @ self.rotation
 
     def _summary(self, summary: Summary, image: str, tokens: str) -> list[str]:
         def number(value: float) -> str:
