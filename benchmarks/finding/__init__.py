@@ -1,0 +1,1 @@
+"""How well a real daemon finds what it was taught."""
