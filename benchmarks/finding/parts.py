@@ -1,10 +1,11 @@
 """What is taught, and what is measured afterwards."""
 
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
-from statistics import mean
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,8 +51,16 @@ class Examiner(NamedTuple):
 
     def unrelated(self) -> Figures:
         photographs = read_source(str(self.data / "pacs"), "test", domains=["photo"])[::PHOTOGRAPH_STRIDE]
-        finds = [self._find(item.pixels(), f"{item.label}-{Path(item.name).stem}") for item in photographs]
-        return {"frames": len(finds), "with_a_find": mean(bool(found.objects) for found in finds)}
+        has_find = defaultdict(list)
+        for item in photographs:
+            found = self._find(item.pixels(), f"{item.label}-{Path(item.name).stem}")
+            has_find[item.label].append(bool(found.objects))
+        return {
+            "frames": len(photographs),
+            "with_a_find": sum(map(sum, has_find.values())) / len(photographs),
+            # `scenes` teaches toy dogs and horses, to which PACS's are less unrelated than its guitars.
+            "per_class": {label: {"with_a_find": fmean(flags)} for label, flags in has_find.items()},
+        }
 
     def pairs(self) -> Figures:
         items = protocols.scenes(self.data, SEED).tests["new"]
@@ -60,9 +69,9 @@ class Examiner(NamedTuple):
         things = [pair.things_among(objects) for pair, objects in zip(pairs, finds, strict=True)]
         return {
             "frames": len(pairs),
-            "both_found": mean(count == 2 for count in things),
-            "recall": mean(things) / 2,
-            "extra_finds": mean(map(len, finds)) - mean(things),
+            "both_found": fmean(count == 2 for count in things),
+            "recall": fmean(things) / 2,
+            "extra_finds": fmean(map(len, finds)) - fmean(things),
         }
 
     def _scored(self, frames: Sequence[Item]) -> Figures:
