@@ -4,7 +4,7 @@ import logging
 import socket
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,8 +14,11 @@ import zmq
 from onlearn.camera_demo.access import page_token
 from onlearn.camera_demo.crops import Crop
 from onlearn.camera_demo.feed import Feed, Source
+from onlearn.camera_demo.finder import Finder
 from onlearn.camera_demo.late_labels import take_labels
+from onlearn.camera_demo.preferences import Preferences
 from onlearn.camera_demo.routes import web_app
+from onlearn.camera_demo.selection import Selector
 from onlearn.camera_demo.watcher import Watcher
 from onlearn.runtime import Client, OnlearnError
 from onlearn.runtime.wire import endpoints
@@ -24,12 +27,14 @@ from onlearn.runtime.wire.listener import Access, Sockets
 log = logging.getLogger(__name__)
 
 DAEMON_TIMEOUT_SECONDS = 3
+FIND_TIMEOUT_SECONDS = 15
 
 
 @dataclass(frozen=True)
 class Options:
     source: Source
     crop: Crop | None
+    preferences: Preferences
     fps: float
     host: str
     port: int
@@ -47,10 +52,8 @@ class Options:
 def running(options: Options) -> Iterator[None]:
     token = page_token(options.host, options.token)
 
-    def connect() -> Client:
-        return Client(
-            options.learn, options.predict, timeout=DAEMON_TIMEOUT_SECONDS, retries=0, key=options.key
-        )
+    def connect(timeout: float = DAEMON_TIMEOUT_SECONDS) -> Client:
+        return Client(options.learn, options.predict, timeout=timeout, retries=0, key=options.key)
 
     with ExitStack() as stack:
         sockets = stack.enter_context(Sockets(options.access))
@@ -61,11 +64,16 @@ def running(options: Options) -> Iterator[None]:
         with _naming("--late-labels"):
             labels = sockets.listen(options.late_labels, "teach")
         feed, stop = Feed(options.source, options.crop), threading.Event()
-        watcher = Watcher(feed, stack.enter_context(connect()), publisher, options.fps)
+        finder = Finder(stack.enter_context(connect(FIND_TIMEOUT_SECONDS)), options.preferences)
+        watcher = Watcher(feed, stack.enter_context(connect()), finder, publisher, options.fps)
+        selector = stack.enter_context(closing(Selector(feed)))
         teacher = stack.enter_context(connect())
         # With no access log, which would hold the token.
         config = uvicorn.Config(
-            web_app(watcher, connect, token), log_level="error", access_log=False, timeout_graceful_shutdown=5
+            web_app(watcher, selector, connect, token),
+            log_level="error",
+            access_log=False,
+            timeout_graceful_shutdown=5,
         )
         server = uvicorn.Server(config)
 

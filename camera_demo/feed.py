@@ -16,6 +16,8 @@ import numpy as np
 
 from onlearn.camera_demo.crops import Crop
 from onlearn.runtime import OnlearnError
+from onlearn.trainer import pixels
+from onlearn.trainer.samples import Box
 
 log = logging.getLogger(__name__)
 
@@ -70,6 +72,11 @@ class Picture:
     frame: int
     time: float
     jpeg: bytes
+    size: tuple[int, int]
+    """Its width and height."""
+
+    def decode(self) -> np.ndarray:
+        return pixels.swap_red_and_blue(pixels.decompress(self.jpeg))
 
 
 @dataclass
@@ -77,15 +84,23 @@ class Frame:
     number: int
     time: float
     bgr: np.ndarray
+    corner: tuple[int, int]
+    """Where its crop starts in the camera's own frame."""
+
+    @cached_property
+    def shrunk(self) -> np.ndarray:
+        return pixels.fit(self.bgr, LONGEST_SIDE)
 
     @cached_property
     def picture(self) -> Picture:
-        scale = LONGEST_SIDE / max(self.bgr.shape)
-        size = [max(round(scale * side), 1) for side in self.bgr.shape[1::-1]]
-        image = cv2.resize(self.bgr, size, interpolation=cv2.INTER_AREA) if scale < 1 else self.bgr
-        return Picture(
-            self.number, self.time, cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, 90])[1].tobytes()
-        )
+        jpeg = cv2.imencode(".jpg", self.shrunk, [cv2.IMWRITE_JPEG_QUALITY, 90])[1].tobytes()
+        return Picture(self.number, self.time, jpeg, (self.shrunk.shape[1], self.shrunk.shape[0]))
+
+    def in_camera_pixels(self, box: Box) -> Box:
+        """From pixels of its picture."""
+        down, across = (self.bgr.shape[axis] / self.shrunk.shape[axis] for axis in (0, 1))
+        left, top = self.corner
+        return Box(left + across * box.x, top + down * box.y, across * box.width, down * box.height)
 
 
 class Feed:
@@ -145,7 +160,8 @@ class Feed:
                 log.info("%s is live at %d x %d", self.source.name, width, height)
             with self._changed:
                 self._count += 1
-                self._latest = Frame(self._count, time.time(), image[y : y + crop_height, x : x + crop_width])
+                cropped = image[y : y + crop_height, x : x + crop_width]
+                self._latest = Frame(self._count, time.time(), cropped, (x, y))
                 self.state, self.problem = "live", ""
                 self._changed.notify_all()
         return "gives no picture"

@@ -1,5 +1,6 @@
 """The page's HTTP side. Most routes pass one request on to the daemon."""
 
+import json
 import tempfile
 import time
 import zipfile
@@ -17,15 +18,23 @@ from fastapi.staticfiles import StaticFiles
 from pydantic import BaseModel, ConfigDict, Field
 
 from onlearn.camera_demo import access
+from onlearn.camera_demo.feed import Picture
+from onlearn.camera_demo.geometry import intersection
+from onlearn.camera_demo.growing import grow
 from onlearn.camera_demo.hints import hint
+from onlearn.camera_demo.selection import Selector
 from onlearn.camera_demo.watcher import Watcher
 from onlearn.runtime import Client, DaemonError
 from onlearn.runtime.client.client import Chosen
+from onlearn.trainer.samples import Box
 
 HTTP_STATUS = {"busy": 429, "timeout": 503, "too_large": 413, "disk_full": 507, "internal": 502}
 MOST_LISTED = 5000
+LEAST_BOX_SIDE = 4
 
 Number = Annotated[int, Field(ge=0, lt=2**63)]
+Pixels = Annotated[float, Field(gt=-1e6, lt=1e6)]
+Sides = tuple[Pixels, Pixels, Pixels, Pixels]
 
 
 class Lesson(BaseModel):
@@ -34,8 +43,28 @@ class Lesson(BaseModel):
     frame: Number = 0
 
 
+class BoxLesson(Lesson):
+    selection: str
+
+
+class Drag(BaseModel):
+    frame: Number
+    box: Sides
+
+
+class Click(BaseModel):
+    frame: Number
+    x: Pixels
+    y: Pixels
+
+
+class Correction(Lesson):
+    box: Sides | None = None
+
+
 class Unknown(BaseModel):
     frame: Number = 0
+    box: Sides | None = None
 
 
 class Samples(BaseModel):
@@ -56,7 +85,9 @@ class Samples(BaseModel):
         return chosen
 
 
-def web_app(watcher: Watcher, connect: Callable[[], Client], token: str | None) -> FastAPI:
+def web_app(
+    watcher: Watcher, selector: Selector, connect: Callable[[], Client], token: str | None
+) -> FastAPI:
     app = FastAPI(openapi_url=None)
 
     @app.middleware("http")
@@ -79,25 +110,33 @@ def web_app(watcher: Watcher, connect: Callable[[], Client], token: str | None) 
         with connect() as client:
             yield client
 
-    _add_live_routes(app, watcher, Depends(connection))
+    _add_live_routes(app, watcher, selector, Depends(connection))
+    _add_box_routes(app, watcher, selector, Depends(connection))
     _add_memory_routes(app, Depends(connection))
     app.mount("/", StaticFiles(directory=Path(__file__).parent / "page", html=True))
     return app
 
 
-def _add_live_routes(app: FastAPI, watcher: Watcher, daemon: Any) -> None:
+def _add_live_routes(app: FastAPI, watcher: Watcher, selector: Selector, daemon: Any) -> None:
     feed = watcher.feed
 
     @app.get("/api/live")
     def live() -> dict[str, Any]:
         camera = {"name": feed.source.name, "state": feed.state, "problem": feed.problem}
-        return {"camera": camera, "prediction": watcher.view, "time": time.time()}
+        boxes = {"on": watcher.finder.is_on, "objects": watcher.objects if watcher.finder.is_on else None}
+        return {"camera": camera, "prediction": watcher.view, "boxes": boxes, "time": time.time()}
 
     @app.get("/api/picture")
-    def picture(after: int = 0) -> Response:
-        if frame := feed.frame_after(after, patience=1):
-            return Response(frame.picture.jpeg, media_type="image/jpeg", headers={"Frame": str(frame.number)})
-        return Response(status_code=204)
+    def picture(after: int = 0, selection: str = "") -> Response:
+        """The selected box comes with it, so that the two move together."""
+        frame = feed.frame_after(after, patience=1)
+        selected = selector.get(selection)
+        headers = {"Selected": json.dumps(selected and selected.box())}
+        if frame is None:
+            return Response(status_code=204, headers=headers)
+        selector.shown.add(frame.picture)
+        headers["Frame"] = str(frame.number)
+        return Response(frame.picture.jpeg, media_type="image/jpeg", headers=headers)
 
     @app.post("/api/teach")
     def teach(lesson: Lesson, client: Client = daemon) -> dict[str, int]:
@@ -110,14 +149,20 @@ def _add_live_routes(app: FastAPI, watcher: Watcher, daemon: Any) -> None:
         }
 
     @app.post("/api/correct")
-    def correct(lesson: Lesson, client: Client = daemon) -> dict[str, int]:
+    def correct(lesson: Correction, client: Client = daemon) -> dict[str, int]:
         shown = watcher.recent(lesson.frame or None, None)
-        return {"sample": client.learn(shown.jpeg, lesson.label, lesson.domain, keep=True, wait=False)}
+        if lesson.box is None:
+            return {"sample": client.learn(shown.jpeg, lesson.label, lesson.domain, keep=True, wait=False)}
+        boxes = [{"label": lesson.label, "box": _within(shown, lesson.box)}]
+        return {
+            "sample": client.learn(shown.jpeg, boxes=boxes, domain=lesson.domain, keep=True, wait=False)[0]
+        }
 
     @app.post("/api/none-of-these")
     def none_of_these(unknown: Unknown, client: Client = daemon) -> dict[str, int]:
         shown = watcher.recent(unknown.frame or None, None)
-        return {"sample": client.learn(shown.jpeg, unknown=True, keep=True, wait=False)}
+        crop = unknown.box and [int(side) for side in _within(shown, unknown.box)]
+        return {"sample": client.learn(shown.jpeg, unknown=True, crop=crop, keep=True, wait=False)}
 
     @app.post("/api/file")
     async def file(
@@ -126,6 +171,56 @@ def _add_live_routes(app: FastAPI, watcher: Watcher, daemon: Any) -> None:
         return {
             "sample": await run_in_threadpool(client.learn, await request.body(), label, domain, wait=False)
         }
+
+
+def _add_box_routes(app: FastAPI, watcher: Watcher, selector: Selector, daemon: Any) -> None:
+    """Boxes are in pixels of the picture that the page was sent."""
+
+    @app.post("/api/boxes")
+    def switch(on: Annotated[bool, Body(embed=True)]) -> dict[str, bool]:
+        watcher.finder.switch(on)
+        return {"on": on}
+
+    @app.post("/api/select")
+    def select(drag: Drag) -> dict[str, Any]:
+        picture = selector.shown.numbered(drag.frame)
+        box = _within(picture, drag.box)
+        return {"id": selector.select(picture, box).id, "box": box}
+
+    @app.post("/api/grow")
+    def grow_click(click: Click) -> dict[str, Any]:
+        picture = selector.shown.numbered(click.frame)
+        if (box := grow(picture.decode(), click.x, click.y)) is None:
+            raise DaemonError("bad_request", "nothing stands out there, so drag a box around the thing")
+        return select(Drag(frame=click.frame, box=box))
+
+    @app.post("/api/deselect")
+    def deselect(selection: Annotated[str, Body(embed=True)]) -> None:
+        if selected := selector.get(selection):
+            selected.let_go()
+
+    @app.post("/api/teach-box")
+    def teach_box(lesson: BoxLesson, client: Client = daemon) -> dict[str, int]:
+        """As `teach` does. The frame is not complete: it may hold more things of the kind."""
+        if (selected := selector.get(lesson.selection)) is None:
+            raise DaemonError("bad_request", "the box is followed no more, so draw it again")
+        picture, box = selected.sighting_after(lesson.frame)
+        boxes = [{"label": lesson.label, "box": box}]
+        [sample] = client.learn(picture.jpeg, boxes=boxes, domain=lesson.domain, wait=False)
+        if not lesson.frame:
+            watcher.finder.switch(True)
+        return {"sample": sample, "frame": picture.frame}
+
+    @app.get("/api/published/{frame}")
+    def published(frame: Number) -> Response:
+        return Response(watcher.recent(frame, None).jpeg, media_type="image/jpeg")
+
+
+def _within(picture: Picture, sides: Sides) -> Box:
+    box = intersection(Box(*sides), Box(0, 0, *picture.size))
+    if min(box.width, box.height) < LEAST_BOX_SIDE:
+        raise DaemonError("bad_request", "the box is too small, or outside the picture")
+    return box
 
 
 def _add_memory_routes(app: FastAPI, daemon: Any) -> None:

@@ -76,6 +76,6 @@ export function showClasses(rows) {
   });
 }
 
-export function markSeen(label) {
-  for (const card of $("#cards").children) card.classList.toggle("seen", card.key === label);
+export function markSeen(labels) {
+  for (const card of $("#cards").children) card.classList.toggle("seen", labels.includes(card.key));
 }

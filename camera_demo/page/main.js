@@ -1,10 +1,14 @@
 // Keeps the page in step with the camera and the daemon, and says when either is gone.
 
-import { forever, get, request } from "./api.js";
+import { forever, get } from "./api.js";
+import { knowLabels, showBoxes } from "./boxes.js";
 import { markSeen, showClasses } from "./cards.js";
 import { showHistory } from "./chart.js";
 import { $, count, percent, setText } from "./elements.js";
+import "./gestures.js";
+import { showPicture } from "./picture.js";
 import "./review.js";
+import { moveSelection, selection } from "./selection.js";
 import { offerCorrections, shown } from "./teaching.js";
 import { showUnknowns } from "./unknowns.js";
 
@@ -47,17 +51,19 @@ function showAnswer(prediction) {
   setText($("#answer strong"), texts?.[0] ?? "");
   setText($("#answer span"), texts?.[1] ?? "");
   shown.frame = frame;
-  markSeen(label);
 }
 
 async function watch() {
-  const { camera, prediction } = await get("live");
+  const askedAt = performance.now();
+  const { camera, prediction, boxes } = await get("live");
   health.app = "";
   showTrouble();
   setVital("camera", camera.name, { live: "good", connecting: "wait", lost: "bad" }[camera.state]);
   if (camera.state === "lost") showCurtain("The camera is gone", `${camera.name} ${camera.problem}. Trying again…`);
   else showCurtain(camera.state === "live" ? "" : "Connecting to the camera…");
   showAnswer(camera.state === "live" ? prediction : {});
+  showBoxes(boxes, askedAt);
+  markSeen((boxes.objects ?? [prediction]).map(({ label }) => label));
 }
 
 function loseApp(error) {
@@ -65,23 +71,16 @@ function loseApp(error) {
   showTrouble();
   showCurtain("No connection");
   showAnswer({});
+  showBoxes({});
+  markSeen([]);
   setVital("camera", "no connection", "bad");
   setVital("snapshot", "");
   setVital("backlog", "");
 }
 
-let lastFrame = 0;
-
-async function showPicture() {
-  const response = await request("picture", { after: lastFrame }, { signal: AbortSignal.timeout(10_000) });
-  if (response.status === 204) return;
-  const picture = $("#picture");
-  const old = picture.src;
-  lastFrame = response.headers.get("Frame");
-  picture.src = URL.createObjectURL(await response.blob());
-  await picture.decode().finally(() => URL.revokeObjectURL(old));
-  picture.hidden = false;
-  $("#stage").style.aspectRatio = Math.max(picture.naturalWidth / picture.naturalHeight, 1);
+async function play() {
+  const id = selection?.id;
+  moveSelection(id, await showPicture(id));
 }
 
 async function askLearner() {
@@ -89,7 +88,9 @@ async function askLearner() {
   Object.assign(health, { learner: true, hasAnswered: true, pinned: status.pinned });
   setVital("backlog", status.backlog ? `learning ${count(status.backlog, "sample")}` : "nothing left to learn", status.backlog ? "wait" : "good");
   showClasses(status.classes);
-  offerCorrections(status.classes.map((row) => row.label));
+  const labels = status.classes.map((row) => row.label);
+  offerCorrections(labels);
+  knowLabels(labels);
   await showUnknowns(status.unknowns ?? 0);
   if (status.snapshot !== chartedSnapshot) {
     showHistory((await get("history")).history);
@@ -98,7 +99,8 @@ async function askLearner() {
 }
 
 async function askServer() {
-  const { snapshot } = await get("server");
+  const { snapshot, finds } = await get("server");
+  $("#cannot-find").hidden = Boolean(finds) || !snapshot;
   health.server = true;
   if (!snapshot) setVital("snapshot", "no snapshot in service", "wait");
   else if (snapshot === health.pinned) setVital("snapshot", `pinned to snapshot ${snapshot}`, "wait");
@@ -118,6 +120,6 @@ for (const box of [$("#masks"), $("#editor-masks")]) {
 }
 document.addEventListener("corrected", () => askLearner().catch(() => {}));
 forever(200, watch, loseApp);
-forever(70, showPicture);
+forever(70, play);
 forever(1000, askLearner, lose("learner", "backlog"));
 forever(1000, askServer, lose("server", "snapshot"));

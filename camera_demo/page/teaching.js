@@ -1,15 +1,18 @@
-// The three ways to teach: holding a button, correcting an answer, and giving files.
+// The ways to teach: drawing a box, holding a button, correcting an answer, and giving files.
 
 import { post, request, sleep } from "./api.js";
 import { $, count, keepInStep, make, toast } from "./elements.js";
+import { dropSelectionUnless, selection, showSelection } from "./selection.js";
 
 const FRAME_MILLISECONDS = 200;
 const SCROLL_MILLISECONDS = 250; // a finger that only scrolls past a button must not teach
+const FIRST_FRAMES = 5; // of a box, however briefly it is taught
 const BUSY = 429;
 
 export const shown = { frame: 0 };
-const domain = () => $("#domain").value.trim();
+export const domain = () => $("#domain").value.trim();
 let holding = null;
+let lesson = null;
 
 function typedLabel() {
   const label = $("#label").value.trim();
@@ -20,19 +23,30 @@ function typedLabel() {
   return label;
 }
 
-async function teachWhileHeld(button, label, delay) {
-  const hold = (holding = {});
-  if (delay) await sleep(delay);
-  if (holding !== hold) return;
+async function teachBox(box, label) {
+  const { samples } = box; // Undo gives the box a new list
+  const reply = await post("teach-box", { label, domain: domain(), selection: box.id, frame: box.frame });
+  samples.push(reply.sample);
+  Object.assign(box, { label, frame: reply.frame });
+  showSelection();
+}
+
+// The selected box, or else the whole frame. A new lesson takes over from one that is under way.
+async function teach(label, isHeld = () => false) {
+  dropSelectionUnless(label);
+  const mine = (lesson = {});
+  const box = selection;
+  const samples = box?.samples;
+  const goesOn = () => lesson === mine && selection === box && box?.samples === samples && (isHeld() || samples?.length < FIRST_FRAMES);
   let [frame, taught] = [0, 0];
   const say = (text) => Object.assign($("#recording"), { hidden: false, textContent: text });
-  button.classList.add("held");
   say(`Teaching ${label}`);
   try {
-    while (holding === hold) {
+    while (goesOn()) {
       const due = sleep(FRAME_MILLISECONDS);
       try {
-        ({ frame } = await post("teach", { label, domain: domain(), frame }));
+        if (box) await teachBox(box, label);
+        else ({ frame } = await post("teach", { label, domain: domain(), frame }));
         say(`Teaching ${label}: ${count(++taught, "frame")}`);
       } catch (error) {
         if (error.status !== BUSY) throw error;
@@ -40,13 +54,32 @@ async function teachWhileHeld(button, label, delay) {
       }
       await due;
     }
-    toast(`Taught ${count(taught, "frame")} of ${label}.${taught < 3 ? " Keep the button down to teach more." : ""}`);
+    if (lesson === mine) toast(`Taught ${count(taught, "frame")} of ${label}.${taught < 3 ? " Keep the button down to teach more." : ""}`);
   } catch (error) {
-    toast(`Teaching stopped after ${count(taught, "frame")}: ${error.message}.`, true);
+    if (lesson === mine) toast(`Teaching stopped after ${count(taught, "frame")}: ${error.message}.`, true);
   }
+  if (lesson === mine) $("#recording").hidden = true;
+}
+
+export function offerToTeach() {
+  ($("#label").value.trim() ? $("#teach-box") : $("#label")).focus({ preventScroll: true });
+}
+
+export function teachSelection() {
+  const label = $("#label").value.trim();
+  if (label) return teach(label);
+  toast("Now type its name, and press Enter.");
+  $("#label").focus();
+}
+
+async function teachWhileHeld(button, label, delay) {
+  const hold = (holding = { button });
+  if (delay) await sleep(delay);
+  if (holding !== hold) return;
+  button.classList.add("held");
+  await teach(label, () => holding === hold);
   if (holding === hold) holding = null;
-  if (!holding) $("#recording").hidden = true;
-  button.classList.remove("held");
+  button.classList.toggle("held", holding?.button === button);
 }
 
 // By pointer, or by Space or Enter. A screen reader can only click, so that starts it, and the next click ends it.
@@ -127,8 +160,11 @@ takeDrops($("#live"), typedLabel);
 // Or the browser would leave the page to show a file that is dropped beside a target.
 document.ondragover = document.ondrop = (event) => event.preventDefault();
 $("#teach").onkeyup = (event) => {
-  if (event.key === "Enter" && event.target.matches("input")) $("#hold").focus();
+  if (event.key !== "Enter" || !event.target.matches("input")) return;
+  $("#hold").focus();
+  if (selection && !selection.samples.length) teachSelection();
 };
+$("#teach-box").onclick = teachSelection;
 $("#choose").onclick = () => {
   if (typedLabel()) $("#files").click();
 };

@@ -33,6 +33,12 @@ def camera(
         str | None,
         typer.Option(metavar="X,Y,W,H|none", help="Use only this part of the frame. It is remembered."),
     ] = None,
+    boxes: Annotated[
+        bool | None,
+        typer.Option(
+            "--boxes/--no-boxes", show_default=False, help="Find and count things. It is remembered."
+        ),
+    ] = None,
     fps: Annotated[float, typer.Option(min=0.01, max=1000, help="The most predictions a second.")] = 5,
     host: Annotated[
         str, typer.Option(help="Where the page listens. Beyond loopback it asks for a token.")
@@ -61,6 +67,7 @@ def camera(
     from onlearn.camera_demo import crops
     from onlearn.camera_demo.app import Options, running
     from onlearn.camera_demo.feed import Source
+    from onlearn.camera_demo.preferences import Preferences
 
     given, checked_source = given_settings(config, flags), Source(source)
     learner, daemon = validated(LearnerSettings, given), validated(DaemonSettings, given)
@@ -68,11 +75,16 @@ def camera(
         crops.parse(crop)
 
     def app_for(daemon: DaemonSettings) -> AbstractContextManager[object]:
-        area = crops.remembered(state or Path(typer.get_app_dir("onlearn")), checked_source.identity, crop)
+        preferences = Preferences(state or Path(typer.get_app_dir("onlearn")), checked_source.identity)
+        area = crops.remembered(preferences, crop)
+        if boxes is not None:
+            preferences.set("boxes", boxes)
         sockets = daemon.learn, daemon.predict, publish, late_labels
         own_key = daemon.access.own_key if state else key or daemon.access.own_key
         return running(
-            Options(checked_source, area, fps, host, port, token, *sockets, daemon.access, own_key)
+            Options(
+                checked_source, area, preferences, fps, host, port, token, *sockets, daemon.access, own_key
+            )
         )
 
     if state:

@@ -16,6 +16,7 @@ from onlearn.camera_demo import crops
 from onlearn.camera_demo.access import page_token
 from onlearn.camera_demo.feed import Source
 from onlearn.camera_demo.hints import hint
+from onlearn.camera_demo.preferences import Preferences
 from onlearn.camera_demo.smoothing import Smoother
 from onlearn.runtime import OnlearnError, Prediction
 from onlearn.trainer.classifier.evidence import wilson
@@ -127,7 +128,7 @@ def test_a_file_loops_with_its_remembered_crop_behind_a_token_and_with_no_daemon
     writer.release()
     with camera_app(video, tmp_path, "--crop=100,10,40,30", env=environment) as app:
         until(lambda: "too small for its --crop" in app.live()["camera"]["problem"])
-    crops.remembered(tmp_path / "onlearn", Source(str(video)).identity, "10,10,40,30")
+    crops.remembered(Preferences(tmp_path / "onlearn", Source(str(video)).identity), "10,10,40,30")
     with camera_app(video, tmp_path, "--token=s3cret", env=environment) as app:
         assert "s3cret" not in app.log_path.read_text()
         for path in "", "api/picture", "main.js", "?token=wrong":

@@ -1,32 +1,15 @@
 """The page in headless Chromium, over a real camera app, daemon and backbone."""
 
 import re
-import shutil
 
 import cv2
-import pytest
 from cameras import NetworkCamera, camera_app, until
 from pictures import TINY_FLAGS, png, stream
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from onlearn.runtime import Client
 
 MARKUP = "<img src=x onerror=alert(1)> & co"
-
-
-@pytest.fixture
-def page():
-    if (chromium := shutil.which("chromium") or shutil.which("chromium-browser")) is None:
-        pytest.skip("chromium is not on the PATH")
-    expect.set_options(timeout=120_000)
-    with sync_playwright() as playwright:
-        page, faults = playwright.chromium.launch(executable_path=chromium).new_page(), []
-        page.set_default_timeout(120_000)
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("dialog", lambda dialog: faults.append(dialog.message))
-        page.on("request", lambda r: "//127.0.0.1:" in r.url or faults.append(r.url))
-        yield page
-        assert not faults
 
 
 def test_a_card_accounts_for_all_that_was_taught_and_shows_how_sure_its_accuracy_is(page, tmp_path):

@@ -10,12 +10,19 @@ import time
 import urllib.error
 import urllib.request
 from contextlib import contextmanager
+from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
 
 import cv2
+import numpy as np
+from pictures import COLOURS
 
 from onlearn.runtime.client.local_daemon import free_endpoints
+from onlearn.runtime.demo import drawing
+from onlearn.trainer.samples import Box
+
+RADIUS = 36
 
 
 def until(condition):
@@ -24,6 +31,25 @@ def until(condition):
         assert time.monotonic() < deadline
         time.sleep(0.05)
     return result
+
+
+def disc_box(x, y):
+    return Box(x - RADIUS, y - RADIUS, 2 * RADIUS, 2 * RADIUS)
+
+
+@cache
+def _clutter():
+    return np.asarray(drawing.place(np.random.default_rng(1), 480).convert("L"))[:320] // 3 + 120
+
+
+def scene(*discs):
+    """A pale, cluttered 480 x 320 frame with a spotted disc for each `(colour, x, y)`."""
+    image = cv2.cvtColor(_clutter(), cv2.COLOR_GRAY2RGB)
+    for colour, x, y in discs:
+        cv2.circle(image, (x, y), RADIUS, COLOURS[colour], -1)
+        for right, down in (-14, -12), (16, -6), (-4, 17):
+            cv2.circle(image, (x + right, y + down), 5, [value // 2 for value in COLOURS[colour]], -1)
+    return image
 
 
 class NetworkCamera:

@@ -1,0 +1,37 @@
+"""Pictures of the last minute, kept so that a lesson can name the frame that it is about."""
+
+import time
+from collections import deque
+
+from onlearn.camera_demo.feed import Picture
+from onlearn.runtime import DaemonError
+
+RECENT_SECONDS = 60
+
+
+class RecentPictures:
+    def __init__(self, most: int) -> None:
+        self._pictures: deque[Picture] = deque(maxlen=most)
+
+    def add(self, picture: Picture) -> None:
+        self._pictures.append(picture)
+
+    def numbered(self, frame: int) -> Picture:
+        return _first([picture for picture in self._fresh() if picture.frame == frame])
+
+    def nearest(self, moment: float, within: float) -> Picture:
+        near = (picture for picture in self._fresh() if abs(picture.time - moment) < within)
+        return _first(sorted(near, key=lambda picture: abs(picture.time - moment)))
+
+    def after(self, frame: int) -> Picture | None:
+        later = (picture for picture in self._fresh() if picture.frame > frame)
+        return min(later, key=lambda picture: picture.frame, default=None)
+
+    def _fresh(self) -> list[Picture]:
+        return [picture for picture in self._pictures.copy() if time.time() - picture.time < RECENT_SECONDS]
+
+
+def _first(pictures: list[Picture]) -> Picture:
+    if not pictures:
+        raise DaemonError("bad_request", f"no such frame is kept from the last {RECENT_SECONDS} s")
+    return pictures[0]

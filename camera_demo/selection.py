@@ -1,0 +1,112 @@
+"""The box that the user has drawn, and where its thing has gone since."""
+
+import secrets
+import threading
+import time
+from collections.abc import Iterator
+
+from onlearn.camera_demo.feed import Feed, Frame, Picture
+from onlearn.camera_demo.recent import RecentPictures
+from onlearn.camera_demo.tracker import Tracker
+from onlearn.runtime import DaemonError
+from onlearn.trainer.samples import Box
+
+STEP_SECONDS = 0.05
+ABANDONED_SECONDS = 10
+PATIENCE_SECONDS = 5
+MOST_SHOWN = 300
+
+
+class Selection:
+    """A thread follows the thing until it is lost, or until no page has asked about it for a while."""
+
+    def __init__(self, picture: Picture, box: Box) -> None:
+        self.id = secrets.token_hex(8)  # a page may outlive the app
+        self._drawn = picture, box
+        self._latest: tuple[Frame, Box] | None = None
+        self._is_lost = False
+        self._asked_at = time.monotonic()
+        self._changed = threading.Condition()
+
+    def box(self) -> Box | None:
+        """Where the thing is now, or None if it is lost."""
+        self._asked_at = time.monotonic()
+        return None if self._is_lost else (self._latest or self._drawn)[1]
+
+    def sighting_after(self, number: int) -> tuple[Picture, Box]:
+        """First the frame that the box was drawn on, and then the latest that it has been followed to."""
+        self._asked_at = time.monotonic()
+        if number < self._drawn[0].frame:
+            return self._drawn
+
+        def newer() -> tuple[Frame, Box] | None:
+            return self._latest if self._latest and self._latest[0].number > number else None
+
+        with self._changed:
+            self._changed.wait_for(lambda: self._is_lost or newer(), PATIENCE_SECONDS)
+            if self._is_lost:
+                raise DaemonError("bad_request", "the box has lost the thing, so draw it again")
+            if (latest := newer()) is None:
+                raise DaemonError("bad_request", "the camera gives no picture")
+        return latest[0].picture, latest[1]
+
+    def let_go(self) -> None:
+        with self._changed:
+            self._is_lost = True
+            self._changed.notify_all()
+
+    def follow(self, feed: Feed, shown: RecentPictures) -> None:
+        try:
+            picture, drawn = self._drawn
+            tracker = Tracker(picture.decode(), drawn)
+            # The thing has moved on while the box was being drawn.
+            while not self._is_lost and (later := shown.after(picture.frame)):
+                picture = later
+                if tracker.follow(picture.decode()) is None:
+                    return
+            for frame in self._frames_after(picture.frame, feed):
+                if (box := tracker.follow(frame.shrunk)) is None:
+                    return
+                with self._changed:
+                    self._latest = frame, box
+                    self._changed.notify_all()
+        finally:
+            self.let_go()
+
+    def _frames_after(self, number: int, feed: Feed) -> Iterator[Frame]:
+        while not self._is_lost and (start := time.monotonic()) - self._asked_at < ABANDONED_SECONDS:
+            if frame := feed.frame_after(number, patience=0.5):
+                number = frame.number
+                yield frame
+            time.sleep(max(start + STEP_SECONDS - time.monotonic(), 0))
+
+
+class Selector:
+    """Follows one box at a time, whichever page drew it, so that the cost is bounded."""
+
+    def __init__(self, feed: Feed) -> None:
+        self._feed = feed
+        self.shown = RecentPictures(MOST_SHOWN)
+        """What pages were sent, and so may draw on."""
+        self._current: tuple[Selection, threading.Thread] | None = None
+        self._lock = threading.RLock()
+
+    def select(self, picture: Picture, box: Box) -> Selection:
+        selection = Selection(picture, box)
+        thread = threading.Thread(target=selection.follow, args=(self._feed, self.shown), daemon=True)
+        with self._lock:
+            self.close()
+            self._current = selection, thread
+            thread.start()
+        return selection
+
+    def get(self, selection_id: str) -> Selection | None:
+        current = self._current
+        return current[0] if current and current[0].id == selection_id else None
+
+    def close(self) -> None:
+        with self._lock:
+            if self._current:
+                selection, thread = self._current
+                selection.let_go()
+                thread.join()

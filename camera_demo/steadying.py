@@ -1,0 +1,81 @@
+"""Steady boxes, with lasting ids, from finds that flicker."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from itertools import count
+
+from onlearn.camera_demo.geometry import iou, scaled
+from onlearn.trainer.prediction import Detection
+from onlearn.trainer.samples import Box
+
+HITS_TO_COUNT = 2
+MISSES_TO_GO = 3
+LEAST_OVERLAP = 0.3
+REACH = 3  # a thing that has moved is matched by boxes this many times as wide
+LEAST_STEP = 0.3  # of the way to a new box
+VOTES = 3
+
+
+@dataclass(eq=False)
+class Track:
+    id: int
+    box: Box
+    confidence: float
+    found: Detection
+    """As it was last found, in the frame numbered `frame`."""
+    frame: int
+    hits: int = 1
+    misses: int = 0
+    votes: list[str] = field(default_factory=list)
+    """Its last few labels, oldest first."""
+
+    @property
+    def label(self) -> str:
+        return Counter(self.votes).most_common(1)[0][0]
+
+    def update(self, found: Detection, frame: int) -> None:
+        # Jitter is damped, and a real move is followed at once.
+        step = min(LEAST_STEP + 2 * (1 - iou(self.box, found.box)) ** 2, 1)
+        self.box = Box(*(old + step * (new - old) for old, new in zip(self.box, found.box, strict=True)))
+        self.confidence += LEAST_STEP * (found.confidence - self.confidence)
+        self.votes = [*self.votes, found.label][-VOTES:]
+        self.found, self.frame, self.hits, self.misses = found, frame, self.hits + 1, 0
+
+
+class Steadier:
+    def __init__(self) -> None:
+        self._tracks: list[Track] = []
+        self._ids = count(1)
+
+    def add(self, objects: list[Detection], frame: int) -> list[Track]:
+        """The things that count after this frame, oldest first."""
+        tracks, unmatched = dict(enumerate(self._tracks)), dict(enumerate(objects))
+        pairs = [(_affinity(tracks[t], unmatched[o]), t, o) for t in tracks for o in unmatched]
+        for affinity, t, o in sorted(pairs, reverse=True):
+            if affinity and t in tracks and o in unmatched:
+                tracks.pop(t).update(unmatched.pop(o), frame)
+        for track in tracks.values():
+            track.misses += 1
+        self._tracks = [
+            track for track in self._tracks if track.misses < (MISSES_TO_GO if _counts(track) else 1)
+        ] + [
+            Track(next(self._ids), found.box, found.confidence, found, frame, votes=[found.label])
+            for found in unmatched.values()
+        ]
+        return list(filter(_counts, self._tracks))
+
+    def clear(self) -> None:
+        self._tracks = []
+
+
+def _counts(track: Track) -> bool:
+    return track.hits >= HITS_TO_COUNT
+
+
+def _affinity(track: Track, found: Detection) -> float:
+    """Any overlap beats any mere nearness, and 0 is no match. Only an overlap can change a label."""
+    is_same_class = found.label == track.label
+    if (overlap := iou(track.box, found.box)) >= LEAST_OVERLAP:
+        return 1 + overlap + is_same_class
+    nearness = iou(scaled(track.box, REACH), scaled(found.box, REACH))
+    return nearness if is_same_class and nearness >= LEAST_OVERLAP / REACH else 0

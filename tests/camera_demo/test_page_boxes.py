@@ -1,0 +1,178 @@
+"""Teaching, finding and correcting boxes in headless Chromium, over a real camera app and daemon."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+from cameras import App, NetworkCamera, camera_app, disc_box, scene, until
+from pictures import COLOURS, TINY_FLAGS
+from playwright.sync_api import expect
+
+from onlearn.camera_demo.geometry import iou
+from onlearn.runtime import Client
+from onlearn.trainer.pixels import decompress
+from onlearn.trainer.samples import Box
+
+PHONE = {"viewport": {"width": 390, "height": 844}, "has_touch": True, "is_mobile": True}
+MARKUP = "<img src=x onerror=alert(1)>"
+
+
+class Rig(NamedTuple):
+    camera: NetworkCamera
+    app: App
+    client: Client
+
+
+@pytest.fixture(scope="module")
+def running(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("boxes")
+    with (
+        NetworkCamera([scene()]) as camera,
+        camera_app(camera.url, folder, "--state", folder / "state", *TINY_FLAGS) as app,
+        Client(app.learn, app.predict, timeout=60) as client,
+    ):
+        yield Rig(camera, app, client)
+
+
+@pytest.fixture
+def rig(running):
+    """With nothing taught, and boxes off."""
+    if running.client.status()["accepted"]:
+        running.client.delete_samples(since=0)
+    running.app.http("api/boxes", {"on": False})
+    return running
+
+
+def show(page, rig, *discs):
+    """Until the page shows them."""
+    image = scene(*discs)
+    rig.camera.show([image])
+    if page.url == "about:blank":
+        page.goto(rig.app.url)
+    colours = """(points) => {
+      const context = new OffscreenCanvas(480, 320).getContext("2d");
+      context.drawImage(document.querySelector("#picture"), 0, 0);
+      return points.map(([x, y]) => [...context.getImageData(x, y, 1, 1).data].slice(0, 3));
+    }"""
+    points = [(x, y) for x in range(20, 480, 40) for y in range(20, 320, 40)]
+    wanted = np.array([image[y, x] for x, y in points])
+    expect(page.locator("#overlay")).to_be_visible()
+    expect(page.locator("#curtain")).to_be_hidden()
+    until(lambda: np.abs(page.evaluate(colours, points) - wanted).max() < 80)
+
+
+def on_screen(page, x, y, width=480):
+    area = page.locator("#overlay").bounding_box()
+    return area["x"] + x * area["width"] / width, area["y"] + y * area["width"] / width
+
+
+def start_drag(page, box, width=480):
+    page.mouse.move(*on_screen(page, box.x, box.y, width))
+    page.mouse.down()
+    page.mouse.move(*on_screen(page, box.x + box.width, box.y + box.height, width), steps=3)
+
+
+def drawn(page, selector):
+    """The elements' boxes, in pixels of the picture."""
+    area = page.locator("#overlay").bounding_box()
+    rects = page.locator(selector).evaluate_all("(all) => all.map((one) => one.getBoundingClientRect())")
+    sides = [(r["x"] - area["x"], r["y"] - area["y"], r["width"], r["height"]) for r in rects]
+    return [Box(*(np.array(four) * 480 / area["width"])) for four in sides]
+
+
+def is_disc(sample, colour):
+    """A disc fills three quarters of a box that fits it, and a twentieth of the frame."""
+    return (np.abs(decompress(sample["image"]) - np.array(COLOURS[colour])).max(axis=2) < 60).mean() > 0.45
+
+
+def test_a_drag_with_a_name_teaches_five_boxes_switches_finding_on_and_can_be_undone(page, rig):
+    show(page, rig, ("red", 100, 100), ("blue", 300, 200))
+    page.get_by_label("What is it?").fill("red")
+    expect(page.get_by_role("switch")).not_to_be_checked()
+    start_drag(page, disc_box(100, 100))
+    page.mouse.up()
+    expect(page.locator("#toast")).to_have_text("Taught 5 frames of red.")
+    samples = list(rig.client.samples(label="red", images=True))
+    assert samples and all(is_disc(sample, "red") for sample in samples)
+    expect(page.get_by_role("switch")).to_be_checked()
+    page.get_by_role("button", name="Undo").click()
+    expect(page.locator("#toast")).to_have_text("Took back 5 frames.")
+    assert rig.client.count_samples() == 0
+
+
+def test_a_box_is_taught_on_the_frame_that_was_seen_though_the_thing_has_gone(page, rig):
+    show(page, rig, ("green", 200, 160))
+    start_drag(page, disc_box(200, 160))
+    rig.camera.show([scene(("blue", 200, 160))])
+
+    def camera_shows_blue():
+        return decompress(rig.app.http("api/picture")[1])[160, 200].argmax() == 2
+
+    until(camera_shows_blue)
+    page.mouse.up()
+    expect(page.locator("#selection")).to_contain_text("It has gone")
+    page.keyboard.type("green\n")
+    expect(page.locator("#toast")).to_contain_text("stopped after 1 frame: the box has lost the thing")
+    [sample] = rig.client.samples(images=True)
+    assert sample["label"] == "green" and is_disc(sample, "green")
+
+
+def test_hold_follows_the_thing_until_it_is_lost_and_without_a_box_teaches_whole_frames(page, rig):
+    show(page, rig, ("red", 100, 160))
+    start_drag(page, disc_box(100, 160))
+    page.mouse.up()
+    expect(page.locator("#hold")).to_have_text("Hold to teach the box")
+    page.get_by_label("What is it?").fill("red")
+    page.locator("#hold").hover()
+    page.mouse.down()
+    for x in range(108, 200, 8):  # at the page's pace, so that a slow machine skips no step
+        rig.camera.show([scene(("red", x, 160))])
+        until(lambda x=x: abs(drawn(page, "#outline")[0].x - disc_box(x, 160).x) < 5)
+    expect(page.locator("#recording")).to_have_text(re.compile(r": (8|9|\d\d+) frames"))
+    rig.camera.show([scene()])
+    expect(page.locator("#toast")).to_contain_text("the box has lost the thing")
+    page.mouse.up()
+    samples = list(rig.client.samples(images=True))
+    assert len(samples) > 1 and all(is_disc(sample, "red") for sample in samples)
+
+    show(page, rig, ("blue", 100, 160))
+    page.get_by_label("What is it?").fill("blue")
+    expect(page.locator("#hold")).to_have_text("Hold to teach")
+    page.locator("#hold").click(delay=100)
+    expect(page.locator("#toast")).to_contain_text("of blue")
+    assert not is_disc(next(rig.client.samples(label="blue", images=True)), "blue")
+
+
+@pytest.mark.parametrize("page", [PHONE], indirect=True)
+def test_on_a_phone_a_tap_grows_a_box_that_waits_to_be_taught_and_a_finger_drags_one(page, rig):
+    show(page, rig, ("yellow", 120, 120), ("blue", 340, 200))
+    page.get_by_label("What is it?").fill("yellow")
+    page.touchscreen.tap(*on_screen(page, 130, 130))
+    expect(page.locator("#selection")).to_contain_text("Is this it?")
+    assert iou(*drawn(page, "#outline"), disc_box(120, 120)) > 0.7 and not rig.client.count_samples()
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    page.get_by_role("button", name="Teach this box").tap()
+    expect(page.locator("#toast")).to_have_text("Taught 5 frames of yellow.")
+
+    page.get_by_label("What is it?").fill("blue")
+    finger = page.context.new_cdp_session(page)
+    for kind, offset in ("touchStart", -36), ("touchMove", 0), ("touchMove", 36):
+        x, y = on_screen(page, 340 + offset, 200 + offset)
+        finger.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": [{"x": x, "y": y}]})
+    finger.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+    expect(page.locator("#toast")).to_have_text("Taught 5 frames of blue.")
+    assert all(is_disc(sample, sample["label"]) for sample in rig.client.samples(images=True))
+
+
+def test_bad_boxes_name_their_cause(rig):
+    frame = until(lambda: rig.app.live()["prediction"].get("frame"))
+    for path, body, cause in [
+        ("select", {"frame": 10**9, "box": [0, 0, 50, 50]}, "no such frame"),
+        ("select", {"frame": frame, "box": [0, 0, float("nan"), 50]}, "Input should be"),
+        ("correct", {"frame": frame, "label": "x", "box": [478, 0, 50, 50]}, "too small"),
+        ("none-of-these", {"frame": frame, "box": [90, 90, -50, -50]}, "too small"),
+        ("teach-box", {"label": "x", "selection": "of another run"}, "draw it again"),
+    ]:
+        status, reply = rig.app.http(f"api/{path}", body)
+        assert status == 400 and cause in reply["error"]
