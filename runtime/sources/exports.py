@@ -5,8 +5,11 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
+from onlearn.runtime.sources.box_sets import read_box_file
 from onlearn.runtime.sources.item import (
     EXPORT_INDEX,
+    EXPORTED_BOXES,
+    EXPORTED_COCO,
     EXPORTED_FRAMES,
     EXPORTED_UNKNOWNS,
     NO_LABEL,
@@ -30,7 +33,9 @@ Names = tuple[str, str | None]
 def export_around(path: Path) -> Path | None:
     """The export's folder, if `path` is that, its index, or its `train`, `test` or `unknown`."""
     root = path.parent if path.name == EXPORT_INDEX or (path.name in PARTS and path.is_dir()) else path
-    is_export = (root / EXPORT_INDEX).is_file() and any((root / part).is_dir() for part in PARTS)
+    is_export = (root / EXPORT_INDEX).is_file() and any(
+        (root / part).is_dir() for part in (*PARTS, EXPORTED_BOXES)
+    )
     return root if is_export else None
 
 
@@ -43,7 +48,7 @@ def read_export(root: Path, given: Path) -> Dataset:
     for file in images_among(list(files_under(root if is_whole else given))):
         path = file.relative_to(root)
         top, *folders = path.parts[:-1] or [""]
-        if top == EXPORTED_FRAMES:  # the frames that the samples lie in
+        if top in (EXPORTED_FRAMES, EXPORTED_BOXES):  # the frames that the samples lie in
             continue
         if top == EXPORTED_UNKNOWNS:
             unknowns.append(Item(str(file), NO_LABEL, None, "train" if is_whole else None, file))
@@ -57,6 +62,11 @@ def read_export(root: Path, given: Path) -> Dataset:
         )
         item = Item.of_file(file, label, domain, SPLITS[top] if is_whole else None, repr(str(file)))
         items.append(replace(item, role=ROLES.get(top)))
+    for split, role in ROLES.items():
+        coco = root / EXPORTED_BOXES / split / EXPORTED_COCO
+        if coco.exists() and (is_whole or given.name == split):
+            frames = read_box_file(coco).items
+            items += [replace(frame, split=split if is_whole else None, role=role) for frame in frames]
     if not (items or unknowns):
         raise OnlearnError(f"{given} holds no images: export the samples again")
     reading = f"an export (names from {root / EXPORT_INDEX}; its probes are the test split)"
@@ -70,7 +80,7 @@ def _read_index(path: Path) -> dict[Path, Names]:
             continue
         try:
             sample = json.loads(line)
-            if sample["label"] is None:  # an example of an unknown
+            if sample["label"] is None or "complete" in sample:  # an example of an unknown, or a box
                 continue
             index[Path(sample["path"])] = clean_name(sample["label"], "label"), clean_domain(sample["domain"])
         except (ValueError, KeyError, TypeError, RecursionError) as error:

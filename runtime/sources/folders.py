@@ -6,7 +6,8 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from onlearn.runtime.display import some_of
-from onlearn.runtime.sources.item import Dataset, Item
+from onlearn.runtime.sources.box_sets import FORMATS, read_box_folder
+from onlearn.runtime.sources.item import Dataset, Item, is_image_name
 from onlearn.runtime.sources.label_files import LabelFiles, contradicts, find_label_files, read_label_files
 from onlearn.runtime.sources.layout import INFERRED, Layout
 from onlearn.runtime.sources.places import Place, are_storage, places_of
@@ -37,8 +38,13 @@ def read_folder(root: Path, layout: Layout = INFERRED) -> Dataset:
     if not layout.last_folder:
         places = _outside_storage(places, has_splits=any(place.split for place in found.values()))
         label_files = find_label_files(files, images)
-        if any(label_files) and _may_be_storage(places):
-            return _by_label_files(root, label_files, images)
+        if _may_be_storage(places):
+            if all(map(_lists_only_paths, label_files.tables)) and (
+                boxes := read_box_folder(root, files, images)
+            ):
+                return boxes
+            if any(label_files):
+                return _by_label_files(root, label_files, images)
         _check_against(label_files, places)
     if not places:
         raise _no_classes(root, {path[-1] for path in found if path})
@@ -75,12 +81,18 @@ def _may_be_storage(places: dict[Path, Place]) -> bool:
     return len(classes) < 2 or all(map(PORTION.fullmatch, classes))
 
 
+def _lists_only_paths(table: Path) -> bool:
+    """As YOLO's `train.txt` does."""
+    lines = table.read_text(errors="replace").splitlines()
+    return all(is_image_name(line.strip()) and not set(line) & set(",;\t|") for line in lines if line.strip())
+
+
 def _by_label_files(root: Path, label_files: LabelFiles, images: list[Path]) -> Dataset:
     or_folders = f"; {OR_FOLDERS}" if any(path.parent != root for path in images) else ""
     if not label_files.tables:
         raise OnlearnError(
             f"{label_files.unread[0]} seems to label the images, in a form that is not read: save the "
-            f"labels as a CSV of path,label, with each file's extension{or_folders}"
+            f"labels as a CSV of path,label, with each file's extension, or boxes as {FORMATS}{or_folders}"
         )
     try:
         return read_label_files(root, label_files.tables, images, INFERRED)
@@ -100,7 +112,10 @@ def _check_against(label_files: LabelFiles, places: dict[Path, Place]) -> None:
     if label_files.tables:
         log.warning("the folders give the classes: to go by %s, give it as SOURCE", label_files.tables[0])
     elif label_files.unread:
-        log.warning("the folders give the classes, and %s is not read", label_files.unread[0])
+        log.warning(
+            "the folders give the classes, and %s is not read: for boxes, give a JSON or YAML file as SOURCE",
+            label_files.unread[0],
+        )
 
 
 def _no_classes(root: Path, folders: set[str]) -> OnlearnError:

@@ -1,4 +1,4 @@
-"""A data set, and one labelled image of it."""
+"""A data set, and one image of it with its label or its boxes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,9 +9,11 @@ import numpy as np
 
 from onlearn.runtime.wire import images
 from onlearn.trainer.errors import OnlearnError
-from onlearn.trainer.samples import Role, clean_domain, clean_name
+from onlearn.trainer.samples import LabelledBox, Role, clean_domain, clean_name
 
 EXPORT_INDEX = "samples.jsonl"
+EXPORTED_BOXES = "boxes"
+EXPORTED_COCO = "_annotations.coco.json"
 EXPORTED_FRAMES = "frames"
 EXPORTED_UNKNOWNS = "unknown"
 NO_LABEL = ""
@@ -31,11 +33,25 @@ class Item:
     name: str
     """What it is sorted by, and called in a message."""
     label: str
-    """`NO_LABEL` for an example of an unknown."""
+    """`NO_LABEL` for an example of an unknown, and for a frame with boxes."""
     domain: str | None
     split: str | None
     content: Path | np.ndarray = field(compare=False)
     role: Role | None = None
+    boxes: tuple[LabelledBox, ...] | None = None
+    """In pixels of the upright image. A background has an empty tuple."""
+    ignored: tuple[LabelledBox, ...] = ()
+    """Crowds and difficult things, which are neither taught nor scored."""
+    complete: bool = True
+    """Whether `boxes` and `ignored` are all the things in the frame."""
+
+    @property
+    def is_unknown(self) -> bool:
+        return self.label == NO_LABEL and self.boxes is None
+
+    @property
+    def labels(self) -> set[str]:
+        return {self.label} - {NO_LABEL} if self.boxes is None else {box.label for box in self.boxes}
 
     @classmethod
     def of_file(cls, path: Path, label: str, domain: str | None, split: str | None, where: str) -> Self:

@@ -1,13 +1,14 @@
 """The order in which a data set arrives."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from enum import StrEnum
 from typing import NamedTuple
 
 import numpy as np
 
-from onlearn.runtime.sources.item import Item
+from onlearn.runtime.sources.item import NO_LABEL, Item
 from onlearn.trainer.errors import SettingsError
 
 BLURRY_TASKS = 5
@@ -46,15 +47,18 @@ def in_tasks(
     if order == Order.FILE:
         return [list(items)]
     rng = np.random.default_rng(seed)
-    labels = sorted({item.label for item in items}, key=_numbers_by_value)
+    labels = sorted({label for item in items for label in item.labels}, key=_numbers_by_value)
     if order == Order.CLASS:
         home = {label: index // (classes_per_task or 1) for index, label in enumerate(labels)}
-        task_of = [home[item.label] for item in items]
+        items = [part for item in items for part in _by_task(item, home)]
+        task_of = [home.get(_class_of(item), 0) for item in items]
     elif order == Order.DOMAIN:
         turn = {domain: index for index, domain in enumerate(dict.fromkeys(item.domain for item in items))}
         task_of = [turn[item.domain] for item in items]
     elif order == Order.BLURRY:
         tasks = -(-len(labels) // classes_per_task) if classes_per_task else BLURRY_TASKS
+        apart = {label: index for index, label in enumerate(labels)}
+        items = [part for item in items for part in _by_task(item, apart)]
         task_of = _blurry(items, labels, tasks, blur, rng)
     else:
         task_of = [0] * len(items)
@@ -64,6 +68,22 @@ def in_tasks(
     return [members[task] for task in sorted(members)]
 
 
+def _by_task(item: Item, home: Mapping[str, int]) -> Iterator[Item]:
+    """A frame comes once in each task that it has boxes for, with only those."""
+    if not item.boxes:
+        yield item
+        return
+    tasks = sorted({home[label] for label in item.labels})
+    for task in tasks:
+        boxes = tuple(box for box in item.boxes if home[box.label] == task)
+        yield replace(item, boxes=boxes, complete=item.complete and len(tasks) == 1)
+
+
+def _class_of(item: Item) -> str:
+    """Any one of a frame's. A background has none, and comes in the first task."""
+    return min(item.labels, default=NO_LABEL)
+
+
 def _blurry(
     items: Sequence[Item], labels: list[str], tasks: int, blur: Blur, rng: np.random.Generator
 ) -> list[int]:
@@ -71,11 +91,11 @@ def _blurry(
     home = {label: index % tasks for index, label in enumerate(shuffled)}
     members = defaultdict(list)
     for index, item in enumerate(items):
-        members[item.label].append(index)
+        members[_class_of(item)].append(index)
     strays: list[int] = []
     for label in shuffled[round(blur.disjoint / 100 * len(labels)) :]:
         strays += rng.permutation(members[label])[: round(blur.straying / 100 * len(members[label]))].tolist()
-    task_of = [home[item.label] for item in items]
+    task_of = [home.get(_class_of(item), 0) for item in items]
     for turn, index in enumerate(rng.permutation(strays)):
         task_of[index] = turn % tasks
     return task_of

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from onlearn.runtime.sources.box_sets import FORMATS, describes_boxes, read_box_file
 from onlearn.runtime.sources.exports import export_around, read_export
 from onlearn.runtime.sources.folders import read_folder
 from onlearn.runtime.sources.item import NO_LABEL, Dataset, Item, is_image_name
@@ -29,9 +30,13 @@ def read_source(
     domains: Sequence[str] = (),
     skip_domains: Sequence[str] = (),
     layout: Layout = INFERRED,
+    with_boxes: bool = False,
 ) -> list[Item]:
-    """The items in the source's own order; with `domains`, domain after domain in theirs."""
-    items = _labelled(source, split or default_split, layout)
+    """The items in the source's own order; with `domains`, domain after domain in theirs.
+
+    Frames with boxes are among them only for a caller that says that it can use them.
+    """
+    items = _labelled(source, split or default_split, layout, with_boxes)
     return narrowed(in_split(items, source, default_split, split), source, limit, domains, skip_domains)
 
 
@@ -41,10 +46,17 @@ def read_splits(source: str, layout: Layout = INFERRED) -> list[Item]:
     return [item for split in splits for item in _labelled(source, split, layout)]
 
 
-def _labelled(source: str, split: str, layout: Layout) -> list[Item]:
+def _labelled(source: str, split: str, layout: Layout, with_boxes: bool = False) -> list[Item]:
     if not (items := read_dataset(source, split, layout).items):
         raise OnlearnError(f"{source} holds only examples of unknowns: give a source with classes")
-    return items
+    usable = [item for item in items if with_boxes or item.boxes is None]
+    if not usable:
+        raise OnlearnError(
+            f"{source} has boxes, which only `replay` and `eval` read: give one with a label for each image"
+        )
+    if len(usable) < len(items):
+        log.warning("the %d frames with boxes in %s are left out", len(items) - len(usable), source)
+    return usable
 
 
 def narrowed(
@@ -73,6 +85,9 @@ def read_dataset(source: str, split: str, layout: Layout) -> Dataset:
             return read_export(export, path)
         if path.is_dir():
             return read_folder(path, layout)
+        if path.exists() and describes_boxes(path):
+            layout.refuse_for(f"{source} gives boxes with their labels")
+            return read_box_file(path)
         if path.exists() and not is_image_name(source):
             _refuse_other_files(path)
             return read_table(path, layout)
@@ -117,7 +132,10 @@ def _refuse_other_files(path: Path) -> None:
     if suffix in WORKBOOKS:
         raise OnlearnError(f"{path} is a workbook: save its sheet as CSV UTF-8, and give that")
     if suffix in OTHER_ANNOTATIONS:
-        raise OnlearnError(f"{path} is in a format that is not read: export the labels as a CSV")
+        raise OnlearnError(
+            f"{path} is in a format that is not read: export the labels as a CSV, "
+            f"or give a folder with boxes as {FORMATS}"
+        )
 
 
 def in_split(items: list[Item], source: str, default: str, asked: str | None) -> list[Item]:
@@ -134,14 +152,15 @@ def in_split(items: list[Item], source: str, default: str, asked: str | None) ->
 
 
 def first_by_name(items: list[Item], limit: int | None) -> list[Item]:
-    """Of each class, domain and split."""
+    """Of each class, domain and split. A frame is taken whole while one of its classes needs it."""
     if limit is None:
         return items
     taken: Counter[tuple[str | None, ...]] = Counter()
     chosen = []
     for index in sorted(range(len(items)), key=lambda index: items[index].name):
-        group = items[index].label, items[index].domain, items[index].split
-        taken[group] += 1
-        if taken[group] <= limit:
+        item = items[index]
+        groups = [(label, item.domain, item.split) for label in item.labels or [NO_LABEL]]
+        if any(taken[group] < limit for group in groups):
+            taken.update(groups)
             chosen.append(index)
     return [items[index] for index in sorted(chosen)]
