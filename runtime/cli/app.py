@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from onlearn.runtime.cli import (
+    answering,
     bench,
     camera,
     classes,
@@ -29,7 +30,8 @@ app.command()(daemon.run)
 app.command()(camera.camera)
 app.command()(daemon.serve)
 app.command()(live.replay)
-app.command()(live.predict)
+app.command()(answering.predict)
+app.command()(answering.find)
 app.command()(live.status)
 app.add_typer(classes.app, name="classes")
 app.add_typer(samples.app, name="samples")

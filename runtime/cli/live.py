@@ -1,8 +1,7 @@
-"""The commands that talk to a daemon: replay, predict and status."""
+"""The commands that talk to a daemon: replay and status."""
 
 import logging
 from dataclasses import replace
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -26,16 +25,14 @@ from onlearn.runtime.cli.options import (
     Timeout,
 )
 from onlearn.runtime.client import replay as replaying
-from onlearn.runtime.client.channel import DaemonError
 from onlearn.runtime.client.client import Client, status_or_code
 from onlearn.runtime.display import count, percent, print_json, print_table, progress_bars, say, span
-from onlearn.runtime.sources.item import NO_LABEL
+from onlearn.runtime.sources.item import NO_LABEL, Item
 from onlearn.runtime.sources.layout import Layout
 from onlearn.runtime.sources.orders import Order, arrange
 from onlearn.runtime.sources.source import in_split, narrowed, read_dataset, read_unlabelled
-from onlearn.runtime.wire import endpoints, images
+from onlearn.runtime.wire import endpoints
 from onlearn.trainer.errors import OnlearnError, SettingsError
-from onlearn.trainer.prediction import Prediction
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +41,10 @@ MOST_CONFOUNDED = 10
 
 def replay(
     source: Source,
-    order: Annotated[Order, typer.Option(help="How the samples follow one another.")] = Order.CLASS,
+    order: Annotated[
+        Order | None,
+        typer.Option(help="How the samples follow one another. [default: class; with boxes, shuffle]"),
+    ] = None,
     classes_per_task: ClassesPerTask = None,
     rate: Annotated[
         float | None, typer.Option(min=0.001, metavar="FPS", help="Send no faster than this.")
@@ -76,87 +76,52 @@ def replay(
     dataset = (read_unlabelled if unknown else read_dataset)(source, split or "train", layout)
     items = in_split([*dataset.items, *dataset.unknowns], source, "train", split)
     items = narrowed(items, source, limit, domain or (), skip_domain or ())
-    unknowns = [item for item in items if item.label == NO_LABEL]
-    items = (
-        arrange([item for item in items if item.label != NO_LABEL], order, classes_per_task, seed) + unknowns
-    )
     if unknown:
-        items = [replace(item, label=NO_LABEL, domain=None) for item in items]
+        items = [replace(item, boxes=None) for item in items]
+    if order is None:  # frames stay whole, and so complete
+        has_frames = any(item.boxes for item in items)
+        order = Order.SHUFFLE if has_frames and not classes_per_task else Order.CLASS
+    items = _teachable(items, source)
+    stream = arrange([item for item in items if not item.is_unknown], order, classes_per_task, seed)
+    stream += [item for item in items if item.is_unknown]
+    if unknown:
+        items = stream = [replace(item, label=NO_LABEL, domain=None) for item in stream]
     if dry_run:
         preview.show(dataset, items, as_json)
         return
     log.info("read as %s", dataset.reading)
     log.info("%s", preview.contents(items))
     with Client(learn, predict, timeout=timeout, key=key) as client, progress_bars() as bars:
-        sending, learning = (bars.add_task(name, total=len(items)) for name in ("sent", "learned"))
+        sending, learning = (bars.add_task(name, total=len(stream)) for name in ("sent", "learned"))
 
         def show(sent: int, learned: int) -> None:
             bars.update(sending, completed=sent)
             bars.update(learning, completed=learned)
 
-        result = replaying.replay(client, items, rate, show)
+        result = replaying.replay(client, stream, rate, show)
     if as_json:
         print_json(result)
         return
     served = f"Snapshot {result['snapshot']}" if result["snapshot"] else "No snapshot"
     skipped = f", and skipped {len(result['skipped'])}" if result["skipped"] else ""
     refused = set(result["skipped"])
-    examples = sum(item.label == NO_LABEL and item.name not in refused for item in items)
-    learned = [count(result["sent"] - examples, "sample", "samples")] if result["sent"] > examples else []
-    learned += [preview.unknowns_count(examples)] if examples else []
+    sent = [item for item in items if item.name not in refused]
+    samples = sum(item.label != NO_LABEL for item in sent)
+    learned = [count(samples, "sample", "samples")] if samples else []
+    learned += preview.frames_and_unknowns(sent)
     say(f"Learned {' and '.join(learned)}{skipped}. {served} is in service.")
     if result["snapshot"] and not result["published"]:
         say(f"The newly trained network was held back: {result['reason']}.")
 
 
-def predict(
-    paths: Annotated[list[Path], typer.Argument(metavar="IMAGE...", help="Image files.")],
-    snapshot: Annotated[
-        Path | None, typer.Option(metavar="STATE|SNAPSHOT", help="Ask this file, and not the daemon.")
-    ] = None,
-    top: Annotated[int, typer.Option(min=1, help="How many labels to give.")] = 3,
-    learn: Learn = endpoints.LEARN,
-    predict: Predict = endpoints.PREDICT,
-    key: KeyFile = None,
-    timeout: Timeout = 3.0,
-    as_json: AsJson = False,
-) -> None:
-    """Say what is in each image."""
-    local = None
-    if snapshot:
-        from onlearn.runtime.cli.offline import load_in_service
-
-        local = load_in_service(snapshot)
-    answers: list[dict[str, Any]] = []
-    with Client(learn, predict, timeout=timeout, key=key) as client:
-        for path in paths:
-            try:
-                data = images.read_bytes(path)
-                if local:
-                    prediction = local.predict(images.decode(data, local.image_size), top)
-                else:
-                    prediction = client.predict(data, top)
-                answers.append({"image": str(path), **prediction.as_reply()})
-                line = _describe(prediction)
-            except (images.BadImage, DaemonError) as error:
-                if isinstance(error, DaemonError) and error.code not in replaying.SKIPPED_CODES:
-                    raise
-                answers.append({"image": str(path), "error": str(error)})
-                line = f"failed: {error}"
-            if not as_json:
-                say(f"{path}: {line}")
-    if as_json:
-        print_json(answers)
-    if failed := [answer for answer in answers if "error" in answer]:
-        more = f", nor {len(failed) - 1} more" if len(failed) > 1 else ""
-        raise OnlearnError(f"cannot use {failed[0]['image']}{more}: {failed[0]['error']}")
-
-
-def _describe(prediction: Prediction) -> str:
-    ranked = [f"{label} {confidence:.0%}" for label, confidence in prediction.top]
-    if prediction.label is None:
-        return f"unknown (nearest: {prediction.top[0][0]})"
-    return ranked[0] + (f" (then {', '.join(ranked[1:])})" if ranked[1:] else "")
+def _teachable(items: list[Item], source: str) -> list[Item]:
+    """A frame that shows only a crowd has no box to teach, and is no background."""
+    useful = [item for item in items if item.boxes != () or (item.complete and not item.ignored)]
+    if not useful:
+        raise OnlearnError(f"every box of {source} is marked as a crowd or as difficult: take the marks away")
+    if len(useful) < len(items):
+        log.warning("%d frames have no box to teach and are no backgrounds", len(items) - len(useful))
+    return useful
 
 
 def status(

@@ -34,7 +34,8 @@ Target = Annotated[
 ]
 
 Source = Annotated[
-    str, typer.Argument(metavar="SOURCE", help="A folder, a CSV, a list file or a torchvision data set.")
+    str,
+    typer.Argument(metavar="SOURCE", help="A folder, a CSV, a list, COCO or YOLO file, or a named data set."),
 ]
 ClassesPerTask = Annotated[int | None, typer.Option(min=1, help="How many classes arrive mixed.")]
 SplitChoice = Annotated[Split | None, typer.Option(help="Which split of the source to take.")]

@@ -5,28 +5,33 @@ from collections import Counter
 from collections.abc import Iterable
 
 from onlearn.runtime.display import count, print_json, print_table, progress_bars, say, some_of
-from onlearn.runtime.sources.item import NO_LABEL, Dataset, Item
+from onlearn.runtime.sources.item import Dataset, Item
 from onlearn.runtime.wire import images
 from onlearn.trainer.errors import OnlearnError
 
 log = logging.getLogger(__name__)
 
 
-def unknowns_count(number: int) -> str:
-    return count(number, "example of an unknown", "examples of unknowns")
+def frames_and_unknowns(items: list[Item]) -> list[str]:
+    """In words, those kinds that there are."""
+    boxes, frames = sum(len(item.boxes or ()) for item in items), {item.name for item in items if item.boxes}
+    parts = [f"{count(boxes, 'box', 'boxes')} in {count(len(frames), 'frame', 'frames')}"] if boxes else []
+    if backgrounds := sum(item.boxes == () for item in items):
+        parts.append(count(backgrounds, "background", "backgrounds"))
+    if unknowns := sum(item.is_unknown for item in items):
+        parts.append(count(unknowns, "example of an unknown", "examples of unknowns"))
+    return parts
 
 
 def contents(items: list[Item]) -> str:
-    taught = [item for item in items if item.label != NO_LABEL]
-    parts = [_taught(taught)] if taught else []
-    parts += [unknowns_count(len(items) - len(taught))] if len(taught) < len(items) else []
-    return ", and ".join(parts)
+    taught = [item for item in items if item.labels]
+    return ", and ".join(([_taught(taught)] if taught else []) + frames_and_unknowns(items))
 
 
 def _taught(items: list[Item]) -> str:
     parts = [count(len(items), "image", "images")]
     for one, many, names in (
-        ("class", "classes", {i.label for i in items}),
+        ("class", "classes", {label for i in items for label in i.labels}),
         ("domain", "domains", {i.domain for i in items}),
     ):
         if named := sorted(filter(None, names)):
@@ -40,11 +45,15 @@ def show(dataset: Dataset, chosen: list[Item], as_json: bool) -> None:
     items = [item for item in chosen if item.name not in skipped]
     if not items:
         raise OnlearnError("none of the images can be read: see the warnings above")
-    classes, domains = _tally(item.label for item in items), _tally(item.domain for item in items)
+    classes = _tally(label for item in items for label in item.labels)
+    domains = _tally(item.domain for item in items)
+    boxes = _tally(box.label for item in items for box in item.boxes or ())
     split, splits = items[0].split, _tally(item.split for item in dataset.items)
-    unknowns = len(items) - sum(classes.values())
+    unknowns = sum(item.is_unknown for item in items)
     if as_json:
         found = {"reading": dataset.reading, "images": len(items), "classes": classes, "domains": domains}
+        if any(item.boxes is not None for item in items):
+            found |= {"boxes": boxes, "backgrounds": sum(item.boxes == () for item in items)}
         print_json(
             found | {"unknowns": unknowns, "split": split, "splits": splits, "skipped": sorted(skipped)}
         )
@@ -54,7 +63,12 @@ def show(dataset: Dataset, chosen: list[Item], as_json: bool) -> None:
         say(f"Its splits are {', '.join(f'{name} ({n:,})' for name, n in splits.items())}; {split} is taken.")
     skipping = f", and skip {len(skipped):,}" if skipped else ""
     say(f"Would {'teach' if classes else 'send'} {contents(items)}{skipping}.")
-    for heading, tally in ("class", classes), ("domain", domains):
+    if boxes:
+        say()
+        print_table(
+            ["class", "images", "boxes"], [(name, n, boxes.get(name, 0)) for name, n in classes.items()]
+        )
+    for heading, tally in ("class", {} if boxes else classes), ("domain", domains):
         if tally:
             say()
             print_table([heading, "images"], tally.items())

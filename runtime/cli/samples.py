@@ -6,7 +6,7 @@ import time
 from datetime import datetime
 from itertools import islice
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -14,7 +14,7 @@ from onlearn.runtime.cli.asking import Yes, client_for, confirm, report, samples
 from onlearn.runtime.cli.options import AsJson, KeyFile, Learn, Predict
 from onlearn.runtime.client.client import Chosen
 from onlearn.runtime.display import clock, percent, print_json, print_table, say
-from onlearn.runtime.sources.item import EXPORTED_FRAMES
+from onlearn.runtime.sources.item import EXPORT_INDEX
 from onlearn.runtime.wire import endpoints
 from onlearn.trainer.errors import OnlearnError, SettingsError
 
@@ -79,6 +79,10 @@ def _narrowed(chosen: Chosen) -> Chosen:
     return chosen
 
 
+def _class_of(sample: dict[str, Any]) -> str:
+    return sample["label"] or ("(unknown)" if sample.get("complete") is None else "(background)")
+
+
 @app.callback()
 def list_samples(
     context: typer.Context,
@@ -110,7 +114,7 @@ def list_samples(
     print_table(
         ["id", "class", "domain", "use", "time", *(["looks like", "doubt"] if suspect else [])],
         [
-            [s["id"], s["label"] or "(unknown)", s["domain"] or "-", s["use"] or "waiting", clock(s["time"])]
+            [s["id"], _class_of(s), s["domain"] or "-", s["use"] or "waiting", clock(s["time"])]
             + ([s["likelier"], percent(s["doubt"])] if suspect else [])
             for s in listed
         ],
@@ -196,20 +200,20 @@ def export_samples(
     key: KeyFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write the memory under train/, the probes under test/ and examples of unknowns under unknown/."""
+    """Write the memory and the probes as folders of images, and what was taught as boxes as COCO."""
     client = client_for(context, learn, predict, key)
     files = client.sample_files(**_chosen(ids, label, since, until, quarantined, unknown))
-    images = 0
+    samples = 0
     try:
         if output.exists() and any(output.iterdir()):
             raise OnlearnError(f"{output} is not empty: give a new folder")
         for name, data in files:
             (output / name).parent.mkdir(parents=True, exist_ok=True)
             (output / name).write_bytes(data)
-            images += "/" in name and not name.startswith(f"{EXPORTED_FRAMES}/")
+            samples += data.count(b"\n") if name == EXPORT_INDEX else 0
     except OSError as error:
         raise OnlearnError(f"cannot write in {output} ({error.strerror}): choose another folder") from error
     if as_json:
-        print_json({"path": str(output), "samples": images})
+        print_json({"path": str(output), "samples": samples})
     else:
-        say(f"Wrote {samples_count(images)} to {output}.")
+        say(f"Wrote {samples_count(samples)} to {output}.")

@@ -9,6 +9,7 @@ import typer
 
 from onlearn.export.file_names import FOLDER, require_snapshots
 from onlearn.export.integrity import in_service, is_intact
+from onlearn.runtime.cli import box_scoring
 from onlearn.runtime.cli.offline import load_in_service, write_file
 from onlearn.runtime.cli.options import (
     AsJson,
@@ -61,7 +62,8 @@ def evaluate(
     from onlearn.export.snapshot import Snapshot
 
     layout = Layout(label_column, path_column, domain_column, last_folder)
-    items = _test_items(data, split, limit, domain, skip_domain, layout)
+    items = _test_items(data, split, limit, domain, skip_domain, layout, with_boxes=True)
+    images, frames = ([item for item in items if (item.boxes is None) == kind] for kind in (True, False))
     paths = require_snapshots(target) if every else [in_service(target)]
     probes = None if items else evaluation.StoredProbes(_state_of(paths[-1]))
     if not items and not probes:
@@ -74,19 +76,25 @@ def evaluate(
             log.warning("%s is damaged, and is left out", path)
             continue
         snapshot = Snapshot(path, checked_device(device))
+        if every and frames and not snapshot.finds and path != paths[-1]:
+            log.warning("%s cannot find, and is left out", path)
+            continue
         skipped: list[str] = []
+        of_images, of_frames = {}, {}
         with progress_bars() as bars:
-            examples = probes or _readable(
-                bars.track(items, description=path.name), snapshot.image_size, skipped
-            )
-            made = {key: snapshot.metadata[key] for key in ("time", "samples")}
-            results.append(evaluation.evaluate(snapshot, examples) | made | {"skipped": skipped})
+            if examples := probes or (
+                images and _readable(bars.track(images, description=path.name), snapshot.image_size, skipped)
+            ):
+                of_images = evaluation.evaluate(snapshot, examples)
+            if frames:
+                tracked = bars.track(frames, description=path.name)
+                of_frames = box_scoring.score_frames(snapshot, tracked, skipped)
+        made = {key: snapshot.metadata[key] for key in ("time", "samples")}
+        results.append(box_scoring.merged(of_images, of_frames) | made | {"skipped": skipped})
     if as_json:
         print_json(results if every else results[0])
-    elif every:
-        _print_comparison(results, "images" if data else "probes")
     else:
-        _print_score(results[0], "images" if data else "probes")
+        _print_results(results, every, "images" if data else "probes")
 
 
 def report(
@@ -140,12 +148,27 @@ def _test_items(
     domains: list[str] | None,
     skipped: list[str] | None,
     layout: Layout,
+    with_boxes: bool = False,
 ) -> list[Item]:
     if data is None and (split or limit or domains or skipped):
         raise SettingsError("--split, --limit, --domain and --skip-domain narrow a data set: give --data too")
     if data is None:
         layout.refuse_for("there is no --data")
-    return read_source(data, "test", split, limit, domains or (), skipped or (), layout) if data else []
+    if not data:
+        return []
+    return read_source(data, "test", split, limit, domains or (), skipped or (), layout, with_boxes)
+
+
+def _print_results(results: list[dict[str, Any]], every: bool, things: str) -> None:
+    has_images, has_frames = "accuracy" in results[0], "ap" in results[0]
+    if has_frames:
+        box_scoring.print_comparison(results) if every else box_scoring.print_score(results[0])
+    if has_frames and has_images:
+        say()
+    if has_images:
+        _print_comparison(results, things) if every else _print_score(results[0], things)
+    elif not every:
+        _print_untaught(results[0])
 
 
 def _print_comparison(results: list[dict[str, Any]], things: str) -> None:
@@ -154,7 +177,7 @@ def _print_comparison(results: list[dict[str, Any]], things: str) -> None:
         taught = {
             label: s["accuracy"]
             for label, s in result["per_class"].items()
-            if label not in result["untaught"]
+            if "accuracy" in s and label not in result["untaught"]
         }
         weakest = min(taught, key=taught.__getitem__, default=None)
         change = "" if before is None else f"{100 * (result['accuracy'] - before):+.1f}"
@@ -207,12 +230,17 @@ def _print_score(result: dict[str, Any], things: str) -> None:
                 [
                     [name, percent(s["accuracy"]), percent(s["known"]), s["count"]]
                     for name, s in scores.items()
+                    if "accuracy" in s
                 ],
             )
-    if result["untaught"]:
-        say(f"\nNever taught, and so counted as wrong: {', '.join(result['untaught'])}.")
+    _print_untaught(result)
     if result["rejection"]["trade"]:
         _print_trade(result["rejection"])
+
+
+def _print_untaught(result: dict[str, Any]) -> None:
+    if result["untaught"]:
+        say(f"\nNever taught, and so counted as wrong: {', '.join(result['untaught'])}.")
 
 
 def _print_trade(now: dict[str, Any]) -> None:

@@ -4,6 +4,7 @@ import os
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, Literal, Self, TypedDict, Unpack, overload
@@ -14,13 +15,14 @@ from onlearn.runtime.client.channel import Channel, DaemonError, packed
 from onlearn.runtime.client.sample_files import as_files
 from onlearn.runtime.wire import endpoints
 from onlearn.runtime.wire.keys import Key
-from onlearn.runtime.wire.requests import MOST_AT_FULL_SIZE
+from onlearn.runtime.wire.requests import MOST_AT_FULL_SIZE, Learn
 from onlearn.trainer import Detections, Prediction
 from onlearn.trainer.samples import Role
 
 Image = bytes | str | os.PathLike[str] | np.ndarray
 Order = Literal["rgb", "bgr"]
 Name = str | int
+Labelled = tuple[Image, Name] | tuple[Image, Name, Name | None] | tuple[Image, Name, Name | None, Role | None]
 Boxes = Sequence[Mapping[str, Any]]
 """Each has a `label`, and a `box` of x, y, width and height."""
 
@@ -87,39 +89,48 @@ class Client:
         With `unknown` and no label, the image is an example of what must be answered "unknown".
         With `boxes` and no label, each box is a sample, and their ids are returned.
         """
-        request = _learn_request(image, label, domain, order) | {"role": role, "keep": keep, "crop": crop}
-        reply = self._learner.ask(request | {"unknown": unknown, "boxes": boxes, "complete": complete}, wait)
-        return reply["sample" if boxes is None else "samples"]
+        request = _learn_request(image, order, label=label, domain=domain, role=role, keep=keep, crop=crop)
+        return _ids(
+            self._learner.ask(request | {"unknown": unknown, "boxes": boxes, "complete": complete}, wait)
+        )
+
+    @overload
+    def learn_many(
+        self, samples: Iterable[Labelled], *, order: Order = ..., window: int = ..., unknown: bool = ...
+    ) -> Iterator[int | DaemonError]: ...
+
+    @overload
+    def learn_many(
+        self, samples: Iterable[Mapping[str, Any]], *, order: Order = ..., window: int = ...
+    ) -> Iterator[int | list[int] | DaemonError]: ...
 
     def learn_many(
         self,
-        samples: Iterable[
-            tuple[Image, Name]
-            | tuple[Image, Name, Name | None]
-            | tuple[Image, Name, Name | None, Role | None]
-        ],
+        samples: Iterable[Labelled | Mapping[str, Any]],
         *,
         order: Order = "rgb",
         window: int = 32,
         unknown: bool = False,
-    ) -> Iterator[int | DaemonError]:
-        """Send `(image, label[, domain[, role]])` tuples, `window` at a time, as the result is iterated.
+    ) -> Iterator[int | list[int] | DaemonError]:
+        """Send samples, `window` at a time, as the result is iterated.
 
-        Yields each sample's id in order or, so that the stream goes on, the error that refused it.
+        Each is `(image, label[, domain[, role]])`, or a map of the arguments of `learn`, such as `boxes`.
+        Yields, in order, what `learn` returns or, so that the stream goes on, the error that refused it.
         With `unknown` their labels are ignored, and all are examples of unknowns.
         """
 
         def requests() -> Iterator[dict[str, Any] | DaemonError]:
-            for image, label, *rest in samples:
-                domain, role = (*rest, None, None)[:2]
+            for sample in samples:
+                if not isinstance(sample, Mapping):
+                    sample = dict(zip(("image", "label", "domain", "role"), sample, strict=False))
+                unlabelled = {"label": None, "unknown": True} if unknown else {}
                 try:
-                    request = _learn_request(image, None if unknown else label, domain, order)
-                    yield request | {"role": role, "unknown": unknown}
+                    yield _learn_request(**{"order": order, **sample, **unlabelled})
                 except DaemonError as error:
                     yield error
 
         for reply in self._learner.pipeline(requests(), window, wait=True):
-            yield reply if isinstance(reply, DaemonError) else reply["sample"]
+            yield reply if isinstance(reply, DaemonError) else _ids(reply)
 
     def flush(self, timeout: float | None = None) -> dict[str, Any]:
         """Wait until all that was sent is learned and served, for as long as the daemon answers."""
@@ -156,15 +167,19 @@ class Client:
                 request["before"] = page[-1]["id"]
 
     def sample_files(self, **chosen: Unpack[Chosen]) -> Iterator[tuple[str, bytes]]:
-        """As relative paths and contents: `train|test/[domain/]class/id.jpg`, `unknown/`, and an index."""
+        """The relative paths and contents of an export. The last is its index."""
         selections = [chosen]
         if chosen.get("ids") is None:  # a replay must not meet them unasked
             chosen["quarantined"] = bool(chosen.get("quarantined"))
             if chosen.get("label") is None and not (chosen["quarantined"] or chosen.get("unknown")):
                 selections.append(chosen | Chosen(unknown=True))
-        by_domain = any(sample["domain"] for part in selections for sample in self.samples(**part))
-        pages = (self._pages(part, MOST_AT_FULL_SIZE, images=True, full_size=True) for part in selections)
-        return as_files(chain.from_iterable(pages), by_domain)
+        listed = [sample for part in selections for sample in self.samples(**part)]
+        # A frame's boxes have ids in a row, so if some are left out, one lies next to one that is chosen.
+        beside = {sample["id"] + step for sample in listed if sample.get("complete") for step in (-1, 1)}
+        left_out = Chosen(ids=list(beside - {sample["id"] for sample in listed}))
+        full_size = partial(self._pages, limit=MOST_AT_FULL_SIZE, images=True, full_size=True)
+        by_domain = any(sample["domain"] for sample in listed)
+        return as_files(chain.from_iterable(map(full_size, selections)), by_domain, full_size(left_out))
 
     def count_samples(self, **chosen: Unpack[Chosen]) -> int:
         return sum(
@@ -263,8 +278,14 @@ def _in_parts(chosen: Chosen) -> list[dict[str, Any]]:
     return [{**chosen, "ids": ids[start : start + PAGE]} for start in range(0, max(len(ids), 1), PAGE)]
 
 
-def _learn_request(image: Image, label: Name | None, domain: Name | None, order: Order) -> dict[str, Any]:
-    return {"op": "learn", "image": _image(image, order), "label": label, "domain": domain}
+def _learn_request(image: Image, order: Order, **fields: Any) -> dict[str, Any]:
+    if unknown := fields.keys() - Learn.model_fields.keys():  # the daemon would ignore it
+        raise TypeError(f"learn takes no {unknown.pop()}")
+    return {"op": "learn", "image": _image(image, order), **fields}
+
+
+def _ids(reply: dict[str, Any]) -> int | list[int]:
+    return reply["sample"] if "sample" in reply else reply["samples"]
 
 
 def _image(image: Image, order: Order) -> bytes | dict[str, Any]:

@@ -3,18 +3,14 @@
 import logging
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain, groupby
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
-
-import numpy as np
 
 from onlearn.runtime.client.channel import DaemonError
 from onlearn.runtime.client.client import Client
-from onlearn.runtime.sources.item import NO_LABEL, Item
+from onlearn.runtime.sources.item import Item
 from onlearn.runtime.wire.images import BadImage
 from onlearn.trainer.errors import OnlearnError
-from onlearn.trainer.samples import Role
 
 log = logging.getLogger(__name__)
 
@@ -32,20 +28,20 @@ def replay(
 ) -> dict[str, Any]:
     """Return when all is learned and served. An image that is refused is named in the log, and skipped.
 
-    An item with no label is an example of an unknown. With `unknown` all are.
+    `sent` counts images. With `unknown` all are sent as examples of unknowns.
     """
     client.status()  # with no daemon, fail before anything is queued
     in_flight: deque[Item] = deque()
     skipped: list[str] = []
-    sent = last_id = 0
+    sent = samples = boxes = last_id = 0
 
     def skip(item: Item, error: Exception) -> None:
         skipped.append(item.name)
         log.warning("skipped %s: %s", item.name, error)
 
-    def samples(run: Iterable[Item]) -> Iterator[tuple[bytes | np.ndarray, str, str | None, Role | None]]:
+    def requests() -> Iterator[dict[str, Any]]:
         due = time.monotonic()
-        for item in run:
+        for item in items:
             try:
                 payload = item.payload()
             except BadImage as error:
@@ -55,20 +51,21 @@ def replay(
                 time.sleep(max(due - time.monotonic(), 0))
                 due = max(due, time.monotonic() - 1) + 1 / rate  # after a stall, no long burst to catch up
             in_flight.append(item)
-            yield payload, item.label, item.domain, item.role
+            yield {"image": payload, "domain": item.domain, "role": item.role} | _lesson(item, unknown)
 
     def report() -> int:
         status = client.status()
-        untrained = min(max(last_id - (status["accepted"] - status["backlog"]), 0), sent)
-        on_progress(sent + len(skipped), sent + len(skipped) - untrained)
+        untrained = min(max(last_id - (status["accepted"] - status["backlog"]), 0), samples)
+        on_progress(sent + len(skipped), sent + len(skipped) - untrained * sent // max(samples, 1))
         return untrained
 
     reported = time.monotonic()
-    runs = groupby(items, key=lambda item: unknown or item.label == NO_LABEL)
-    for outcome in chain.from_iterable(client.learn_many(samples(run), unknown=kind) for kind, run in runs):
+    for outcome in client.learn_many(requests()):
         item = in_flight.popleft()
         if not isinstance(outcome, DaemonError):
-            sent, last_id = sent + 1, max(last_id, outcome)
+            ids = outcome if isinstance(outcome, list) else [outcome]
+            sent, samples, last_id = sent + 1, samples + len(ids), max([last_id, *ids])
+            boxes += len(item.boxes or ())
         elif outcome.code in SKIPPED_CODES:
             skip(item, outcome)
         else:
@@ -82,4 +79,14 @@ def replay(
         time.sleep(REPORT_SECONDS)
     flushed = client.flush()
     on_progress(len(items), len(items))
-    return {"sent": sent, "skipped": skipped, **flushed}
+    counts = {"boxes": boxes} if any(item.boxes is not None for item in items) else {}
+    return {"sent": sent, **counts, "skipped": skipped, **flushed}
+
+
+def _lesson(item: Item, unknown: bool) -> dict[str, Any]:
+    if unknown or item.is_unknown:
+        return {"unknown": True}
+    if item.boxes is None:
+        return {"label": item.label}
+    # A crowd is a taught thing with no box, so the rest of its frame is not background.
+    return {"boxes": [box._asdict() for box in item.boxes], "complete": item.complete and not item.ignored}

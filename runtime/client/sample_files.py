@@ -5,7 +5,14 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from onlearn.runtime.sources.item import EXPORT_INDEX, EXPORTED_FRAMES, EXPORTED_UNKNOWNS, SPLITS
+from onlearn.runtime.client.coco_files import CocoFiles
+from onlearn.runtime.sources.item import (
+    EXPORT_INDEX,
+    EXPORTED_BOXES,
+    EXPORTED_FRAMES,
+    EXPORTED_UNKNOWNS,
+    SPLITS,
+)
 from onlearn.trainer.storage.durable import digest
 
 UNSAFE = re.compile(r"""[/\\:*?"<>|]|^[.\s]|^__|[.\s]$""")
@@ -34,25 +41,49 @@ class _FolderNames(dict[str, str]):
         return folder
 
 
-def as_files(samples: Iterable[dict[str, Any]], by_domain: bool) -> Iterator[tuple[str, bytes]]:
-    """Relative paths and contents. Probes go under `test`. The index, last, has the names exactly."""
-    classes, domains, lines = _FolderNames(), _FolderNames(), []
-    frames: set[str] = set()
+def as_files(
+    samples: Iterable[dict[str, Any]], by_domain: bool, left_out: Iterable[dict[str, Any]] = ()
+) -> Iterator[tuple[str, bytes]]:
+    """Relative paths and contents. Probes go under `test`. The index, last, has the names exactly.
+
+    A frame is not complete without those of its boxes that are among the samples `left_out`.
+    """
+    classes, domains, coco, lines = _FolderNames(), _FolderNames(), CocoFiles(), []
+    lacking = {_name(sample["frame"]) for sample in left_out if sample["complete"] and sample["frame"]}
+    written: set[str] = set()
     for sample in samples:
-        folders = ["test" if sample["use"] == "probe" else "train"]
-        folders += [domains[sample["domain"] or UNTAGGED]] if by_domain else []
-        folders = [EXPORTED_UNKNOWNS] if sample["label"] is None else [*folders, classes[sample["label"]]]
-        path = "/".join([*folders, f"{sample['id']:08}{_suffix(sample['image'])}"])
-        line = {"path": path} | {key: sample[key] for key in ("id", "label", "domain", "time")}
-        yield path, sample["image"]
-        if frame := sample.get("frame"):
-            line["frame"] = name = f"{EXPORTED_FRAMES}/{digest(frame)[:16]}{_suffix(frame)}"
+        split = "test" if sample["use"] == "probe" else "train"
+        line = {key: sample[key] for key in ("id", "label", "domain", "time")}
+        if frame := _frame_with_boxes(sample):
+            path = f"{EXPORTED_BOXES}/{split}/{(name := _name(frame))}"
+            files, line["complete"] = {path: frame}, sample["complete"] and name not in lacking
+            coco.add(path, frame, sample, line["complete"])
+        else:
+            folders = [split, domains[sample["domain"] or UNTAGGED]] if by_domain else [split]
+            folders = [EXPORTED_UNKNOWNS] if sample["label"] is None else [*folders, classes[sample["label"]]]
+            path = "/".join([*folders, f"{sample['id']:08}{_suffix(sample['image'])}"])
+            files = {path: sample["image"]}
+            if frame := sample.get("frame"):
+                line["frame"] = f"{EXPORTED_FRAMES}/{_name(frame)}"
+                files[line["frame"]] = frame
+        if sample.get("frame"):
             line["box"] = [round(side, 2) for side in sample["box"]]
-            if name not in frames:
-                frames.add(name)
-                yield name, frame
-        lines.append(json.dumps(line))
+        yield from (entry for entry in files.items() if entry[0] not in written)
+        written.update(files)
+        lines.append(json.dumps({"path": path} | line))
+    yield from coco.files()
     yield EXPORT_INDEX, "".join(f"{line}\n" for line in lines).encode()
+
+
+def _frame_with_boxes(sample: dict[str, Any]) -> bytes | None:
+    """None for a box whose frame the quota has dropped, too: only its own pixels are left."""
+    if sample.get("complete") is None:
+        return None
+    return sample["image"] if sample["label"] is None else sample["frame"]
+
+
+def _name(frame: bytes) -> str:
+    return f"{digest(frame)[:16]}{_suffix(frame)}"
 
 
 def _suffix(image: bytes) -> str:

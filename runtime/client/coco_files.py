@@ -1,0 +1,70 @@
+"""Writing the samples that were taught as boxes as a COCO data set."""
+
+import io
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+from typing import Any
+
+from PIL import Image
+
+from onlearn.runtime.sources.item import EXPORTED_COCO
+from onlearn.trainer.samples import Box, LabelledBox
+
+SMALLEST_SIDE = 1.01  # a box may have shrunk with its frame to less than `learn` takes
+
+
+@dataclass
+class _Frame:
+    width: int
+    height: int
+    complete: bool = False
+    boxes: set[LabelledBox] = field(default_factory=set)
+
+
+class CocoFiles:
+    """A frame that was sent several times, as class after class, is one image with all its boxes."""
+
+    def __init__(self) -> None:
+        self._folders: dict[str, dict[tuple[str, str | None], _Frame]] = defaultdict(dict)
+
+    def add(self, path: str, data: bytes, sample: dict[str, Any], complete: bool) -> None:
+        """`data` is the frame at `path`. A sample with no label is a background."""
+        with Image.open(io.BytesIO(data)) as image:
+            new, file = _Frame(*image.size), PurePosixPath(path)
+        frame = self._folders[str(file.parent)].setdefault((file.name, sample["domain"]), new)
+        frame.complete |= complete
+        if sample["label"] is not None:
+            x, y, width, height = sample["box"]
+            width, height = max(width, SMALLEST_SIDE), max(height, SMALLEST_SIDE)
+            sides = min(x, frame.width - width), min(y, frame.height - height), width, height
+            frame.boxes.add(LabelledBox(sample["label"], Box(*(round(side, 2) for side in sides))))
+
+    def files(self) -> Iterator[tuple[str, bytes]]:
+        """One for each folder. All number the classes alike."""
+        every = (frame for frames in self._folders.values() for frame in frames.values())
+        labels = sorted({box.label for frame in every for box in frame.boxes})
+        categories = {label: number for number, label in enumerate(labels, 1)}
+        for folder, frames in self._folders.items():
+            images: list[dict[str, Any]] = []
+            annotations: list[dict[str, Any]] = []
+            for number, ((name, domain), frame) in enumerate(reversed(frames.items()), 1):  # oldest first
+                images.append(
+                    {"id": number, "file_name": name, "width": frame.width, "height": frame.height}
+                    | {"domain": domain, "complete": frame.complete}
+                )
+                for label, box in sorted(frame.boxes):
+                    annotations.append(
+                        {"id": len(annotations) + 1, "image_id": number, "category_id": categories[label]}
+                        | {"bbox": box, "area": round(box.width * box.height, 2), "iscrowd": 0}
+                    )
+            document = {
+                "info": {"description": "Exported from onlearn"},
+                "licenses": [],
+                "categories": [{"id": number, "name": label} for label, number in categories.items()],
+                "images": images,
+                "annotations": annotations,
+            }
+            yield f"{folder}/{EXPORTED_COCO}", json.dumps(document).encode()
