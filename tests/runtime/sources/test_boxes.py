@@ -7,6 +7,7 @@ from collections import Counter
 import numpy as np
 import pytest
 from PIL import Image
+from source_files import write
 
 from onlearn.runtime.sources.layout import INFERRED
 from onlearn.runtime.sources.orders import Order, arrange
@@ -61,13 +62,6 @@ YOLO = "1 0.225 0.225 0.25 0.25\n0 0.5 0.75 1 0.5\n"
 POLYGONS = "1 0.1 0.1 0.35 0.2 0.2 0.35\n\n0.0\t0 0.5 1 0.5 1 1 0 1"
 LIST, MAP, LINES = "names: [no, té pot]\n", "names:\n  1: té pot\n  0: no\n", "no\nté pot\n"
 IMAGE = picture()
-
-
-def write(root, files):
-    for name, content in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    return root
 
 
 def read(source):
