@@ -15,6 +15,7 @@ STEP_SECONDS = 0.05
 ABANDONED_SECONDS = 10
 PATIENCE_SECONDS = 5
 MOST_SHOWN = 300
+FIRST_FRAMES, FIRST_GAP_SECONDS = 5, 0.2
 
 
 class Selection:
@@ -22,7 +23,8 @@ class Selection:
 
     def __init__(self, picture: Picture, box: Box) -> None:
         self.id = secrets.token_hex(8)  # a page may outlive the app
-        self._drawn = picture, box
+        self._first = [(picture, box)]
+        """The frame that it was drawn on and a few after, which can be taught even once the thing is lost."""
         self._latest: tuple[Frame, Box] | None = None
         self._is_lost = False
         self._asked_at = time.monotonic()
@@ -31,24 +33,24 @@ class Selection:
     def box(self) -> Box | None:
         """Where the thing is now, or None if it is lost."""
         self._asked_at = time.monotonic()
-        return None if self._is_lost else (self._latest or self._drawn)[1]
+        return None if self._is_lost else (self._latest or self._first[0])[1]
 
     def sighting_after(self, number: int) -> tuple[Picture, Box]:
-        """First the frame that the box was drawn on, and then the latest that it has been followed to."""
+        """The first few frames in turn, and from then on the latest."""
         self._asked_at = time.monotonic()
-        if number < self._drawn[0].frame:
-            return self._drawn
 
-        def newer() -> tuple[Frame, Box] | None:
-            return self._latest if self._latest and self._latest[0].number > number else None
-
-        with self._changed:
-            self._changed.wait_for(lambda: self._is_lost or newer(), PATIENCE_SECONDS)
+        def newer() -> tuple[Picture, Box] | None:
+            if first := next((pair for pair in self._first if pair[0].frame > number), None):
+                return first
             if self._is_lost:
                 raise DaemonError("bad_request", "the box has lost the thing, so draw it again")
-            if (latest := newer()) is None:
+            latest = self._latest
+            return (latest[0].picture, latest[1]) if latest and latest[0].number > number else None
+
+        with self._changed:
+            if (sighting := self._changed.wait_for(newer, PATIENCE_SECONDS)) is None:
                 raise DaemonError("bad_request", "the camera gives no picture")
-        return latest[0].picture, latest[1]
+        return sighting
 
     def let_go(self) -> None:
         with self._changed:
@@ -57,21 +59,28 @@ class Selection:
 
     def follow(self, feed: Feed, shown: RecentPictures) -> None:
         try:
-            picture, drawn = self._drawn
+            picture, drawn = self._first[0]
             tracker = Tracker(picture.decode(), drawn)
             # The thing has moved on while the box was being drawn.
             while not self._is_lost and (later := shown.after(picture.frame)):
                 picture = later
-                if tracker.follow(picture.decode()) is None:
+                if (box := tracker.follow(picture.decode())) is None:
                     return
+                if self._is_wanted_first(picture.time):
+                    self._first.append((picture, box))
             for frame in self._frames_after(picture.frame, feed):
                 if (box := tracker.follow(frame.shrunk)) is None:
                     return
                 with self._changed:
+                    if self._is_wanted_first(frame.time):
+                        self._first.append((frame.picture, box))
                     self._latest = frame, box
                     self._changed.notify_all()
         finally:
             self.let_go()
+
+    def _is_wanted_first(self, moment: float) -> bool:
+        return len(self._first) < FIRST_FRAMES and moment - self._first[-1][0].time >= FIRST_GAP_SECONDS
 
     def _frames_after(self, number: int, feed: Feed) -> Iterator[Frame]:
         while not self._is_lost and (start := time.monotonic()) - self._asked_at < ABANDONED_SECONDS:

@@ -28,6 +28,7 @@ function drawBoxes(objects) {
     setText($("span", button), `${label} ${percent(confidence)}`);
     button.ariaLabel = `Correct the box of ${label}`;
     button.classList.toggle("at-top", box[1] < NAME_ROOM * picture.height);
+    button.classList.toggle("at-right", box[0] > 0.6 * picture.width);
     button.style.setProperty("--colour", colourOf(label));
     // A small box inside a large one must stay within reach.
     button.style.zIndex = Math.round(1000 * (1 - (box[2] * box[3]) / (picture.width * picture.height)));

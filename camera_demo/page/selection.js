@@ -18,7 +18,7 @@ export function showSelection() {
   const { samples = [], isLost } = selection ?? {};
   const states = samples.length
     ? ["The box follows it.", "The box has lost it. Draw another."]
-    : ["Is this it?", "It has gone, but this frame can be taught."];
+    : ["Is this it?", "It has gone, but can still be taught."];
   setText($("#selection .note"), states[Number(Boolean(isLost))]);
   setText($("#hold"), selection ? "Hold to teach the box" : "Hold to teach");
   $("#selection").hidden = !selection;
