@@ -18,9 +18,10 @@ log = logging.getLogger(__name__)
 FORMATS = "COCO, Pascal VOC, or YOLO with its data.yaml or classes.txt"
 
 
-def read_box_folder(root: Path, files: list[Path], images: list[Path]) -> Dataset | None:
-    """None if nothing in it or just above it gives boxes."""
-    return _read(root, files, images) or _read(root, files + files_above(root), images)
+def read_box_folder(root: Path, files: list[Path], images: list[Path], look_above: bool) -> Dataset | None:
+    """None if nothing gives boxes. One split's annotations or names may lie just above it."""
+    found = _read(root, files, images)
+    return _read(root, files + files_above(root), images) if look_above and not found else found
 
 
 def describes_boxes(path: Path) -> bool:
@@ -75,7 +76,11 @@ def _dataset(reading: str, annotations: list[Annotation], images: list[Path]) ->
             )
     items = as_items(annotations)
     if loose := [image for image in images if image not in files]:
-        log.warning("%d images such as %s have no annotation, and are left out", len(loose), loose[0])
+        log.warning(
+            "%d images such as %s have no annotation or are in no list, and are left out",
+            len(loose),
+            loose[0],
+        )
     if ignored := sum(len(item.ignored) for item in items):
         reading += f", without {count(ignored, 'box', 'boxes')} marked as a crowd or as difficult"
     return Dataset(items, reading)

@@ -4,6 +4,8 @@ import codecs
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import takewhile
+from operator import eq
 from pathlib import Path
 from typing import Annotated, TypeVar
 from urllib.parse import unquote
@@ -12,6 +14,7 @@ from pydantic import AliasPath, BaseModel, BeforeValidator, ConfigDict, Field, F
 
 from onlearn.runtime.sources.annotations import Annotation, Mark, around_rotated
 from onlearn.runtime.sources.box_folders import absolute, splits_by_folder
+from onlearn.runtime.sources.listed_files import NOT_PHOTOS
 from onlearn.runtime.sources.places import split_in
 from onlearn.trainer.errors import OnlearnError
 from onlearn.trainer.samples import Box, clean_domain
@@ -72,12 +75,16 @@ def home_of(file: Path) -> Path:
 def read_coco(files: list[Path], root: Path, images: list[Path]) -> list[Annotation]:
     """A file above `root` is read only for the images under `root`."""
     annotations, folder_splits = [], splits_by_folder(root, [*files, *images])
+    inside = set(map(absolute, images))
     for file in files:
-        document, home = _parsed(file), absolute(home_of(file))
+        document = _parsed(file)
         is_above = not absolute(file).is_relative_to(absolute(root))
-        near = [image for image in images if absolute(image).is_relative_to(home)]
-        paths = _locate(file, [image.file_name for image in document.images], near)
-        if not (paths or is_above):
+        names = [image.file_name for image in document.images]
+        paths = _locate(file, names, images)
+        if not is_above:  # a path may lead out of the folder
+            written = {name: home_of(file) / name for name in names}
+            paths |= {name: at for name, at in written.items() if absolute(at) not in inside and at.is_file()}
+        if names and not (paths or is_above):
             raise OnlearnError(
                 f"none of the images of {file} is in {home_of(file)}: export it with its images"
             )
@@ -85,7 +92,7 @@ def read_coco(files: list[Path], root: Path, images: list[Path]) -> list[Annotat
         for image in document.images:
             if image.file_name in paths or not is_above:
                 path = paths.get(image.file_name) or home_of(file) / image.file_name
-                split = folder_splits.get(path) or split_in(file.stem) or folder_splits[file]
+                split = folder_splits[file] or split_in(file.stem) or folder_splits.get(path)
                 annotations.append(
                     Annotation(
                         file,
@@ -138,26 +145,22 @@ def _by_id(file: Path, kind: str, entries: Sequence[Numbered]) -> dict[str, Numb
 
 def _locate(file: Path, written: list[str], images: list[Path]) -> dict[str, Path]:
     """Tools write paths of their own servers, so the file is the one whose path ends most like it."""
-    split, subset = split_in(file.stem), file.stem.lower().removeprefix("instances_")
     home, by_name = absolute(home_of(file)), defaultdict(list)
     for image in images:
-        parts = absolute(image).relative_to(home).parts
-        if not split or split_in("/".join(parts[:-1])) in (split, None):  # splits number their files alike
-            by_name[image.name.casefold()].append((image, parts[::-1]))
-
-    def likeness(wanted: list[str], parts: tuple[str, ...]) -> tuple[int, bool, bool]:
-        shared = next((n for n, (a, b) in enumerate(zip([*wanted, ""], parts, strict=False)) if a != b), None)
-        return shared or len(parts) * (shared is None), shared is None, subset in map(str.lower, parts)
-
+        if (path := absolute(image)).is_relative_to(home):
+            by_name[image.name.casefold()].append((image, path.relative_to(home)))
     paths, claims = {}, dict[Path, str]()
     for name in written:
-        for spelling in name, unquote(name):
-            wanted = re.split(r"[/\\]|\?d=", spelling)[::-1]
-            if found := [(likeness(wanted, parts), image) for image, parts in by_name[wanted[0].casefold()]]:
-                break
-        else:
+        scores = {
+            image: score
+            for wanted in (re.split(r"[/\\]|\?d=", spelling) for spelling in (unquote(name), name))
+            for image, path in by_name[wanted[-1].casefold()]
+            if (score := _likeness(wanted, path, file))
+        }
+        if not scores:
             continue
-        best, *rivals = [image for score, image in found if score == max(found)[0]]
+        highest = max(scores.values())
+        best, *rivals = [image for image, score in scores.items() if score == highest]
         if rivals:
             raise OnlearnError(
                 f"{file} names {name}, which may be {best} or {rivals[0]}: write its folder too"
@@ -168,3 +171,13 @@ def _locate(file: Path, written: list[str], images: list[Path]) -> dict[str, Pat
             )
         paths[name] = best
     return paths
+
+
+def _likeness(wanted: list[str], path: Path, file: Path) -> tuple[int, ...] | None:
+    """None for a namesake in another split, since splits often number their files alike."""
+    shared = sum(takewhile(bool, map(eq, reversed(wanted), reversed(path.parts))))
+    split = split_in(file.stem)
+    if split and shared < 2 and split_in(str(path.parent)) not in (split, None):
+        return None
+    is_in_subset = file.stem.removeprefix("instances_") in path.parts  # as CVAT names them
+    return shared, is_in_subset, not NOT_PHOTOS.search(path.as_posix()), -len(path.parts)

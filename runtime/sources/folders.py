@@ -40,7 +40,7 @@ def read_folder(root: Path, layout: Layout = INFERRED) -> Dataset:
         label_files = find_label_files(files, images)
         if _may_be_storage(places):
             if all(map(_lists_only_paths, label_files.tables)) and (
-                boxes := read_box_folder(root, files, images)
+                boxes := read_box_folder(root, files, images, look_above=any(label_files) or not places)
             ):
                 return boxes
             if any(label_files):

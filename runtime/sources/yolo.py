@@ -1,6 +1,8 @@
 """YOLO's text: a file for each image, and one that names the classes."""
 
+import re
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -35,13 +37,21 @@ class Description(NamedTuple):
 def names_classes(path: Path) -> bool:
     if path.suffix.lower() in YAML:
         return path.is_file() and b"names" in path.read_bytes()
-    return path.suffix.lower() == ".names" or path.name.lower() in NAME_LISTS
+    if path.suffix.lower() != ".names" and path.name.lower() not in NAME_LISTS:
+        return False
+    # A table of images and their classes may have such a name too.
+    return not any(map(is_image_name, re.split(r"[\s,;|]", path.read_text(errors="replace"))))
 
 
 def home_of(file: Path) -> Path:
-    """The data set's folder: a YAML file may name another than its own."""
-    named = file.parent / str(_yaml(file).get("path", "")) if file.suffix.lower() in YAML else file.parent
-    if named.is_dir() and named != file.parent and not any(file.parent.glob("*/images")):
+    """The data set's folder. A YAML file's `path` is often stale, so it counts only if nothing is nearer."""
+    settings = _yaml(file) if file.suffix.lower() in YAML else {}
+    named = file.parent / str(settings.get("path", ""))
+    if (
+        "path" in settings
+        and named.is_dir()
+        and not any(_found(file.parent, at) for _, at in _entries(settings))
+    ):
         return named
     return file.parent.parent if file.parent.name.lower() == "labels" else file.parent
 
@@ -62,6 +72,8 @@ def read_yolo(
     for split, paths in (entry for description in described for entry in description.splits.items()):
         for path in paths:
             listed[absolute(path)].add(split)
+    # Where a split is listed, other images nearby may be another data set's.
+    settled = {split for splits in listed.values() for split in (*splits, None)}
     twins, folder_splits = Twins(images), splits_by_folder(root, images)
     has_keypoints = any(description.has_keypoints for description in described)
     annotations, orphans = [], []
@@ -71,11 +83,12 @@ def read_yolo(
         if not (own := twins.of(file)) and "labels" in map(str.lower, file.parts[-3:-1]):
             orphans.append(file)
         for image in own:
-            lines = enumerate(read_lines(file), 1)
+            splits: list[str | None] = [*sorted(listed.get(absolute(image), ()))]
+            if not splits and folder_splits[image] not in settled:
+                splits = [folder_splits[image]]
+            lines = enumerate(read_lines(file) if splits else (), 1)
             marks = [_mark(file, number, line, first.names, has_keypoints) for number, line in lines if line]
-            splits: list[str | None] = [*sorted(listed[absolute(image)])]
-            for name in splits or [folder_splits[image]]:
-                annotations.append(Annotation(file, image, marks, is_relative=True, split=name))
+            annotations += [Annotation(file, image, marks, is_relative=True, split=name) for name in splits]
     warn_of_orphans(root, orphans)
     return annotations
 
@@ -112,12 +125,18 @@ def _described(file: Path, root: Path) -> Description:
         names = {str(index): name for index, name in enumerate(names)}
     if not (isinstance(names, dict) and names and all(key.isdecimal() for key in names)):
         raise OnlearnError(f"{file} names no classes: list them, or map their numbers to them")
-    splits = {}
-    if absolute(home := home_of(file)).is_relative_to(absolute(root)):  # from above, one split was chosen
-        for key in settings.keys() & SPLITS:
-            entries = settings[key] if isinstance(settings[key], list) else [settings[key]]
-            splits[SPLITS[key]] = [image for entry in entries for image in _listed(home, str(entry))]
+    home, splits = home_of(file), defaultdict(list)
+    if absolute(home).is_relative_to(absolute(root)):  # from above, one split was chosen
+        for split, entry in _entries(settings):
+            splits[split] += _listed(home, entry)
     return Description({int(key): name for key, name in names.items()}, "kpt_shape" in settings, splits)
+
+
+def _entries(settings: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """Each split with its folders or lists, as they are written."""
+    for key in settings.keys() & SPLITS:
+        for entry in settings[key] if isinstance(settings[key], list) else [settings[key]]:
+            yield SPLITS[key], str(entry)
 
 
 def _yaml(file: Path) -> dict[str, Any]:

@@ -180,6 +180,25 @@ def test_a_yaml_file_may_name_a_folder_elsewhere(tmp_path):
     assert read(tmp_path / "config/a.yaml") == [("a", "train", BOXES), ("a", "val", BOXES)]
 
 
+def test_a_yaml_file_takes_only_its_own_images(tmp_path):
+    files = images("x/images/train/a.jpg", "y/images/train/b.jpg")
+    files |= {"x/labels/train/a.txt": YOLO, "y/labels/train/b.txt": "7 0.5 0.5 1 1"}
+    write(tmp_path / "sets", files | {"x.yaml": f"path: ..\ntrain: x/images/train\n{LIST}"})
+    assert read(tmp_path / "sets/x.yaml") == [("a", "train", BOXES)]
+
+
+def test_coco_chooses_among_images_of_one_name(tmp_path):
+    tmp_path /= "set"
+    write(
+        tmp_path, images("images/a.jpg", "images/x/a.jpg", "masks/a.jpg", "c.jpg", "train/b.jpg", "../c.jpg")
+    )
+    write(tmp_path, {"val.json": coco(["a.jpg", "x/a.jpg", "train/b.jpg", "../c.jpg"])})
+    found = [item.content for item in read_source(str(tmp_path), "val", with_boxes=True)]
+    assert found == [
+        tmp_path / name for name in ("images/a.jpg", "images/x/a.jpg", "train/b.jpg", "../c.jpg")
+    ]
+
+
 def test_splits_that_number_their_images_alike_are_not_confused(tmp_path):
     files = images("train2017/a.jpg", "val2017/a.jpg", "val2017/b.jpg")
     files |= {"annotations/instances_train2017.json": coco(["a.jpg", "b.jpg"])}
@@ -275,9 +294,12 @@ def test_an_image_with_no_annotation_is_no_background(tmp_path, caplog):
 
 def test_class_folders_and_tables_go_before_boxes(tmp_path):
     write(tmp_path / "1", images("cat/a.jpg", "dog/b.jpg") | {"cat/a.xml": voc("a.jpg")})
-    write(tmp_path / "2", images("a.jpg", "b.jpg") | {"a.xml": voc("a.jpg"), "x.txt": "a.jpg,cat\nb.jpg,dog"})
-    for folder in "12":
-        assert [item.label for item in read_splits(str(tmp_path / folder))] == ["cat", "dog"]
+    write(
+        tmp_path / "2",
+        images("a.jpg", "b.jpg") | {"a.xml": voc("a.jpg"), "classes.txt": "a.jpg,cat\nb.jpg,dog"},
+    )
+    for source in "1", "2", "2/classes.txt":
+        assert [item.label for item in read_splits(str(tmp_path / source))] == ["cat", "dog"]
 
 
 def test_what_needs_a_label_for_each_image_refuses_boxes(tmp_path):
