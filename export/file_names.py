@@ -13,6 +13,7 @@ SNAPSHOT_PATTERN = r"(\d{6,})\.onnx"
 POINTER = "in-service"
 """Where this file exists, it names the snapshot to serve in place of the newest, or 0 for none."""
 WEIGHTS_PATTERN = r"[0-9a-f]{32}\.weights"
+FINDER_PATTERN = r"[0-9a-f]{32}\.finder"
 
 
 def snapshot_name(number: int) -> str:
@@ -21,6 +22,10 @@ def snapshot_name(number: int) -> str:
 
 def weight_file_name(data: bytes) -> str:
     return f"{digest(data)[:32]}.weights"
+
+
+def finder_file_name(data: bytes) -> str:
+    return f"{digest(data)[:32]}.finder"
 
 
 def folder_of(target: Path) -> Path:

@@ -8,6 +8,7 @@ from operator import gt, lt
 from pathlib import Path
 
 from onlearn.export.file_names import (
+    FINDER_PATTERN,
     WEIGHTS_PATTERN,
     folder_of,
     pointed_at,
@@ -44,6 +45,18 @@ def check_intact(path: Path) -> None:
         raise Damaged(f"cannot read {damaged} ({error.strerror})") from error
     if not is_intact:
         raise Damaged(f"{damaged} is damaged")
+
+
+def check_finder(path: Path) -> None:
+    """In a state folder it is named by its hash. An export's is sealed, as a snapshot is."""
+    if not re.fullmatch(FINDER_PATTERN, path.name):
+        check_intact(path)
+        return
+    try:
+        if not _matches_name(path, _version(path)):
+            raise Damaged(f"{path} is damaged")
+    except OSError as error:
+        raise Damaged(f"cannot read {path} ({error.strerror})") from error
 
 
 def is_intact(path: Path) -> bool:

@@ -9,10 +9,11 @@ from typing import Any, Literal
 import onnx
 import torch
 
-from onlearn.export.file_names import FORMAT
+from onlearn.export.file_names import FORMAT, finder_file_name
+from onlearn.export.finder_file import finder_file
 from onlearn.export.graph import pack, with_readout
 from onlearn.export.history import History
-from onlearn.export.integrity import check_intact
+from onlearn.export.integrity import check_finder, check_intact
 from onlearn.export.parity import Reference
 from onlearn.export.snapshot_folder import SnapshotFolder
 from onlearn.export.tracing import Trace
@@ -54,6 +55,7 @@ class Publisher:
                 backbone.served(backbone.embedder(backbone.untrained.tail)), settings.image_size
             )
         self._network: _Network | None = None
+        self._finders: dict[bool, bytes] = {}  # by whether it is in int8
         self._readout_settings = settings.model_dump(include=READOUT_SETTINGS, exclude_none=True)
         self._newest: dict[str, Any] = store.note("snapshot") or {}
         """What the newest snapshot was made from."""
@@ -112,6 +114,8 @@ class Publisher:
             return
         try:
             check_intact(self.snapshots.path(self._newest["snapshot"]))
+            if finder := self._newest.get("finder"):
+                check_finder(self.snapshots.folder / finder)
         except Damaged as error:
             log.warning("%s, so snapshot %d is made again", error, self._newest["snapshot"])
             self._is_damaged, self._network = True, None
@@ -132,6 +136,7 @@ class Publisher:
             self._network = self._prepare(model, self._backbone.is_int8(model.embedder))
         while True:
             network = self._network
+            self._staged["finder"] = self._write_finder(network) if model.finder else None
             graph = with_readout(network.graph, model.readout, self._metadata(model, network.int8))
             try:
                 network.reference.check(self.snapshots.stage(self._staged["snapshot"], graph), model.readout)
@@ -147,7 +152,8 @@ class Publisher:
     def expose(self) -> None:
         assert self._network
         with self._store.transaction():
-            self.snapshots.commit(self._staged["snapshot"], self._network.weight_files)
+            files = [*self._network.weight_files, self._staged["finder"]]
+            self.snapshots.commit(self._staged["snapshot"], list(filter(None, files)))
             self._store.set_note("snapshot", self._staged)
         self._newest, self._is_damaged = self._staged, False
         self.snapshots.expose(self._newest["snapshot"])
@@ -183,8 +189,20 @@ class Publisher:
         reference = Reference(images, served(torch.from_numpy(images)).numpy(), rounded)
         return _Network(model.embedder, int8, graph, names, reference)
 
+    def _write_finder(self, network: _Network) -> str:
+        if network.int8 not in self._finders:
+            weights = self.snapshots.folder / network.weight_files[0]
+            trunk, references = self._backbone.reference_trunk, network.graph.graph.initializer
+            self._finders[network.int8] = finder_file(trunk, network.int8, weights, references)
+        data = self._finders[network.int8]
+        self.snapshots.add_weights(name := finder_file_name(data), data)
+        return name
+
     def _metadata(self, model: Model, int8: bool) -> dict[str, Any]:
-        return {
+        finder = (
+            {"finder": {"file": self._staged["finder"], **model.finder.as_metadata()}} if model.finder else {}
+        )
+        return finder | {
             "format": FORMAT,
             **{key: self._staged[key] for key in ("snapshot", "time", "samples", "class_ids")},
             "labels": model.labels,

@@ -1,19 +1,23 @@
 """A snapshot loaded in onnxruntime."""
 
+import functools
 import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import onnxruntime
 
 from onlearn.export.file_names import FORMAT, METADATA_KEY
-from onlearn.export.integrity import check_intact
+from onlearn.export.integrity import check_finder, check_intact
 from onlearn.export.providers import CUDA, providers_for
 from onlearn.trainer import pixels
 from onlearn.trainer.errors import OnlearnError
+from onlearn.trainer.finding.finder import NOTHING_FINDABLE, Finder
 from onlearn.trainer.network.graphs.sessions import open_session
-from onlearn.trainer.prediction import Prediction
+from onlearn.trainer.prediction import Detections, Prediction
+from onlearn.trainer.samples import Box
 
 CPU_BATCH = 4
 GPU_BATCHES = (1, 4, 16)  # each new shape is slow once on a GPU, so there are few
@@ -44,7 +48,8 @@ class Snapshot:
             raise OnlearnError(
                 f"{path} has format {self.metadata['format']}, newer than {FORMAT}: upgrade onlearn"
             )
-        self.path = path
+        self.path, self._device, self._spin = path, device, spin
+        self.finds = "finder" in self.metadata
         self.number: int = self.metadata["snapshot"]
         self.labels: list[str] = self.metadata["labels"]
         self.image_size: int = self.metadata["image_size"]
@@ -77,6 +82,38 @@ class Snapshot:
             Prediction.ranked(self.labels, probabilities, known, top, self.number)
             for probabilities, known, top in zip(outputs.probabilities, outputs.known, tops, strict=True)
         ]
+
+    @property
+    def finder_path(self) -> Path:
+        return self.path.with_name(self.metadata["finder"]["file"])
+
+    def find(
+        self, image: np.ndarray, min_confidence: float | None = None, crop: Box | None = None
+    ) -> Detections:
+        if not self.finds:
+            raise OnlearnError(NOTHING_FINDABLE)
+        finder = Finder.of_metadata(self.metadata["finder"])
+        objects = finder.find(image, crop, self._locate, self._classify, self.labels, min_confidence)
+        return Detections(objects, self.number)
+
+    def _locate(self, inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
+        try:
+            check_finder(path := self.finder_path)
+            return _finder_session(path, path.stat().st_mtime_ns, self._device, self._spin).run(None, inputs)
+        except Exception as error:
+            raise OnlearnError(
+                f"cannot find with {self.path} ({_one_line(error)}): its finder must be whole and beside it"
+            ) from error
+
+    def _classify(self, crops: list[np.ndarray]) -> np.ndarray:
+        starts = range(0, len(crops), self.best_batch)
+        return np.concatenate([self.run(crops[n : n + self.best_batch]).probabilities for n in starts])
+
+
+@functools.lru_cache(maxsize=1)
+def _finder_session(path: Path, modified: int, device: str, spin: bool) -> onnxruntime.InferenceSession:
+    """Opened at the first `find`, and kept from one snapshot to the next."""
+    return open_session(path, providers_for(device), spin)
 
 
 def _one_line(error: Exception) -> str:

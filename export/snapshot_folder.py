@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Literal
 
 from onlearn.export.file_names import (
+    FINDER_PATTERN,
     FOLDER,
     POINTER,
     SNAPSHOT_PATTERN,
@@ -86,7 +87,8 @@ class SnapshotFolder:
         """Delete what the database does not list: graphs first, so that none is left without its weights."""
         kept = self._index.kept()
         sweep(self.folder, SNAPSHOT_PATTERN, {snapshot_name(number) for number in kept})
-        sweep(self.folder, WEIGHTS_PATTERN, {name for names in kept.values() for name in names})
+        for pattern in FINDER_PATTERN, WEIGHTS_PATTERN:
+            sweep(self.folder, pattern, {name for names in kept.values() for name in names})
 
     def _staged(self, number: int) -> Path:
         return self.folder / f"{snapshot_name(number)}.staged"

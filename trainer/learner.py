@@ -1,5 +1,6 @@
 """Learning in one process, with no daemon."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, Self, overload
@@ -8,10 +9,12 @@ import numpy as np
 
 from onlearn.trainer import pixels
 from onlearn.trainer.errors import OnlearnError
+from onlearn.trainer.finding.finder import NOTHING_FINDABLE
 from onlearn.trainer.pipeline.driver import Driver
+from onlearn.trainer.pipeline.model import Model
 from onlearn.trainer.pipeline.progress import status
 from onlearn.trainer.pipeline.stages import Stages
-from onlearn.trainer.prediction import Prediction
+from onlearn.trainer.prediction import Detections, Prediction
 from onlearn.trainer.samples import (
     Boxes,
     Role,
@@ -20,6 +23,7 @@ from onlearn.trainer.samples import (
     clean_domain,
     clean_name,
     clean_role,
+    crop_within,
 )
 from onlearn.trainer.settings import LearnerSettings
 from onlearn.trainer.storage.arrivals import Teaching
@@ -101,15 +105,40 @@ class Learner:
         """Ask the network in service, which knows every class so far even before a flush."""
         if top < 1:
             raise ValueError("top must be at least 1")
-        while self._stages.admit():
-            pass
-        model = self._stages.recovering(self._driver.model)
-        if model is None:
-            raise OnlearnError("there is no model yet: teach something, and with a trained readout flush it")
-        frame = pixels.resize(pixels.as_rgb(image), self.settings.image_size)
-        embedding = self._stages.backbone.embed_images(model.embedder, frame[None])
+        model = self._model()
+        embedding = self._embed(model, [pixels.as_rgb(image)])
         [probabilities], [margin] = model.readout.probabilities(embedding), model.readout.margins(embedding)
         return Prediction.ranked(model.labels, probabilities, margin >= 0, top)
+
+    def find(
+        self, image: np.ndarray, min_confidence: float | None = None, *, crop: Sequence[int] | None = None
+    ) -> Detections:
+        """The taught things in the image, or in its `crop`. Boxes are in pixels of the whole image."""
+        if min_confidence is not None and not 0 <= min_confidence <= 1:
+            raise ValueError("min_confidence must be a number from 0 to 1")
+        image, model = pixels.as_rgb(image), self._model()
+        if model.finder is None:
+            raise OnlearnError(NOTHING_FINDABLE)
+        objects = model.finder.find(
+            image,
+            None if crop is None else crop_within(crop, image.shape[1], image.shape[0]),
+            self._stages.current.lessons.source.frame_pass.locate,
+            lambda crops: model.readout.probabilities(self._embed(model, crops)),
+            model.labels,
+            min_confidence,
+        )
+        return Detections(objects)
+
+    def _model(self) -> Model:
+        while self._stages.admit():
+            pass
+        if (model := self._stages.recovering(self._driver.model)) is None:
+            raise OnlearnError("there is no model yet: teach something, and with a trained readout flush it")
+        return model
+
+    def _embed(self, model: Model, images: list[np.ndarray]) -> np.ndarray:
+        squares = np.stack([pixels.resize(image, self.settings.image_size) for image in images])
+        return self._stages.backbone.embed_images(model.embedder, squares)
 
     def status(self) -> dict[str, Any]:
         """`accepted`, `backlog`, `quarantined`, `discarded_steps` and `classes`, as the daemon gives them."""

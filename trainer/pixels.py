@@ -80,6 +80,14 @@ def fit(image: np.ndarray, longest: int) -> np.ndarray:
     return cv2.resize(image, size, interpolation=cv2.INTER_AREA)
 
 
+def to_patches(image: np.ndarray, patch: int, count: int) -> np.ndarray:
+    """Resized to about `count` squares of side `patch`, with its shape kept as well as they allow."""
+    height, width = image.shape[:2]
+    scale = (count / (height * width)) ** 0.5
+    size = [patch * min(max(round(side * scale), 1), count) for side in (width, height)]
+    return cv2.resize(image, size, interpolation=cv2.INTER_AREA if size[0] < width else cv2.INTER_CUBIC)
+
+
 def stretch(image: np.ndarray, aspect: float) -> np.ndarray:
     """With one side enlarged, so that its width is `aspect` times its height."""
     height, width = image.shape[:2]

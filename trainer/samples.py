@@ -173,6 +173,13 @@ def boxes_within(boxes: Sequence[LabelledBox], width: int, height: int) -> list[
     return inside
 
 
+def crop_within(crop: Sequence[int], width: int, height: int) -> Box:
+    box = Box(*crop)
+    if not (min(box.x, box.y) >= 0 and 0 < box.width <= width - box.x and 0 < box.height <= height - box.y):
+        raise ValueError(f"crop {list(crop)} is empty or leaves the {width} x {height} image")
+    return box
+
+
 def clean_role(value: object) -> Role | None:
     if value not in (None, "train", "probe"):
         raise ValueError('role must be "train" or "probe"')

@@ -11,6 +11,8 @@ class Purpose(IntEnum):
     DONORS = 3
     VISITORS = 4
     SWAPS = 5
+    BOX_VIEWS = 6
+    LESSON = 7
 
 
 def generator(seed: int, purpose: Purpose, *place: int) -> np.random.Generator:

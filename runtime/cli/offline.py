@@ -34,7 +34,7 @@ def export(
     as_json: AsJson = False,
 ) -> None:
     """Write a snapshot as one self-contained file, or for Triton."""
-    from onlearn.export.standalone import standalone
+    from onlearn.export.standalone import standalone_files
     from onlearn.export.triton import repository
 
     path = output or triton
@@ -45,13 +45,20 @@ def export(
         raise OnlearnError(f"{output} exists and is not an ONNX file: choose another path")
     if path.resolve().parent == snapshot.path.resolve().parent and snapshot.path.parent.name == FOLDER:
         raise OnlearnError(f"{path} is among the daemon's own snapshots: choose another folder")
-    files = repository(snapshot) if triton else {"": standalone(snapshot)}
-    for name, data in files.items():
-        write_file(path / name, data)
+    if triton:
+        files = {triton / name: data for name, data in repository(snapshot).items()}
+    else:
+        files = standalone_files(snapshot, path)
+    for file, data in files.items():
+        write_file(file, data)
+    finder = next(iter(files)) if output and snapshot.finds else None
     if as_json:
-        print_json({"path": str(path), "snapshot": snapshot.number, "labels": snapshot.labels})
+        result = {"path": str(path), "snapshot": snapshot.number, "labels": snapshot.labels}
+        print_json(result | ({"finder": str(finder)} if finder else {}))
     else:
         say(f"Wrote snapshot {snapshot.number} to {path} ({sum(map(len, files.values())) / 1e6:.1f} MB).")
+        if finder:
+            say(f"To find things, keep {finder.name} beside it. Predictions do not need it.")
 
 
 def backup(

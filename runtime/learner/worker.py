@@ -165,7 +165,7 @@ class Worker:
     def _settle_flushes(self, progress: Progress) -> None:
         waiting, self._flushes = self._flushes, []
         for through, reply in waiting:
-            is_learned = through <= progress.consolidated
+            is_learned = through <= progress.consolidated and not progress.owes_a_lesson
             needs_writing = self._driver.is_behind or not is_learned
             if self._pause and (needs_writing or isinstance(self._pause, FolderMoved)):
                 reply.set_exception(self._pause)

@@ -11,11 +11,12 @@ import numpy as np
 from onlearn.export.snapshot import Snapshot
 from onlearn.runtime.server.snapshot_loader import SnapshotLoader
 from onlearn.runtime.wire.listener import Access, Listener, Sockets
-from onlearn.runtime.wire.payloads import image_of
+from onlearn.runtime.wire.payloads import frame_of, image_of
 from onlearn.runtime.wire.protocol import Request, RequestError
-from onlearn.runtime.wire.requests import Predict, Status
-from onlearn.trainer import pixels
+from onlearn.runtime.wire.requests import Find, Predict, Status
+from onlearn.trainer import Detections, pixels
 from onlearn.trainer.errors import OnlearnError
+from onlearn.trainer.finding.finder import NOTHING_FINDABLE
 
 
 class Query(NamedTuple):
@@ -81,13 +82,17 @@ def _answer_waiting(listener: Listener, loader: SnapshotLoader, served: dict[str
 
 def _read(request: Request, snapshot: Snapshot | None, served: dict[str, float]) -> Query | None:
     """None if the request has been answered."""
-    asked = request.parse(Predict, Status)
+    asked = request.parse(Predict, Find, Status)
+    if isinstance(asked, Find):
+        request.reply(**_find(asked, snapshot).as_reply())
+        return None
     if not isinstance(asked, Predict):
         request.reply(
             snapshot=snapshot.number if snapshot else None,
             labels=snapshot.labels if snapshot else [],
             provider=snapshot.provider if snapshot else None,
             precision=snapshot.metadata["precision"] if snapshot else None,
+            finds=bool(snapshot and snapshot.finds),
             **served,
         )
         return None
@@ -95,3 +100,13 @@ def _read(request: Request, snapshot: Snapshot | None, served: dict[str, float])
     if snapshot is None:
         raise RequestError("no_model", "no snapshot is in service: teach something first")
     return Query(request, pixels.resize(image, snapshot.image_size), asked.top)
+
+
+def _find(asked: Find, snapshot: Snapshot | None) -> Detections:
+    image, crop = frame_of(asked, None)  # whole, since a small thing is named from its own pixels
+    if snapshot is None or not snapshot.finds:
+        raise RequestError("no_model", NOTHING_FINDABLE)
+    try:
+        return snapshot.find(image, asked.min_confidence, crop)
+    except OnlearnError as error:
+        raise RequestError("internal", str(error)) from error

@@ -3,10 +3,10 @@
 import numpy as np
 
 from onlearn.runtime.wire import images
-from onlearn.runtime.wire.protocol import RequestError, bad_request
+from onlearn.runtime.wire.protocol import RequestError, refusing_bad_values
 from onlearn.runtime.wire.requests import RawPixels, WithImage
 from onlearn.trainer import pixels
-from onlearn.trainer.samples import Box
+from onlearn.trainer.samples import Box, crop_within
 
 CHANNELS = {"rgb": 3, "bgr": 3, "gray": 1}
 
@@ -28,12 +28,8 @@ def frame_of(request: WithImage, size: int | None, longest: int = 0) -> tuple[np
         raise RequestError(code, str(error)) from error
     if request.crop is None:
         return image, None
-    x, y, width, height = request.crop
-    if not (0 < width <= image.shape[1] - x and 0 < height <= image.shape[0] - y):
-        raise bad_request(
-            f"crop {request.crop} is empty or leaves the {image.shape[1]} x {image.shape[0]} image"
-        )
-    return image, Box(x, y, width, height)
+    with refusing_bad_values():
+        return image, crop_within(request.crop, image.shape[1], image.shape[0])
 
 
 def _from_raw(raw: RawPixels) -> np.ndarray:

@@ -63,6 +63,7 @@ class Backbone:
 
         self.is_written_out = can_write(self.reference_trunk, self.untrained)
         self.can_find = self.is_written_out and len(self.reference_trunk.layers) > 1
+        self.patch_size = settings.image_size // grid.shape[1] if grid is not None else 0
         self._trunk = self.reference_trunk
         self._int8_trunk: Int8Pass | None = None
         self._int8_tails: WeakKeyDictionary[Embedder, Int8Pass] = WeakKeyDictionary()

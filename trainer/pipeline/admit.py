@@ -1,4 +1,4 @@
-"""The admit stage: a sample is placed and embedded at once, and its mask and views follow in slices."""
+"""The admit stage: a sample is placed and embedded at once, and its mask, views and lesson follow."""
 
 from typing import NamedTuple
 
@@ -7,6 +7,7 @@ from torch import Tensor
 
 from onlearn.trainer import pixels
 from onlearn.trainer.errors import OnlearnError, UnusableSample
+from onlearn.trainer.finding.lessons import Key
 from onlearn.trainer.memory.memory import Memory
 from onlearn.trainer.network.device import upload
 from onlearn.trainer.pipeline.crash_tracker import CrashTracker
@@ -36,16 +37,22 @@ class AdmitStage:
     ) -> None:
         self._memory, self._cache, self._current, self._crashes = memory, cache, current, crashes
         self._store, self._settings, self._backbone = memory.store, memory.settings, cache.backbone
+        self._lessons = current.lessons
         self.last_urgent = 0
         """The memory's revision when the newest class last got one of its first samples."""
         self._has_more_first_samples = False
         self._unmasked: dict[int, int] = {}  # for each class, the first sample that awaits its mask
         self._unviewed: list[int] = []
-        self._await_masks([s for s in memory.reservoir if s.id > trained])  # a stop may have cut in
+        self._await_views([s for s in memory.reservoir if s.id > trained])  # a stop may have cut in
 
     @property
     def has_work(self) -> bool:
-        return bool(self._unmasked or self._unviewed or self._store.waiting(1))
+        return bool(self._unmasked or self._unviewed or self._store.waiting(1)) or self.owes_a_lesson
+
+    @property
+    def owes_a_lesson(self) -> bool:
+        """But for a class's first, lessons give way to the backlog, which would outdate them."""
+        return self._lessons.due(only_first=bool(self._store.waiting(1))) is not None
 
     @property
     def is_mid_class(self) -> bool:
@@ -71,12 +78,24 @@ class AdmitStage:
                 upcoming = self._first_samples(self._store.waiting(MOST_LOOKED_AHEAD))
                 self._has_more_first_samples = bool(upcoming) and upcoming[0].class_id == first[0].class_id
             return changed
+        if (lesson := self._lessons.due(only_first=True)) and self._memory.held[lesson[0]].boxed_in:
+            return self._make_lesson(lesson)
         if self._unviewed:
             return self._make_views()
         if self._unmasked:
             self._find_masks()
             return []
+        if lesson := self._lessons.due(only_first=bool(waiting)):
+            return self._make_lesson(lesson)
         return self._place(waiting[:batch]) if waiting else None
+
+    def _make_lesson(self, key: Key) -> list[Sample]:
+        is_suspect = self._crashes.is_suspect("lesson", key[0])
+        with self._crashes.watching("lesson", key[:1]):
+            self._lessons.make(key, is_suspect)
+        if self._lessons.is_awaited(key):
+            self.last_urgent = self._memory.revision
+        return []
 
     def _first_samples(self, waiting: list[Sample]) -> list[Sample]:
         """They go ahead of the backlog only where that gets their class served sooner."""
@@ -102,7 +121,7 @@ class AdmitStage:
         with self._store.transaction():
             self._memory.save(admission)
             version.save(embeddings)
-        self._await_masks(admission.held)
+        self._await_views(admission.held)
         return list(filter(version.needs, admission.held))
 
     def _embed(self, images: np.ndarray) -> _Outputs:
@@ -122,9 +141,11 @@ class AdmitStage:
             )
         return True
 
-    def _await_masks(self, samples: list[Sample]) -> None:
+    def _await_views(self, samples: list[Sample]) -> None:
         for sample in samples if self._settings.has_object_views else ():
-            if sample.use == "train" and sample.id not in self._cache.views.masks:
+            if sample.use == "train" and sample.boxed_in:
+                self._unviewed.append(sample.id)
+            elif sample.use == "train" and sample.id not in self._cache.views.masks:
                 self._unmasked.setdefault(sample.class_id, sample.id)
 
     def _find_masks(self) -> None:
@@ -147,7 +168,7 @@ class AdmitStage:
             return version.embed(list(filter(version.needs, dict.fromkeys(self._cache.make_views(samples)))))
 
         def control() -> list[Sample]:
-            with_masks = (sample for sample in self._memory.reservoir if sample.id in self._cache.views.masks)
+            with_masks = (s for s in self._memory.reservoir if s.boxed_in or s.id in self._cache.views.masks)
             view(others := self._crashes.control_for("view", masked[0], with_masks))
             return others
 

@@ -92,7 +92,9 @@ class ConsolidateStage:
             return None
         classifier = classifier_for(memory.settings, backbone.parts, train.training)
         embedder = backbone.embedder(train.training.average)
-        version = NetworkVersion(train.stepped, embedder, classifier, memory, self._cache)
+        version = NetworkVersion(
+            train.stepped, embedder, classifier, memory, self._cache, self._current.lessons
+        )
         samples = filter(
             version.needs, [*memory.probes, *memory.unknowns, *balanced_part(memory, self._cache)]
         )

@@ -28,7 +28,7 @@ STRIKES_TO_GO_ALONE = 2  # one may be a kill that had nothing to do with it
 STRIKES_TO_QUARANTINE = 4
 NOT_A_SAMPLES_FAULT = (OnlearnError, OSError, sqlite3.Error, torch.OutOfMemoryError, KeyboardInterrupt)
 
-Task = Literal["place", "trace", "view", "train", "embed"]
+Task = Literal["place", "trace", "view", "lesson", "train", "embed"]
 Control = Callable[[], object]
 """Does the task with another sample. Returns something false if there is none to try."""
 

@@ -7,6 +7,7 @@ import numpy as np
 from onlearn.trainer.classifier import guard, scores
 from onlearn.trainer.classifier.lda import solve
 from onlearn.trainer.classifier.statistics import Member, Statistics
+from onlearn.trainer.finding.lessons import Lessons
 from onlearn.trainer.memory.memory import Memory
 from onlearn.trainer.network.weights import packed, under, unpacked
 from onlearn.trainer.pipeline.model import Model, ModelStamp
@@ -28,8 +29,9 @@ class CurrentModel:
         if saved:
             embedder.tail.load_state_dict(under("tail", tensors))
         classifier = classifier_for(self._settings, cache.backbone.parts, under("head", tensors))
+        self.lessons = Lessons(memory, cache)
         self.version = NetworkVersion(
-            saved.trained if saved else UNTRAINED, embedder, classifier, memory, cache
+            saved.trained if saved else UNTRAINED, embedder, classifier, memory, cache, self.lessons
         )
         self._store.derived.keep_only_embeddings_of(self.version.id)
         stored = self._store.derived.embeddings(self.version.key)

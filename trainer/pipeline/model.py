@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from onlearn.trainer.classifier.readout import Readout
+from onlearn.trainer.finding.finder import Finder
 from onlearn.trainer.network.embedder import Embedder
 from onlearn.trainer.samples import Sample
 
@@ -23,6 +24,7 @@ class Model:
     """That of the memory."""
     examples: list[Sample]
     """Stored samples on which to check an export."""
+    finder: Finder | None = None
 
 
 class ModelStamp(NamedTuple):

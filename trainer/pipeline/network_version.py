@@ -10,6 +10,7 @@ from torch import Tensor
 from onlearn.trainer.classifier import scores
 from onlearn.trainer.classifier.classifier import Classifier
 from onlearn.trainer.classifier.statistics import Member
+from onlearn.trainer.finding.lessons import Lessons
 from onlearn.trainer.memory.memory import Memory
 from onlearn.trainer.network.embedder import Embedder
 from onlearn.trainer.network.weights import prefixed
@@ -24,11 +25,18 @@ SLICE = 32
 
 class NetworkVersion:
     def __init__(
-        self, id: int, embedder: Embedder, classifier: Classifier, memory: Memory, cache: FeatureCache
+        self,
+        id: int,
+        embedder: Embedder,
+        classifier: Classifier,
+        memory: Memory,
+        cache: FeatureCache,
+        lessons: Lessons,
     ) -> None:
         self.id = id
         """The last sample that its tail was trained on."""
         self.embedder, self.classifier, self.memory, self.cache = embedder, classifier, memory, cache
+        self._lessons = lessons
         self.key = EmbeddingKey(id, cache.backbone.arithmetic)
         self.embeddings: dict[int, Embedded] = {}
         self._model: Model | None = None
@@ -109,7 +117,14 @@ class NetworkVersion:
         names = [labels[class_id] for class_id in readout.class_ids]
         examples = [classes[0][0], classes[-1][-1]]
         return Model(
-            self.id, self.embedder, readout, names, store.admitted_count(), self.memory.revision, examples
+            self.id,
+            self.embedder,
+            readout,
+            names,
+            store.admitted_count(),
+            self.memory.revision,
+            examples,
+            self._lessons.finder(readout.class_ids.tolist()),
         )
 
     def _fill_gaps(self) -> None:

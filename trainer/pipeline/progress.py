@@ -26,6 +26,7 @@ class Progress(NamedTuple):
     """The memory's revision when the newest class last got one of its first samples."""
     is_mid_class: bool
     """Whether more of those are waiting."""
+    owes_a_lesson: bool = False
 
 
 def status(store: Store, trained: int, discarded_steps: int) -> dict[str, Any]:

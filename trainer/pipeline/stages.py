@@ -122,6 +122,7 @@ class Stages:
             is_reembedding=self.consolidate_stage.is_reembedding,
             last_urgent=self.admit_stage.last_urgent,
             is_mid_class=self.admit_stage.is_mid_class,
+            owes_a_lesson=self.admit_stage.owes_a_lesson,
         )
 
     def suspicions(self) -> dict[int, Suspicion]:

@@ -64,6 +64,12 @@ class FullSize(NamedTuple):
     """Both are given where the sample is only a part of its frame."""
 
 
+class BoxedFrame(NamedTuple):
+    image: np.ndarray
+    boxes: dict[int, Box]
+    """All that were taught in it, by sample id."""
+
+
 class Frames:
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -115,6 +121,23 @@ class Frames:
                 best = pixels.stretch(best, box.width / box.height)
             image = pixels.compress(best, max(best.shape))
         return FullSize(image, frame, box) if frame else FullSize(image)
+
+    def with_boxes(self, sample_id: int) -> BoxedFrame | None:
+        """The sample's frame, unless it has gone over the quota or is damaged."""
+        with self._database.transaction():
+            data = self._stored(sample_id)[1]
+            rows = self._database.rows(
+                "SELECT id, x, y, width, height FROM samples WHERE complete IS NOT NULL AND x IS NOT NULL"
+                " AND frame = (SELECT frame FROM samples WHERE id = ?)",
+                sample_id,
+            )
+        with suppress(ValueError):
+            return BoxedFrame(pixels.decompress(data or b""), {key: Box(*box) for key, *box in rows})
+        return None
+
+    def complete_boxes(self) -> set[int]:
+        """The samples whose frames have a box for every thing that had been taught when they came."""
+        return {key for (key,) in self._database.rows("SELECT id FROM samples WHERE complete")}
 
     def remake_working_image(self, sample_id: int, size: int) -> None:
         """From its frame, if that gives it more pixels at this size or it is damaged."""

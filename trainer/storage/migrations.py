@@ -81,6 +81,13 @@ _FROM_2 = """
     CREATE TRIGGER box_unframed AFTER UPDATE OF frame ON samples WHEN old.complete IS NOT NULL BEGIN
         UPDATE samples SET complete = 0 WHERE frame = old.frame AND complete AND old.class IS NOT NULL;
     END;
+    CREATE TABLE lessons (id INTEGER PRIMARY KEY, samples TEXT NOT NULL UNIQUE, data BLOB NOT NULL);
+    CREATE TABLE lesson_samples (
+        sample INTEGER NOT NULL REFERENCES samples ON DELETE CASCADE,
+        lesson INTEGER NOT NULL REFERENCES lessons ON DELETE CASCADE, PRIMARY KEY (sample, lesson));
+    CREATE TRIGGER lesson_broken AFTER DELETE ON lesson_samples BEGIN
+        DELETE FROM lessons WHERE id = old.lesson;
+    END;
 """
 
 MIGRATIONS = {1: "".join(_FROM_1), 2: _FROM_2}

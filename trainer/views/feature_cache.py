@@ -73,15 +73,16 @@ class FeatureCache:
     def originals(self, samples: list[Sample]) -> Tensor:
         return torch.stack([entry.original for entry in self.get(samples)])
 
-    def make_views(self, masked: list[Sample]) -> list[Sample]:
-        """For samples that have just got masks. Return all the samples whose views are new."""
-        self._give_views([sample for sample in masked if sample in self])
+    def make_views(self, samples: list[Sample]) -> list[Sample]:
+        """For new boxes, and samples that have just got masks. Return all the samples whose views are new."""
+        self._give_views([sample for sample in samples if sample in self])
         visits = self.views.into_these_scenes(
-            masked, lambda s: len(self._entry(s).views) if s in self else None
+            [sample for sample in samples if not sample.boxed_in],
+            lambda s: len(self._entry(s).views) if s in self else None,
         )
         self._add_views(visits)
         self._trim()
-        return masked + [visitor for visitor, _ in visits]
+        return samples + [visitor for visitor, _ in visits]
 
     def shrink(self) -> None:
         """Give up half of what is held, for good."""
@@ -97,6 +98,9 @@ class FeatureCache:
 
     def _give_views(self, samples: Sequence[Sample]) -> None:
         self._add_views(self.views.in_other_scenes(samples))
+        for sample in samples:
+            if (crops := self.views.of_box(sample)) is not None:
+                self._put(sample, replace(self._entry(sample), views=self._rows(crops)))
         if shown_empty := [sample for sample in samples if self.views.shows_empty(sample)]:
             for sample, empty in zip(
                 shown_empty, self._rows(self.views.render_empty(shown_empty)), strict=True

@@ -13,6 +13,7 @@ from onlearn.trainer.network.backbone import Backbone
 from onlearn.trainer.network.device import upload
 from onlearn.trainer.samples import Sample
 from onlearn.trainer.seeds import Purpose, generator
+from onlearn.trainer.views import box_views
 from onlearn.trainer.views.registration import are_other_scenes
 from onlearn.trainer.views.stored_masks import StoredMasks, latest_shot
 from onlearn.trainer.views.swaps import erase, swap
@@ -34,7 +35,8 @@ class ObjectViews:
 
     def find_masks(self, class_id: int, originals: Callable[[list[Sample]], Tensor]) -> list[Sample]:
         """Look in the class's latest frames. Return those that got a mask, and had none."""
-        shot = latest_shot(self.memory.reservoir.by_class.get(class_id, [])[-RECENT_FRAMES:], self.store)
+        recent = self.memory.reservoir.by_class.get(class_id, [])[-RECENT_FRAMES:]
+        shot = latest_shot([sample for sample in recent if not sample.boxed_in], self.store)
         if shot is None:
             return []
         return self.masks.find(shot, self.backbone.grid(originals(shot.samples)), self.backbone.device)
@@ -67,6 +69,16 @@ class ObjectViews:
         objects, scenes = zip(*pairs, strict=True)
         rng = self._generator(Purpose.SWAPS, objects[0])
         return swap(*self._images_and_masks(objects), *self._images_and_masks(scenes), rng)
+
+    def of_box(self, sample: Sample) -> Tensor | None:
+        """None unless it is a box that is trained on, and still has its frame."""
+        if not (sample.boxed_in and sample.use == "train" and self.settings.has_object_views):
+            return None
+        if (stored := self.store.frames.with_boxes(sample.id)) is None or sample.id not in stored.boxes:
+            return None
+        rng = generator(self.settings.seed, Purpose.BOX_VIEWS, sample.id)
+        crops = box_views.crops(stored.image, stored.boxes[sample.id], self.settings.image_size, rng)
+        return upload(crops, self.backbone.device).float()
 
     def shows_empty(self, sample: Sample) -> bool:
         return sample.id in self.masks and self.masks[sample.id].shows_empty

@@ -5,7 +5,6 @@ Norms' gains, layer scales and attention's scale are folded into the linear laye
 
 from typing import Any
 
-import numpy as np
 import onnx
 import torch
 from timm.layers import Mlp, PatchEmbed
@@ -93,9 +92,7 @@ class TransformerGraph(Writer):
         return self.rotation.T @ weight, black @ self.rotation
 
     def _summary(self, summary: Summary, image: str, tokens: str) -> list[str]:
-        def number(value: float) -> str:
-            return self.constant(value, np.float32)
-
+        number = self.number
         pooled = self.node("MatMul", self.weight(summary.pooling), self._norm(tokens, 1e-5))
         window = self.reshape(self._slice(image, summary.window, 1, 2), 0, -1, 3)
         pixels = self.node("Cast", window, to=onnx.TensorProto.FLOAT)

@@ -36,6 +36,9 @@ class Writer:
         self._graph.initializer.append(numpy_helper.from_array(np.asarray(value, dtype), name))
         return name
 
+    def number(self, value: float) -> str:
+        return self.constant(value, np.float32)
+
     def weight(self, value: Tensor) -> str:
         name = f"{self.part}{len(self.weights)}"
         self.weights[name] = value.detach().cpu().contiguous().numpy()
@@ -44,10 +47,13 @@ class Writer:
     def reshape(self, value: str, *shape: int) -> str:
         return self.node("Reshape", value, self.constant(shape))
 
-    def model(self, result: str, name: str, shape: Shape) -> onnx.ModelProto:
-        """The finished graph, less its weights."""
+    def output(self, result: str, name: str, shape: Shape) -> None:
         self._graph.node.append(helper.make_node("Identity", [result], [name]))
         self._graph.output.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape))
+
+    def model(self, result: str, name: str, shape: Shape) -> onnx.ModelProto:
+        """The finished graph, with this as its last output, less its weights."""
+        self.output(result, name, shape)
         opsets = [helper.make_opsetid("", OPSET)]
         return helper.make_model_gen_version(self._graph, opset_imports=opsets, producer_name="onlearn")
 

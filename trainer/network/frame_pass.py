@@ -1,0 +1,38 @@
+"""The learner's passes over whole frames. They run a snapshot's own graph, on the CPU."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import onnxruntime
+
+from onlearn.trainer.network.backbone import Backbone
+from onlearn.trainer.network.graphs.finder import FinderGraph
+from onlearn.trainer.network.graphs.sessions import CPU, open_session
+from onlearn.trainer.network.graphs.writer import self_contained
+
+
+class FramePass:
+    """Nothing is built until it is used."""
+
+    def __init__(self, backbone: Backbone) -> None:
+        self._backbone = backbone
+
+    def patches(self, frame: np.ndarray) -> np.ndarray:
+        return self._to_patches.run(None, {"frame": frame})[0]
+
+    def locate(self, inputs: dict[str, np.ndarray]) -> Sequence[np.ndarray]:
+        return self._to_boxes.run(None, inputs)
+
+    @cached_property
+    def _to_patches(self) -> onnxruntime.InferenceSession:
+        graph = self._graph()
+        return open_session(self_contained(graph.frame_to_patches(), graph.weights), [CPU], spin=False)
+
+    @cached_property
+    def _to_boxes(self) -> onnxruntime.InferenceSession:
+        graph = self._graph()
+        return open_session(self_contained(graph.frame_to_boxes(), graph.weights), [CPU], spin=False)
+
+    def _graph(self) -> FinderGraph:
+        return FinderGraph(self._backbone.reference_trunk, self._backbone.is_int8(self._backbone.untrained))
