@@ -2,10 +2,10 @@
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
+import numpy as np
 import typer
 
 from onlearn.runtime.box_drawing import draw_boxes
@@ -22,9 +22,7 @@ from onlearn.runtime.wire.requests import Find
 from onlearn.trainer import pixels
 from onlearn.trainer.errors import OnlearnError, SettingsError
 from onlearn.trainer.prediction import Detections, Prediction
-
-if TYPE_CHECKING:
-    from onlearn.export.snapshot import Snapshot
+from onlearn.trainer.samples import Box
 
 Images = Annotated[list[Path], typer.Argument(metavar="IMAGE...", help="Image files.")]
 SnapshotFile = Annotated[
@@ -86,7 +84,8 @@ def find(
 
         def ask(path: Path, data: bytes) -> Answer:
             if local:
-                found = _find_locally(local, Find(image=data, crop=region, min_confidence=min_confidence))
+                image, box = _frame_and_crop(data, region)
+                found = local.find(image, min_confidence, box)
             else:
                 found = client.find(data, min_confidence, crop=region)
             if not draw:
@@ -97,15 +96,12 @@ def find(
         _answer_each(paths, ask, as_json)
 
 
-def _find_locally(snapshot: "Snapshot", request: Find) -> Detections:
+def _frame_and_crop(data: bytes, region: list[int] | None) -> tuple[np.ndarray, Box | None]:
+    """With the refusals that the daemon would give."""
     try:
-        image, crop = frame_of(request, None)
+        return frame_of(Find(image=data, crop=region), None)
     except RequestError as error:
         raise DaemonError(error.code, str(error)) from error
-    found = snapshot.find(pixels.cut(image, crop), request.min_confidence)
-    x, y = crop[:2] if crop else (0, 0)
-    shifted = [replace(one, box=one.box._replace(x=one.box.x + x, y=one.box.y + y)) for one in found.objects]
-    return replace(found, objects=shifted)
 
 
 def _answer_each(paths: list[Path], ask: Callable[[Path, bytes], Answer], as_json: bool) -> None:

@@ -30,7 +30,7 @@ def score_frames(snapshot: "Snapshot", frames: Iterable[Item], skipped: list[str
             continue
         truths.append(Truth(frame.boxes or (), frame.ignored, frame.complete))
         ranked.append(snapshot.find(image, LOWEST_CONFIDENCE))
-        believed.append(snapshot.find(image))
+        believed.append(snapshot.find(image))  # which is no mere threshold on the others
     if not truths:
         raise OnlearnError("no image could be read, so there is nothing to score: check the source")
     untaught = {box.label for truth in truths for box in truth.boxes} - set(snapshot.labels)
