@@ -99,7 +99,7 @@ def find(
 def _frame_and_crop(data: bytes, region: list[int] | None) -> tuple[np.ndarray, Box | None]:
     """With the refusals that the daemon would give."""
     try:
-        return frame_of(Find(image=data, crop=region), None)
+        return frame_of(Find.read({"image": data, "crop": region}), None)
     except RequestError as error:
         raise DaemonError(error.code, str(error)) from error
 

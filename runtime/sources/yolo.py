@@ -125,7 +125,7 @@ def _described(file: Path, root: Path) -> Description:
         names = {str(index): name for index, name in enumerate(names)}
     if not (isinstance(names, dict) and names and all(key.isdecimal() for key in names)):
         raise OnlearnError(f"{file} names no classes: list them, or map their numbers to them")
-    home, splits = home_of(file), defaultdict(list)
+    home, splits = home_of(file), defaultdict[str, list[Path]](list)
     if absolute(home).is_relative_to(absolute(root)):  # from above, one split was chosen
         for split, entry in _entries(settings):
             splits[split] += _listed(home, entry)

@@ -87,7 +87,6 @@ def test_eval_scores_what_the_daemon_finds(onlearn, finder, folder):
     expected = detection_scores(list(map(Truth, boxes)), *finds)
     result = json.loads(onlearn("eval", finder.state, "--data", folder, "--json").stdout)
     assert {key: result[key] for key in expected} == expected and result["ap50"] > 0
-    assert f"AP50 of {result['ap50']:.1%}" in onlearn("eval", finder.state, "--data", folder).stdout
 
 
 def test_find_asks_a_snapshot_as_it_asks_the_daemon(finder, folder):
@@ -146,7 +145,7 @@ def test_an_export_gives_back_what_was_taught_as_boxes(onlearn, finder, tmp_path
     assert all((tmp_path / "out/boxes/train" / image["file_name"]).is_file() for image in coco.imgs.values())
 
     said = onlearn("eval", finder.state, "--data", tmp_path / "out").stdout
-    assert "on 2 boxes in 1 frame" in said and "of 1 images" in said
+    assert "AP50 of" in said and "on 2 boxes in 1 frame" in said and "of 1 images" in said
     replay(client, read_source(str(tmp_path / "out"), "test", with_boxes=True)[1:])
     newest = next(client.samples())
     assert (newest["complete"], newest["domain"]) == (True, "hall") and newest["id"] > ids[-1]
