@@ -42,7 +42,7 @@ class Finder:
         if objects is None:
             self._steadier.clear()
             return None
-        return self._steadier.add(objects, frame.number)
+        return self._steadier.add(objects, frame.number, frame.time)
 
     def _find(self, frame: Frame, snapshot: int) -> list[Detection] | None:
         thumbnail = fit(frame.shrunk, THUMBNAIL_SIDE)

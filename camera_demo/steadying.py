@@ -10,6 +10,7 @@ from onlearn.trainer.samples import Box
 
 HITS_TO_COUNT = 2
 MISSES_TO_GO = 3
+LONG_MISSED_SECONDS = 1.5  # then two misses do, or counts would lag far behind slow finds
 LEAST_OVERLAP = 0.3
 REACH = 3  # a thing that has moved is matched by boxes this many times as wide
 LEAST_STEP = 0.3  # of the way to a new box
@@ -22,8 +23,9 @@ class Track:
     box: Box
     confidence: float
     found: Detection
-    """As it was last found, in the frame numbered `frame`."""
+    """As it was last found, in the frame with this number and time."""
     frame: int
+    time: float
     hits: int = 1
     misses: int = 0
     votes: list[str] = field(default_factory=list)
@@ -33,13 +35,23 @@ class Track:
     def label(self) -> str:
         return Counter(self.votes).most_common(1)[0][0]
 
-    def update(self, found: Detection, frame: int) -> None:
+    @property
+    def counts(self) -> bool:
+        return self.hits >= HITS_TO_COUNT
+
+    def is_gone(self, now: float) -> bool:
+        if not self.counts:
+            return self.misses > 0
+        return self.misses >= MISSES_TO_GO or (self.misses > 1 and now - self.time > LONG_MISSED_SECONDS)
+
+    def update(self, found: Detection, frame: int, time: float) -> None:
         # Jitter is damped, and a real move is followed at once.
         step = min(LEAST_STEP + 2 * (1 - iou(self.box, found.box)) ** 2, 1)
         self.box = Box(*(old + step * (new - old) for old, new in zip(self.box, found.box, strict=True)))
         self.confidence += LEAST_STEP * (found.confidence - self.confidence)
         self.votes = [*self.votes, found.label][-VOTES:]
-        self.found, self.frame, self.hits, self.misses = found, frame, self.hits + 1, 0
+        self.found, self.frame, self.time = found, frame, time
+        self.hits, self.misses = self.hits + 1, 0
 
 
 class Steadier:
@@ -47,29 +59,23 @@ class Steadier:
         self._tracks: list[Track] = []
         self._ids = count(1)
 
-    def add(self, objects: list[Detection], frame: int) -> list[Track]:
+    def add(self, objects: list[Detection], frame: int, time: float) -> list[Track]:
         """The things that count after this frame, oldest first."""
         tracks, unmatched = dict(enumerate(self._tracks)), dict(enumerate(objects))
         pairs = [(_affinity(tracks[t], unmatched[o]), t, o) for t in tracks for o in unmatched]
         for affinity, t, o in sorted(pairs, reverse=True):
             if affinity and t in tracks and o in unmatched:
-                tracks.pop(t).update(unmatched.pop(o), frame)
+                tracks.pop(t).update(unmatched.pop(o), frame, time)
         for track in tracks.values():
             track.misses += 1
-        self._tracks = [
-            track for track in self._tracks if track.misses < (MISSES_TO_GO if _counts(track) else 1)
-        ] + [
-            Track(next(self._ids), found.box, found.confidence, found, frame, votes=[found.label])
+        self._tracks = [track for track in self._tracks if not track.is_gone(time)] + [
+            Track(next(self._ids), found.box, found.confidence, found, frame, time, votes=[found.label])
             for found in unmatched.values()
         ]
-        return list(filter(_counts, self._tracks))
+        return [track for track in self._tracks if track.counts]
 
     def clear(self) -> None:
         self._tracks = []
-
-
-def _counts(track: Track) -> bool:
-    return track.hits >= HITS_TO_COUNT
 
 
 def _affinity(track: Track, found: Detection) -> float:

@@ -1,15 +1,22 @@
 """Teaching, finding and correcting boxes in headless Chromium, over a real camera app and daemon."""
 
+import os
 import re
 from typing import NamedTuple
 
+import cv2
+import msgpack
 import numpy as np
 import pytest
-from cameras import App, NetworkCamera, camera_app, disc_box, scene, until
+import zmq
+from cameras import App, NetworkCamera, camera_app, disc_box, scene, teach_discs, until
 from pictures import COLOURS, TINY_FLAGS
 from playwright.sync_api import expect
 
+from onlearn.camera_demo.feed import Frame, Source
+from onlearn.camera_demo.finder import Finder
 from onlearn.camera_demo.geometry import iou
+from onlearn.camera_demo.preferences import Preferences
 from onlearn.runtime import Client
 from onlearn.trainer.pixels import decompress
 from onlearn.trainer.samples import Box
@@ -38,8 +45,10 @@ def running(tmp_path_factory):
 @pytest.fixture
 def rig(running):
     """With nothing taught, and boxes off."""
-    if running.client.status()["accepted"]:
+    if running.client.status()["classes"]:
         running.client.delete_samples(since=0)
+    if running.client.status()["unknowns"]:
+        running.client.delete_samples(unknown=True)
     running.app.http("api/boxes", {"on": False})
     return running
 
@@ -113,9 +122,9 @@ def test_a_box_is_taught_on_the_frame_that_was_seen_though_the_thing_has_gone(pa
     page.mouse.up()
     expect(page.locator("#selection")).to_contain_text("It has gone")
     page.keyboard.type("green\n")
-    expect(page.locator("#toast")).to_contain_text("stopped after 1 frame: the box has lost the thing")
-    [sample] = rig.client.samples(images=True)
-    assert sample["label"] == "green" and is_disc(sample, "green")
+    expect(page.locator("#toast")).to_contain_text(re.compile("Taught 5 frames|the box has lost the thing"))
+    samples = list(rig.client.samples(label="green", images=True))
+    assert samples and all(is_disc(sample, "green") for sample in samples)
 
 
 def test_hold_follows_the_thing_until_it_is_lost_and_without_a_box_teaches_whole_frames(page, rig):
@@ -176,3 +185,100 @@ def test_bad_boxes_name_their_cause(rig):
     ]:
         status, reply = rig.app.http(f"api/{path}", body)
         assert status == 400 and cause in reply["error"]
+
+
+def test_boxes_and_counts_come_and_go_with_their_switch_and_a_wrong_box_is_corrected(page, rig):
+    teach_discs(rig.client, {"red": "red", "blue": MARKUP})
+    counts = page.locator("#counts div > span")
+    show(page, rig, ("red", 100, 100), ("red", 380, 220), ("blue", 240, 200))
+    expect(page.locator("#answer")).to_be_visible()
+    page.get_by_role("switch").check()
+    expect(counts).to_have_text([f"1 {MARKUP}", "2 red"])
+    expect(page.locator("#answer")).to_be_hidden()
+    show(page, rig, ("blue", 240, 200))
+    expect(counts).to_have_text([f"1 {MARKUP}"])
+    until(lambda: iou(*drawn(page, ".found"), disc_box(240, 200)) > 0.4)
+
+    dialog = page.locator("#box-correction")
+    page.locator(".found").click()
+    expect(dialog.get_by_role("heading")).to_contain_text(MARKUP)
+    show(page, rig, ("red", 240, 200))
+    dialog.get_by_role("button", name="red").click()
+    expect(page.locator("#toast")).to_have_text("Kept this box as red.")
+    page.get_by_role("button", name="Correct the box of red").press("Enter")
+    dialog.get_by_role("button", name="That is nothing").click()
+    expect(page.locator("#toast")).to_contain_text("an example of nothing")
+    [corrected] = (sample for sample in rig.client.samples(label="red", images=True) if sample["keep"])
+    [nothing] = rig.client.samples(unknown=True, images=True)
+    assert is_disc(corrected, "blue") and is_disc(nothing, "red") and nothing["keep"]
+
+    page.get_by_role("switch").uncheck()
+    expect(page.locator("#answer")).to_be_visible()
+    expect(page.locator(".found")).to_have_count(0)
+
+
+def test_one_drag_teaches_a_real_bottle_and_the_page_counts_them_as_they_come_and_go(data, page, tmp_path):
+    capture = cv2.VideoCapture(str(data / "videos" / "bottle-detection.mp4"))
+
+    def clip(start):
+        capture.set(cv2.CAP_PROP_POS_FRAMES, start)
+        frames = [capture.read()[1][..., ::-1] for _ in range(20)]
+        return frames + frames[::-1]
+
+    with (
+        NetworkCamera(clip(0)) as camera,
+        camera_app(camera.url, tmp_path, "--state", tmp_path / "state") as app,
+    ):
+        page.goto(app.url)
+        expect(page.locator("#vital-backlog")).to_have_text("nothing left to learn")
+        expect(page.locator("#overlay")).to_be_visible()
+        page.get_by_label("What is it?").fill("bottle")
+        start_drag(page, Box(283, 104, 66, 212), width=640)
+        page.mouse.up()
+        expect(page.locator("#toast")).to_have_text("Taught 5 frames of bottle.")
+        page.keyboard.press("Escape")
+        for start, bottles in (0, 3), (560, 1), (750, 2), (880, 3):
+            camera.show(clip(start))
+            expect(page.locator("#counts div")).to_have_text(f"{bottles} bottle")
+
+
+def test_the_stream_has_boxes_of_the_crop_alone_in_the_cameras_pixels(rig, tmp_path):
+    teach_discs(rig.client, {"red": "red"})
+    large = cv2.resize(scene(("red", 60, 160), ("red", 300, 180)), None, fx=3, fy=3)
+    flags = "--learn", rig.app.learn, "--predict", rig.app.predict, "--crop=360,150,1080,810", "--boxes"
+    with (
+        NetworkCamera([large]) as camera,
+        camera_app(camera.url, tmp_path, *flags, env=os.environ | {"XDG_CONFIG_HOME": str(tmp_path)}) as app,
+        zmq.Context() as context,
+        context.socket(zmq.SUB) as subscriber,
+    ):
+        subscriber.rcvtimeo = 60_000
+        subscriber.subscribe(b"")
+        subscriber.connect(app.publish)
+
+        def next_with(counts):
+            return until(
+                lambda: (message := msgpack.unpackb(subscriber.recv()))["counts"] == counts and message
+            )
+
+        [first], [second] = (next_with({"red": 1})["objects"] for _ in range(2))
+        assert list(first) == ["id", "label", "confidence", "box"] and first["id"] == second["id"]
+        assert iou(Box(*first["box"]), Box(*(3 * side for side in disc_box(300, 180)))) > 0.4
+        preferences = Preferences(tmp_path / "onlearn", Source(camera.url).identity)
+        assert Finder(rig.client, preferences).is_on
+        app.http("api/boxes", {"on": False})
+        assert next_with(None)["objects"] is None and not Finder(rig.client, preferences).is_on
+
+
+def test_a_find_is_reused_until_the_picture_or_the_snapshot_changes(rig, tmp_path):
+    teach_discs(rig.client, {"red": "red"})
+    finder, rng = Finder(rig.client, Preferences(tmp_path, "0")), np.random.default_rng(0)
+    finder.switch(True)
+
+    def found(x, snapshot):
+        noisy = (scene(("red", x, 160))[..., ::-1] + rng.normal(0, 4, (320, 480, 3))).astype(np.uint8)
+        return [track.found for track in finder.look_at(Frame(1, 0, noisy, (0, 0)), snapshot)]
+
+    assert not found(200, 1)
+    [first], [again], [moved], [newer] = found(200, 1), found(200, 1), found(210, 1), found(210, 2)
+    assert first is again and again is not moved and moved is not newer

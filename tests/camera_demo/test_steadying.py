@@ -11,14 +11,18 @@ def at(x, label="can"):
     return Detection(label, 0.9, Box(x, 0, 100, 100))
 
 
-def watch(frames, describe=lambda track: track.id):
+def watch(frames, describe=lambda track: track.id, fps=5):
     steadier = Steadier()
-    return [list(map(describe, steadier.add(objects, number))) for number, objects in enumerate(frames)]
+    return [list(map(describe, steadier.add(objects, n, n / fps))) for n, objects in enumerate(frames)]
 
 
 def test_a_thing_counts_at_its_second_find_and_goes_at_its_third_miss_in_a_row():
     seen = [[at(0)] if mark == "x" else [] for mark in "xx..x...xx"]
     assert watch(seen) == [[], [1], [1], [1], [1], [1], [1], [], [], [2]]
+
+
+def test_when_frames_come_slowly_it_goes_at_its_second_miss():
+    assert watch([[at(0)]] * 2 + [[]] * 2, fps=0.5) == [[], [1], [1], []]
 
 
 def test_a_find_that_never_comes_twice_in_a_row_never_counts():

@@ -52,6 +52,19 @@ def scene(*discs):
     return image
 
 
+def teach_discs(client, labels):
+    """A few complete frames, with a disc of each colour in `labels` under its label."""
+    rng = np.random.default_rng(0)
+    for _ in range(6):
+        columns = rng.permutation([80, 240, 400]) + rng.integers(-35, 35, 3)
+        discs = [
+            (colour, int(x), int(rng.integers(50, 270))) for colour, x in zip(labels, columns, strict=False)
+        ]
+        boxes = [{"label": labels[colour], "box": disc_box(x, y)} for colour, x, y in discs]
+        client.learn(scene(*discs), boxes=boxes, complete=True)
+    client.flush()
+
+
 class NetworkCamera:
     """Streams whatever it is showing as MJPEG, in a loop, while it is plugged in."""
 
