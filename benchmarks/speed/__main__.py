@@ -1,4 +1,4 @@
-"""usage: python -m onlearn.benchmarks.speed [--part NAME]... [--SETTING VALUE]..."""
+"""usage: python -m onlearn.benchmarks.speed [--part NAME]... [--data DATA] [--SETTING VALUE]..."""
 
 import argparse
 import multiprocessing
@@ -10,15 +10,16 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from importlib.util import find_spec
-from itertools import islice
+from itertools import cycle, islice
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 from typing import Any
 
 import numpy as np
 
-from onlearn.benchmarks.speed import breakdown, large_memory, peers, timings
+from onlearn.benchmarks.speed import boxed_frames, breakdown, large_memory, peers, timings
 from onlearn.benchmarks.speed.films import film, films, more_takes, photographs, small_images
+from onlearn.benchmarks.speed.owl_vit import OwlVit
 from onlearn.export.file_names import require_snapshots
 from onlearn.export.providers import providers_for
 from onlearn.runtime.client.local_daemon import LocalDaemon
@@ -36,12 +37,13 @@ Rows = Iterator[tuple[str, str, str]]
 TRIALS = 5
 BACKLOG = 300
 TAUGHT_FRAMES = 10
+BOXED_FRAMES = 5
 NO_PEER = "the peer is not installed"
 
 
 class Bench:
-    def __init__(self, folder: Path, given: dict[str, str]) -> None:
-        self.folder, self.settings = folder, validated(LearnerSettings, given)
+    def __init__(self, folder: Path, given: dict[str, str], data: Path | None) -> None:
+        self.folder, self.data, self.settings = folder, data, validated(LearnerSettings, given)
         self.flags = [f"{flag(name)}={value}" for name, value in given.items()]
 
     def new_state(self) -> Path:
@@ -129,10 +131,11 @@ def serving(bench: Bench) -> Rows:
             f"{ours / medians['bare']:.2f}x bare onnxruntime's {_ms(medians['bare'])}",
         )
 
-        idle = median(timings.round_trips(client, image, lambda count: count < 100)[0])
+        idle = median(timings.round_trips(calls["onlearn"], lambda count: count < 100)[0])
         timings.send(client, more_takes(2 * BACKLOG))
         busy, failed, snapshots = timings.round_trips(
-            client, image, lambda count: count < 500 and (count % 10 != 9 or client.status()["backlog"] > 0)
+            calls["onlearn"],
+            lambda count: count < 500 and (count % 10 != 9 or client.status()["backlog"] > 0),
         )
         slow = float(np.quantile(busy, 0.99))
         yield (
@@ -141,6 +144,64 @@ def serving(bench: Bench) -> Rows:
             f"{slow / idle:.1f}x the idle median, {_ms(idle)}",
         )
     yield "peak memory so far: server / whole daemon", "{server:.0f} / {daemon:.0f} MB".format(**peaks), ""
+
+
+def finding(bench: Bench) -> Rows:
+    lessons, asked = boxed_frames.boards(bench.data) if bench.data else boxed_frames.drawn()
+    # As many as a turn has calls, so that each turn times each of them once.
+    images = [frame.image for frame in asked[:: len(asked) // timings.CALLS_A_TURN]][: timings.CALLS_A_TURN]
+
+    def on_each(ask: Callable[[bytes], Any]) -> Callable[[], Any]:
+        frames = cycle(images)
+        return lambda: ask(next(frames))
+
+    with bench.daemon() as daemon, timings.peak_memory(daemon) as peaks:
+        client, delays = daemon.client, []
+        for label, frames in lessons.items():
+            time.sleep(1)
+            delays.append(timings.finding_delay(client, label, frames[:BOXED_FRAMES], asked))
+            client.flush()
+        for name, trials in ("the first thing", delays[:1]), ("a later thing", delays[1:]):
+            found = [seconds for seconds in trials if seconds is not None]
+            yield (
+                f"{name} is found after its fifth frame",
+                _spread(found) if found else "never",
+                f"{len(found)} of {len(trials)} within {timings.TEACHING_PATIENCE_SECONDS} s",
+            )
+
+        timings.send_boxes(client, [frame for frames in lessons.values() for frame in frames[BOXED_FRAMES:]])
+        busy, failed, snapshots = timings.round_trips(
+            on_each(client.find), lambda count: count < 20 or (count < 200 and client.status()["backlog"] > 0)
+        )
+        client.flush()
+        yield (
+            f"a find while learning: {len(busy)} requests, {snapshots} snapshots, {failed} failed",
+            _ms(median(busy)),
+            f"the slowest took {_ms(max(busy))}",
+        )
+
+        calls = {"find": on_each(client.find), "predict": on_each(client.predict)}
+        if find_spec("transformers"):
+            examples = [(decode(frames[0].image), frames[0].boxes) for frames in lessons.values()]
+            calls["peer"] = on_each(OwlVit(examples, choose_device(bench.settings.device)).find)
+        medians = {name: median(seconds) for name, seconds in timings.in_turns(calls, 4).items()}
+        ours, prediction, peer = medians["find"], medians["predict"], medians.get("peer")
+        things = mean(len(client.find(image).objects) for image in images)
+        yield (
+            f"find round trip, 640 x 480, {things:.1f} things found a frame",
+            _ms(ours),
+            f"{ours / prediction:.1f}x a prediction's {_ms(prediction)}",
+        )
+        yield (
+            "the same",
+            _ms(ours),
+            f"{peer / ours:.1f}x as fast as OWL-ViT B/32, {_ms(peer)}" if peer else NO_PEER,
+        )
+    yield (
+        "peak memory when finding: server / whole daemon",
+        "{server:.0f} / {daemon:.0f} MB".format(**peaks),
+        "",
+    )
 
 
 def learning(bench: Bench) -> Rows:
@@ -198,7 +259,7 @@ def scale(bench: Bench) -> Rows:
 
 
 PARTS: dict[str, Callable[[Bench], Rows]] = {
-    part.__name__: part for part in (teaching, serving, learning, intake, scale)
+    part.__name__: part for part in (teaching, serving, finding, learning, intake, scale)
 }
 
 
@@ -209,13 +270,16 @@ def main() -> None:
         allow_abbrev=False,
     )
     parser.add_argument("--part", action="append", choices=PARTS, help="only this one; may be repeated")
+    parser.add_argument(
+        "--data", type=Path, help="a folder that holds `boards`, to time finding on its frames"
+    )
     for name in LearnerSettings.model_fields:
         parser.add_argument(flag(name), help=argparse.SUPPRESS)
     arguments = parser.parse_args()
-    given = {name: value for name, value in vars(arguments).items() if value and name != "part"}
+    given = {name: value for name, value in vars(arguments).items() if value and name not in ("part", "data")}
     try:
         with tempfile.TemporaryDirectory() as folder:
-            bench = Bench(Path(folder), given)
+            bench = Bench(Path(folder), given, arguments.data)
             print("| what | measured | against |\n| --- | --- | --- |")
             for name in arguments.part or PARTS:
                 for row in PARTS[name](bench):

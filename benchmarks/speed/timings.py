@@ -4,13 +4,16 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import cycle
 
 import psutil
 
+from onlearn.benchmarks.speed.boxed_frames import Frame
 from onlearn.benchmarks.speed.films import Lesson
 from onlearn.runtime import Client, DaemonError
 from onlearn.runtime.client.local_daemon import LocalDaemon
-from onlearn.trainer import OnlearnError
+from onlearn.trainer import Detections, OnlearnError, Prediction
+from onlearn.trainer.samples import Box
 
 ASKING_PAUSE_SECONDS = 0.1
 TEACHING_PATIENCE_SECONDS = 60
@@ -57,14 +60,53 @@ def teaching_delay(client: Client, lesson: Lesson) -> float:
     return time.perf_counter() - start
 
 
-def round_trips(client: Client, image: bytes, go_on: Callable[[int], bool]) -> tuple[list[float], int, int]:
+def send_boxes(client: Client, frames: Sequence[Frame]) -> None:
+    for image, boxes in frames:
+        client.learn(image, boxes=[box._asdict() for box in boxes], complete=True)
+
+
+def finding_delay(
+    client: Client, label: str, taught: Sequence[Frame], asked: Sequence[Frame]
+) -> float | None:
+    """From the last taught frame's acknowledgement until the thing is found in another, if it ever is.
+
+    The frames that show it take turns, so that one hard frame is not taken for a delay.
+    """
+    showing = cycle(frame for frame in asked if any(box.label == label for box in frame.boxes))
+    send_boxes(client, taught)
+    start = time.perf_counter()
+    while time.perf_counter() - start < TEACHING_PATIENCE_SECONDS:
+        if _is_found(client, label, next(showing)):
+            return time.perf_counter() - start
+        time.sleep(ASKING_PAUSE_SECONDS)
+    return None
+
+
+def _is_found(client: Client, label: str, frame: Frame) -> bool:
+    try:
+        found = [one.box for one in client.find(frame.image).objects if one.label == label]
+    except DaemonError as error:
+        if error.code != "no_model":
+            raise
+        return False
+    return any(_is_centred_in(true.box, box) for true in frame.boxes if true.label == label for box in found)
+
+
+def _is_centred_in(true: Box, box: Box) -> bool:
+    x, y = box.x + box.width / 2 - true.x, box.y + box.height / 2 - true.y
+    return 0 <= x <= true.width and 0 <= y <= true.height
+
+
+def round_trips(
+    ask: Callable[[], Prediction | Detections], go_on: Callable[[int], bool]
+) -> tuple[list[float], int, int]:
     """The seconds of each, how many failed, and how many snapshots answered. It rests as long as it waits."""
     seconds: list[float] = []
     failed, snapshots = 0, set()
     while go_on(len(seconds)):
         start = time.perf_counter()
         try:
-            snapshots.add(client.predict(image).snapshot)
+            snapshots.add(ask().snapshot)
         except DaemonError:
             failed += 1
         seconds.append(time.perf_counter() - start)

@@ -1,0 +1,54 @@
+"""The 640 x 480 JPEG frames with boxes that finding is timed on: drawn, or a data set's."""
+
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import cv2
+import numpy as np
+
+from onlearn.benchmarks.finding.frames import with_pixels
+from onlearn.benchmarks.speed.films import jpeg
+from onlearn.runtime.demo.drawing import THINGS, WIDE, wide_frame
+from onlearn.runtime.sources.item import Item
+from onlearn.runtime.sources.source import read_source
+from onlearn.trainer.samples import LabelledBox
+
+FRAMES_A_THING = 10
+ASKED = 30
+
+
+class Frame(NamedTuple):
+    image: bytes
+    boxes: list[LabelledBox]
+
+    @classmethod
+    def of(cls, item: Item) -> Self:
+        image = item.pixels()
+        scale = WIDE[0] / image.shape[1], WIDE[1] / image.shape[0]
+        wide = with_pixels(item, cv2.resize(image, WIDE, interpolation=cv2.INTER_AREA), scale)
+        return cls(jpeg(wide.pixels()), list(wide.boxes or ()))
+
+
+class Frames(NamedTuple):
+    lessons: dict[str, list[Frame]]
+    """For each thing, frames that show it alone."""
+    asked: list[Frame]
+
+
+def drawn() -> Frames:
+    """Those that are asked about show one to three things."""
+    rng = np.random.default_rng(0)
+
+    def frame(things: list[str]) -> Frame:
+        image, boxes = wide_frame(things, rng)
+        return Frame(jpeg(image), boxes)
+
+    lessons = {thing: [frame([thing]) for _ in range(FRAMES_A_THING)] for thing in THINGS}
+    return Frames(lessons, [frame(rng.choice(list(THINGS), 1 + n % 3).tolist()) for n in range(ASKED)])
+
+
+def boards(data: Path) -> Frames:
+    train, test = (read_source(str(data / "boards"), split, with_boxes=True) for split in ("train", "test"))
+    labels = sorted({label for item in train for label in item.labels})
+    lessons = {label: [Frame.of(item) for item in train if item.labels == {label}] for label in labels}
+    return Frames(lessons, [Frame.of(item) for item in test[:: max(len(test) // ASKED, 1)]])
