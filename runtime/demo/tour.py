@@ -15,6 +15,7 @@ import numpy as np
 from onlearn.runtime.client.client import Client
 from onlearn.runtime.client.local_daemon import LocalDaemon
 from onlearn.runtime.client.replay import replay
+from onlearn.runtime.demo.counting import show_finding
 from onlearn.runtime.demo.drawing import draw_stream
 from onlearn.runtime.display import percent, print_table, say
 from onlearn.runtime.process import log_console
@@ -40,7 +41,7 @@ def tour(source: str | None) -> None:
     # First, so that a bad source leaves no folder behind.
     lessons = _lessons_from(source) if source else []
     folder = Path(tempfile.mkdtemp(prefix="onlearn-demo-"))
-    strangers = []
+    strangers, is_drawn = [], not source
     if source:
         say(f"Teaching {len(lessons)} classes of {source}. Some images of each are kept back as probes.")
     else:
@@ -62,6 +63,8 @@ def tour(source: str | None) -> None:
         say("\nThe last three columns cover every class so far. Now some pictures that it has not seen:\n")
         questions = [item for lesson in lessons for item in lesson.kept_back[:1]] + strangers
         print_table(["picture of", "answer", "confidence"], [_ask(client, item) for item in questions])
+        if is_drawn:
+            show_finding(client, folder / "found.png")
     _suggest(folder, source)
 
 
