@@ -5,7 +5,7 @@ import { $, keepInStep, make, percent, setText, toast } from "./elements.js";
 import { drawCut, picture, place } from "./picture.js";
 import { domain } from "./teaching.js";
 
-const GOLDEN_ANGLE = 137.5; // each next hue is far from those before it
+const HUE_STEP = 100; // four classes lie far apart, and eighteen differ
 const NAME_ROOM = 0.08; // of the picture's height
 
 const dialog = $("#box-correction");
@@ -14,7 +14,7 @@ let labels = [];
 let chosen;
 let switchedAt = 0;
 
-const colourOf = (label) => `oklch(0.8 0.16 ${200 + GOLDEN_ANGLE * labels.indexOf(label)})`;
+const colourOf = (label) => `oklch(0.8 0.16 ${200 + HUE_STEP * labels.indexOf(label)})`;
 
 export function knowLabels(all) {
   labels = all;
