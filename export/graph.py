@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from onlearn.export.file_names import METADATA_KEY, weight_file_name
+from onlearn.export.file_names import MARGIN_SCALE_INPUT, METADATA_KEY, weight_file_name
 from onlearn.export.integrity import sealed
 from onlearn.export.readout_graph import readout_graph
 from onlearn.trainer.classifier.readout import Readout
@@ -52,5 +52,7 @@ def with_readout(network: onnx.ModelProto, readout: Readout, metadata: dict[str,
     graph.node.extend(head.node)
     graph.ClearField("output")
     graph.output.extend([head.output[0], head.input[0], head.output[1]])  # probabilities, embedding, known
+    if "finder" in metadata:
+        graph.input.append(helper.make_tensor_value_info(MARGIN_SCALE_INPUT, TensorProto.FLOAT, []))
     helper.set_model_props(model, {METADATA_KEY: json.dumps(metadata, ensure_ascii=False)})
     return sealed(model.SerializeToString())

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnxruntime
 
-from onlearn.export.file_names import FORMAT, METADATA_KEY
+from onlearn.export.file_names import FORMAT, MARGIN_SCALE_INPUT, METADATA_KEY
 from onlearn.export.integrity import check_finder, check_intact
 from onlearn.export.providers import CUDA, providers_for
 from onlearn.trainer import pixels
 from onlearn.trainer.errors import OnlearnError
-from onlearn.trainer.finding.finder import NOTHING_FINDABLE, Finder
+from onlearn.trainer.finding.finder import MARGIN_SCALE, NOTHING_FINDABLE, Finder
 from onlearn.trainer.network.graphs.sessions import open_session
 from onlearn.trainer.prediction import Detections, Prediction
 from onlearn.trainer.samples import Box
@@ -62,13 +62,14 @@ class Snapshot:
         for size in self._padded_sizes or (1,):
             self.run([np.zeros((self.image_size, self.image_size, 3), np.uint8)] * size)
 
-    def run(self, images: Sequence[np.ndarray]) -> Outputs:
+    def run(self, images: Sequence[np.ndarray], margin_scale: float | None = None) -> Outputs:
         """`images` are RGB, of any size."""
         frames = [pixels.resize(image, self.image_size) for image in images]
         size = next((size for size in self._padded_sizes if size >= len(frames)), len(frames))
         batch = np.stack(frames + frames[:1] * (size - len(frames)))
+        scale = {MARGIN_SCALE_INPUT: np.array(margin_scale, np.float32)} if margin_scale else {}
         try:
-            outputs = self._session.run(list(Outputs._fields), {"image": batch})
+            outputs = self._session.run(list(Outputs._fields), {"image": batch} | scale)
         except Exception as error:
             raise OnlearnError(f"cannot run {self.path} ({_one_line(error)}): try --device cpu") from error
         return Outputs(*(output[: len(frames)] for output in outputs))
@@ -107,7 +108,9 @@ class Snapshot:
 
     def _classify(self, crops: list[np.ndarray]) -> np.ndarray:
         starts = range(0, len(crops), self.best_batch)
-        return np.concatenate([self.run(crops[n : n + self.best_batch]).probabilities for n in starts])
+        return np.concatenate(
+            [self.run(crops[n : n + self.best_batch], MARGIN_SCALE).probabilities for n in starts]
+        )
 
 
 @functools.lru_cache(maxsize=1)

@@ -15,6 +15,8 @@ def standalone(snapshot: Snapshot, finder_name: str | None = None) -> bytes:
     model, about = _with_weights(snapshot.path), dict(snapshot.metadata)
     if (finder := about.pop("finder", None)) and finder_name:
         about["finder"] = finder | {"file": finder_name}
+    else:
+        del model.graph.input[1:]
     onnx.helper.set_model_props(model, {METADATA_KEY: json.dumps(about, ensure_ascii=False)})
     return sealed(model.SerializeToString())
 

@@ -8,7 +8,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from pictures import TINY, TINY_FLAGS, stream
+from pictures import TINY, TINY_FLAGS, desk, stream
 from PIL import Image
 
 from onlearn.runtime.client.local_daemon import LocalDaemon
@@ -20,15 +20,18 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-def test_every_python_example_prints_what_it_says(tmp_path):
+def test_every_python_example_prints_what_it_says(tmp_path, onlearn):
     for name, (image, *_) in zip(["mug.jpg", "key.jpg"], stream(["red", "blue"], 1), strict=True):
         Image.fromarray(image).resize((200, 200)).save(tmp_path / name)
+    Image.fromarray(desk([("red", [40, 30, 60, 60])])).save(tmp_path / "desk.jpg", quality=95)
     examples = [
         code for page in PAGES for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
     ]
     assert len(examples) >= 5
     with LocalDaemon(tmp_path / "state", tmp_path / "log", *TINY_FLAGS) as daemon:
         for code in examples:
+            if '"model.onnx"' in code:
+                onlearn("export", tmp_path / "state", "-o", tmp_path / "model.onnx")
             code = code.replace("Client()", f"Client({endpoints.LEARN!r}, {endpoints.PREDICT!r})")
             code = code.replace(endpoints.LEARN, daemon.learn).replace(endpoints.PREDICT, daemon.predict)
             code = code.replace('seed=1), folder="state"', f'seed=1, **{TINY}), folder="own"')

@@ -9,7 +9,7 @@ import numpy as np
 
 from onlearn.trainer import pixels
 from onlearn.trainer.errors import OnlearnError
-from onlearn.trainer.finding.finder import NOTHING_FINDABLE
+from onlearn.trainer.finding.finder import MARGIN_SCALE, NOTHING_FINDABLE
 from onlearn.trainer.pipeline.driver import Driver
 from onlearn.trainer.pipeline.model import Model
 from onlearn.trainer.pipeline.progress import status
@@ -123,7 +123,7 @@ class Learner:
             image,
             None if crop is None else crop_within(crop, image.shape[1], image.shape[0]),
             self._stages.current.lessons.source.frame_pass.locate,
-            lambda crops: model.readout.probabilities(self._embed(model, crops)),
+            lambda crops: model.readout.probabilities(self._embed(model, crops), MARGIN_SCALE),
             model.labels,
             min_confidence,
         )

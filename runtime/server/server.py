@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -50,19 +50,36 @@ def serve(
 
 
 def _answer_waiting(listener: Listener, loader: SnapshotLoader, served: dict[str, float]) -> None:
-    """Requests that are already there share a run. A lone one waits for nothing."""
-    snapshot, queries, start = loader.current, [], time.perf_counter()
+    """Predictions that are already there share a run, and go first. A lone one waits for nothing."""
+    snapshot, start = loader.current, time.perf_counter()
+    queries: list[Query] = []
+    searches: list[tuple[Request, Find]] = []
     for _ in range(snapshot.best_batch if snapshot else 1):
         request = listener.receive()
         try:
-            if query := _read(request, snapshot, served):
-                queries.append(query)
+            asked = request.parse(Predict, Find, Status)
+            if isinstance(asked, Predict):
+                queries.append(_query(request, asked, snapshot))
+            elif isinstance(asked, Find):
+                searches.append((request, asked))
+            else:
+                request.reply(**_status(snapshot), **served)
         except Exception as error:
             request.fail(error)
         if not listener.socket.poll(0):
             break
-    if snapshot is None or not queries:
-        return
+    if snapshot and queries:
+        _predict(queries, snapshot, loader, served, start)
+    for request, asked in searches:
+        try:
+            request.reply(**_find(asked, snapshot, loader).as_reply())
+        except Exception as error:
+            request.fail(error)
+
+
+def _predict(
+    queries: list[Query], snapshot: Snapshot, loader: SnapshotLoader, served: dict[str, float], start: float
+) -> None:
     requests, images, tops = zip(*queries, strict=True)
     try:
         try:
@@ -80,33 +97,28 @@ def _answer_waiting(listener: Listener, loader: SnapshotLoader, served: dict[str
         served["seconds"] += time.perf_counter() - start
 
 
-def _read(request: Request, snapshot: Snapshot | None, served: dict[str, float]) -> Query | None:
-    """None if the request has been answered."""
-    asked = request.parse(Predict, Find, Status)
-    if isinstance(asked, Find):
-        request.reply(**_find(asked, snapshot).as_reply())
-        return None
-    if not isinstance(asked, Predict):
-        request.reply(
-            snapshot=snapshot.number if snapshot else None,
-            labels=snapshot.labels if snapshot else [],
-            provider=snapshot.provider if snapshot else None,
-            precision=snapshot.metadata["precision"] if snapshot else None,
-            finds=bool(snapshot and snapshot.finds),
-            **served,
-        )
-        return None
+def _query(request: Request, asked: Predict, snapshot: Snapshot | None) -> Query:
     image = image_of(asked, snapshot.image_size if snapshot else 1)
     if snapshot is None:
         raise RequestError("no_model", "no snapshot is in service: teach something first")
     return Query(request, pixels.resize(image, snapshot.image_size), asked.top)
 
 
-def _find(asked: Find, snapshot: Snapshot | None) -> Detections:
+def _find(asked: Find, snapshot: Snapshot | None, loader: SnapshotLoader) -> Detections:
     image, crop = frame_of(asked, None)  # whole, since a small thing is named from its own pixels
     if snapshot is None or not snapshot.finds:
         raise RequestError("no_model", NOTHING_FINDABLE)
     try:
         return snapshot.find(image, asked.min_confidence, crop)
     except OnlearnError as error:
-        raise RequestError("internal", str(error)) from error
+        return loader.leave_gpu(snapshot, error).find(image, asked.min_confidence, crop)
+
+
+def _status(snapshot: Snapshot | None) -> dict[str, Any]:
+    return {
+        "snapshot": snapshot.number if snapshot else None,
+        "labels": snapshot.labels if snapshot else [],
+        "provider": snapshot.provider if snapshot else None,
+        "precision": snapshot.metadata["precision"] if snapshot else None,
+        "finds": bool(snapshot and snapshot.finds),
+    }

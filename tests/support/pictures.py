@@ -44,6 +44,27 @@ def filmed(label, scene, count):
         )
 
 
+def desk(things, seed=0, size=(240, 180)):
+    """Dark clutter, with a block of colour for each `(label, box)`."""
+    rng = np.random.default_rng(seed)
+    image = cv2.resize(rng.integers(70, 130, (6, 8, 1), np.uint8).repeat(3, 2), size)
+    for label, (x, y, width, height) in things:
+        image[y : y + height, x : x + width] = COLOURS[label]
+    return image
+
+
+def desks(labels, count, seed=0):
+    """Frames that each hold all these things, apart, and their boxes as `learn` takes them."""
+    rng = np.random.default_rng(seed)
+    for _ in range(count):
+        places = 80 * rng.permutation(3)
+        things = [
+            (label, [int(n) for n in (x + rng.integers(4, 16), rng.integers(5, 110), *rng.integers(40, 60, 2))])
+            for label, x in zip(labels, places, strict=False)
+        ]
+        yield desk(things, rng.integers(2**30)), [{"label": label, "box": box} for label, box in things]
+
+
 def png(image):
     return cv2.imencode(".png", image[..., ::-1])[1].tobytes()
 

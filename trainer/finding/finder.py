@@ -15,12 +15,16 @@ MOST_CANDIDATES = 64
 MOST_LABELS_A_BOX = 5
 LEAST_OBJECTNESS = 0.1  # each candidate costs a prediction
 BELIEVED = 0.5
+MARGIN_SCALE = 0.1  # with it, the sum of a crop's probabilities tells its margin from -10 to 10
+EVEN_MARGIN, MARGIN_UNIT = -0.5, 0.5  # below the classifier's own limit, since the patches agree
+OBJECTNESS_WEIGHT = 2
+WITHIN = 0.7  # of a box's area
 NOTHING_FINDABLE = "nothing can be found yet: teach a thing with boxes, or by moving it about in one scene"
 
 Locate = Callable[[dict[str, np.ndarray]], Sequence[np.ndarray]]
 """Runs the graph of network/graphs/finder.py."""
 Classify = Callable[[list[np.ndarray]], np.ndarray]
-"""From crops to their probabilities."""
+"""From crops to their probabilities, with `MARGIN_SCALE`."""
 
 
 class Framing(NamedTuple):
@@ -63,48 +67,69 @@ class Finder:
         min_confidence: float | None = None,
     ) -> list[Detection]:
         """With `min_confidence`, a box is given once for each label that reaches it."""
-        image, (left, top) = pixels.cut(image, crop), crop[:2] if crop else (0, 0)
-        frame = pixels.to_patches(image, self.patch_size, self.patches)
-        shares, objectness = locate({"frame": frame, "readout": self.readout})
-        least = BELIEVED if min_confidence is None else max(min_confidence, LEAST_OBJECTNESS)
-        chosen = np.argsort(-objectness, kind="stable")[: min((objectness >= least).sum(), MOST_CANDIDATES)]
-        if not len(chosen):
+        image, origin = pixels.cut(image, crop), crop[:2] if crop else (0, 0)
+        corners, objectness = self._candidates(image, locate, min_confidence)
+        if not len(corners):
             return []
-        size = np.array(image.shape[1::-1])
-        corners = np.rint(shares[chosen] * np.tile(size, 2)).astype(int)
-        corners[:, :2] = corners[:, :2].clip(max=size - 1)
-        boxes = [
-            Box(*row)
-            for row in np.hstack([corners[:, :2], (corners[:, 2:] - corners[:, :2]).clip(1)]).tolist()
-        ]
-
-        confidences, beliefs = np.zeros((len(boxes), len(labels))), np.zeros(len(boxes))
-        for zoom, classes in self.framings:
-            crops = [pixels.cut(image, framed(box, zoom, size)) for box in boxes]
-            own = classify(crops)[:, classes] * objectness[chosen, None]
-            confidences[:, classes] = np.maximum(confidences[:, classes], own)
-            beliefs = np.maximum(beliefs, own.sum(1))
-        if min_confidence is None:  # a thing that is one of two look-alikes is still there
-            pairs = [(row, confidences[row].argmax()) for row in np.flatnonzero(beliefs >= BELIEVED).tolist()]
-        else:
-            ranked = np.argsort(-confidences, axis=1, kind="stable")[:, :MOST_LABELS_A_BOX]
-            pairs = [
-                (row, column)
-                for row, columns in enumerate(ranked)
-                for column in columns
-                if confidences[row, column] >= min_confidence and confidences[row, column] > 0
-            ]
-        boxes = [box._replace(x=box.x + left, y=box.y + top) for box in boxes]
-        found = [
-            Detection(labels[column], float(confidences[row, column]), boxes[row]) for row, column in pairs
-        ]
+        shares, margins = self._named(image, corners, classify, len(labels))
+        beliefs = objectness / (1 + np.exp((EVEN_MARGIN - margins) / MARGIN_UNIT))
+        found = []
+        for row in _apart(corners, margins + OBJECTNESS_WEIGHT * objectness):
+            confidences = beliefs[row] * shares[row]
+            best = np.argsort(-confidences, kind="stable")[:MOST_LABELS_A_BOX]
+            if min_confidence is None:  # a thing that is one of two look-alikes is still there
+                best = best[: int(beliefs[row] >= BELIEVED)]
+            else:
+                best = best[confidences[best] >= min_confidence]
+            box = Box(*(corners[row, :2] + origin).tolist(), *(corners[row, 2:] - corners[row, :2]).tolist())
+            found += [Detection(labels[place], float(confidences[place]), box) for place in best]
         return sorted(found, key=lambda detection: -detection.confidence)
 
+    def _candidates(
+        self, image: np.ndarray, locate: Locate, min_confidence: float | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Their corners in whole pixels, and their objectness, above which no confidence can be."""
+        frame = pixels.to_patches(image, self.patch_size, self.patches)
+        shares, objectness = locate({"frame": frame, "readout": self.readout})
+        scaled = shares * np.tile(image.shape[1::-1], 2)
+        corners = np.hstack([np.floor(scaled[:, :2]), np.ceil(scaled[:, 2:])]).astype(int)
+        corners, firsts = np.unique(corners, axis=0, return_index=True)
+        objectness = objectness[firsts]
+        least = BELIEVED if min_confidence is None else np.clip(min_confidence, LEAST_OBJECTNESS, BELIEVED)
+        chosen = np.argsort(-objectness, kind="stable")[: min((objectness >= least).sum(), MOST_CANDIDATES)]
+        return corners[chosen], objectness[chosen]
 
-def framed(box: Box, zoom: float, size: np.ndarray) -> Box:
-    """What is shown to the classifier for `box`, moved to lie inside a frame of this width and height."""
-    if not zoom:
-        return box
-    corner, sides = np.reshape(box, (2, 2))
-    window = np.minimum(np.maximum(zoom * np.sqrt(sides.prod()), sides), size)
-    return Box(*(corner + (sides - window) / 2).clip(0, size - window).tolist(), *window.tolist())
+    def _named(
+        self, image: np.ndarray, corners: np.ndarray, classify: Classify, classes: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each candidate's probabilities if it is known, and its margin, in the framing that fits best."""
+        shares, margins = np.zeros((len(corners), classes)), np.full(len(corners), -np.inf)
+        for zoom, own in self.framings:
+            probabilities = classify([pixels.cut(image, framed(box, zoom, image.shape)) for box in corners])
+            totals = probabilities.sum(1, dtype=float)
+            new = (2 * totals - 1) / MARGIN_SCALE
+            new[~np.isin(probabilities.argmax(1), own)] = -1 / MARGIN_SCALE  # not this framing's to name
+            shares = np.where((new > margins)[:, None], probabilities / totals[:, None], shares)
+            margins = np.maximum(margins, new)
+        return shares, margins
+
+
+def _apart(corners: np.ndarray, merits: np.ndarray) -> list[int]:
+    """Where one lies in another, as a piece in its thing or a thing in a crowd, the better stays."""
+    shared = np.minimum(corners[:, None, 2:], corners[:, 2:]) - np.maximum(
+        corners[:, None, :2], corners[:, :2]
+    )
+    shared = shared.clip(0).prod(2)
+    do_clash = shared > WITHIN * np.minimum.outer(shared.diagonal(), shared.diagonal())
+    kept: list[int] = []
+    for row in np.argsort(-merits, kind="stable").tolist():
+        if not do_clash[row, kept].any():
+            kept.append(row)
+    return kept
+
+
+def framed(corners: np.ndarray, zoom: float, shape: tuple[int, ...]) -> Box:
+    """What the classifier is shown of a candidate, moved to lie inside an image of this shape."""
+    sides, size = corners[2:] - corners[:2], np.array(shape[1::-1])
+    window = np.minimum(np.maximum(round(zoom * sides.prod() ** 0.5), sides), size)
+    return Box(*(corners[:2] + (sides - window) // 2).clip(0, size - window).tolist(), *window.tolist())

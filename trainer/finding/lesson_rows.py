@@ -1,4 +1,4 @@
-"""Making a lesson: the trunk's patches of a frame and of a view of it, or of a sample with a mask."""
+"""Making a lesson: the trunk's patches of a frame and of two views of it, or of a sample with a mask."""
 
 import cv2
 import numpy as np
@@ -12,7 +12,7 @@ from onlearn.trainer.network.frame_pass import FramePass
 from onlearn.trainer.samples import MASK_SIDE, NO_CLASS, Sample
 from onlearn.trainer.seeds import Purpose, generator
 from onlearn.trainer.storage.frames import BoxedFrame
-from onlearn.trainer.views.box_views import emptied, from_afar
+from onlearn.trainer.views.box_views import crowded, emptied, from_afar
 from onlearn.trainer.views.feature_cache import FeatureCache
 
 VIEW_GRID = (20, 15)  # columns and rows
@@ -53,9 +53,9 @@ class LessonRows:
         is_usable = _is_clear_of(np.array([*by_id.values()]).reshape(-1, 4) * scale, tokens.shape)
         is_usable |= ~_is_clear_of(boxes * scale, tokens.shape)
         rows = [patch_rows(tokens, boxes * scale, ids, rng, is_usable=is_usable)]
-        if len(boxes) and self._memory.settings.has_object_views:
+        for view in (from_afar, crowded) if len(boxes) and self._memory.settings.has_object_views else ():
             scene = emptied(*self._other_frame(samples[0], rng) or stored, np.multiply(VIEW_GRID, patch))
-            picture, shown, indices = from_afar(frame, boxes, scene, patch, rng)
+            picture, shown, indices = view(frame, boxes, scene, patch, rng)
             rows.append(patch_rows(self.frame_pass.patches(picture), shown / patch, ids[indices], rng))
         return np.concatenate(rows)
 

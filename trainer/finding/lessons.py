@@ -19,7 +19,7 @@ from onlearn.trainer.memory.memory import Memory
 from onlearn.trainer.samples import MASK_SIDE, NO_CLASS, Sample
 from onlearn.trainer.views.feature_cache import FeatureCache
 
-MOST_LESSONS = 120
+MOST_LESSONS = 100
 FRAMES_A_CLASS, NEWEST_FRAMES = 12, 4
 MASKS_A_CLASS = 4
 FIRST_LESSONS = 3
@@ -83,6 +83,8 @@ class Lessons:
         keys = sorted(key for key, rows in self._rows.items() if self._is_held(key) and len(rows))
         if not any(self._rows[key]["sample"].any() for key in keys):
             return None
+        if not (framings := self._framings(class_ids, keys)):
+            return None
         class_of = {key: held[key].class_id for key in chain.from_iterable(keys)}
         if self._solved is None or self._solved[0] != (keys, class_of):
             complete = self._store.frames.complete_boxes()
@@ -93,7 +95,7 @@ class Lessons:
                 class_id: members[0].id for class_id, members in self._memory.reservoir.by_class.items()
             }
             self._solved = (keys, class_of), patch_readout.solve(lessons, class_of, first_of)
-        return Finder(self._solved[1], self._framings(class_ids, keys), self._backbone.patch_size)
+        return Finder(self._solved[1], framings, self._backbone.patch_size)
 
     def _framings(self, class_ids: Sequence[int], keys: list[Key]) -> list[Framing]:
         classes = [self._memory.reservoir.by_class.get(class_id, []) for class_id in class_ids]
@@ -111,6 +113,9 @@ class Lessons:
             for sample in (*memory.reservoir, *memory.unknowns):
                 if sample.boxed_in:
                     frames[sample.boxed_in].append(sample.id)
+            if not (frames or self._masks):
+                self._chosen, self._chosen_at = [], memory.revision
+                return []
             keys = {frame: tuple(sorted(ids)) for frame, ids in frames.items()}
             classes = [members for _, members in sorted(memory.reservoir.by_class.items(), reverse=True)]
             ranked = [self._ranked(members, keys) for members in (*classes, memory.unknowns)]

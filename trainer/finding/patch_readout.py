@@ -8,7 +8,7 @@ import torch
 
 from onlearn.trainer.finding.patch_rows import TOKEN_STEPS
 
-RIDGE = 0.012  # of a token's variance
+RIDGE = 0.06  # of a token's variance
 SURE_CORE = 0.5
 LOOKS_TAUGHT = 0.35
 

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 TOKEN_STEPS = 24  # to a standard deviation, in int8
-MOST_OF_A_KIND = 96
+MOST_OF_A_KIND = 80
 USUAL_AREA, MOST_WEIGHT = 40, 5
 
 

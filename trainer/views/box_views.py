@@ -1,4 +1,4 @@
-"""IFO's views of a thing that has a box: smaller, tilted, loosely framed, and set into another frame."""
+"""IFO's views of a thing that has a box: smaller, tilted, loosely framed, and set into other frames."""
 
 from collections.abc import Mapping
 
@@ -17,6 +17,11 @@ FAR_PIXELS = (32, 80)
 TILES = (3, 2)
 FAR_PATCHES = (1.5, 4.5)
 SURROUNDINGS = (0.3, 2.0)  # on each side, in units of the thing's size
+
+CROWD, CROWD_TRIES = 6, 40
+CROWD_PATCHES = (2.5, 8)
+CROWD_GAP = (-0.1, 0.15)
+MOST_OVERLAP = 0.15
 
 
 def crops(frame: np.ndarray, box: Box, size: int, rng: np.random.Generator) -> np.ndarray:
@@ -87,3 +92,35 @@ def from_afar(
         indices.append(np.flatnonzero(extents.min(1) >= 1))
         shown.append(np.hstack([starts, extents])[indices[-1]])
     return picture, np.concatenate(shown), np.concatenate(indices)
+
+
+def crowded(
+    frame: np.ndarray, boxes: np.ndarray, scene: np.ndarray, patch: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Things of `frame`, cut out and set to touch one another on `scene`. Returns as `from_afar` does."""
+    picture, size = scene.astype(np.float32), np.array(scene.shape[1::-1])
+    shown, indices = np.zeros((0, 4), int), []
+    for index in rng.integers(len(boxes), size=CROWD_TRIES):
+        side = patch * np.exp(rng.uniform(*np.log(CROWD_PATCHES)))
+        sides = (boxes[index, 2:] * side / np.sqrt(boxes[index, 2:].prod())).clip(2, size).astype(int)
+        corner = rng.integers(size - sides + 1)
+        if len(shown):
+            neighbour, axis = shown[rng.integers(len(shown))], rng.integers(2)
+            gap = rng.uniform(*CROWD_GAP) * sides[axis]
+            corner = neighbour[:2] + (neighbour[2:] - sides) / 2 + rng.normal(0, 0.2 * sides)
+            corner[axis] = neighbour[axis] + rng.choice([neighbour[axis + 2] + gap, -sides[axis] - gap])
+            corner = corner.clip(0, size - sides).astype(int)
+        overlaps = np.minimum(shown[:, :2] + shown[:, 2:], corner + sides) - np.maximum(shown[:, :2], corner)
+        smaller = np.minimum(shown[:, 2:].prod(1), sides.prod())
+        if len(shown) == CROWD or (overlaps.clip(0).prod(1) > MOST_OVERLAP * smaller).any():
+            continue
+        thing = cv2.resize(
+            pixels.cut(frame, Box(*boxes[index])), sides.tolist(), interpolation=cv2.INTER_AREA
+        )
+        # A box's corners are mostly its old scene, so they fade.
+        across, down = (np.linspace(-1, 1, side) ** 4 for side in sides)
+        opacity = ((1.12 - (across + down[:, None]) ** 0.25) / 0.16).clip(0, 1)[..., None]
+        window = pixels.cut(picture, Box(*corner, *sides))
+        window += opacity * (thing - window)
+        shown, indices = np.vstack([shown, [*corner, *sides]]), [*indices, index]
+    return picture.astype(np.uint8), shown.astype(float), np.array(indices)

@@ -55,6 +55,9 @@ class StoredMasks:
     def __contains__(self, sample_id: int) -> bool:
         return sample_id in self._masks
 
+    def __len__(self) -> int:
+        return len(self._masks)
+
     def __getitem__(self, sample_id: int) -> Mask:
         return self._masks[sample_id]
 
