@@ -17,7 +17,8 @@ LEAST_OBJECTNESS = 0.1  # each candidate costs a prediction
 BELIEVED = 0.5
 MARGIN_SCALE = 0.1  # with it, the sum of a crop's probabilities tells its margin from -10 to 10
 EVEN_MARGIN, MARGIN_UNIT = -0.5, 0.5  # below the classifier's own limit, since the patches agree
-OBJECTNESS_WEIGHT = 2
+OBJECTNESS_WEIGHT = 6
+MOST_OF_IT, CRUMB, FAINT = 0.75, 0.2, 0.9
 WITHIN = 0.7  # of a box's area
 NOTHING_FINDABLE = "nothing can be found yet: teach a thing with boxes, or by moving it about in one scene"
 
@@ -97,7 +98,14 @@ class Finder:
         objectness = objectness[firsts]
         least = BELIEVED if min_confidence is None else np.clip(min_confidence, LEAST_OBJECTNESS, BELIEVED)
         chosen = np.argsort(-objectness, kind="stable")[: min((objectness >= least).sum(), MOST_CANDIDATES)]
-        return corners[chosen], objectness[chosen]
+        corners, objectness = corners[chosen], objectness[chosen]
+        # Most of a larger candidate, or a faint crumb of one, is not worth a prediction.
+        shared = _shared_areas(corners)
+        areas = shared.diagonal()
+        parts = np.where(shared == areas[:, None], shared / areas, np.nan)
+        np.fill_diagonal(parts, np.nan)
+        is_spare = ((parts > MOST_OF_IT) | ((parts < CRUMB) & (objectness < FAINT)[:, None])).any(1)
+        return corners[~is_spare], objectness[~is_spare]
 
     def _named(
         self, image: np.ndarray, corners: np.ndarray, classify: Classify, classes: int
@@ -116,16 +124,18 @@ class Finder:
 
 def _apart(corners: np.ndarray, merits: np.ndarray) -> list[int]:
     """Where one lies in another, as a piece in its thing or a thing in a crowd, the better stays."""
-    shared = np.minimum(corners[:, None, 2:], corners[:, 2:]) - np.maximum(
-        corners[:, None, :2], corners[:, :2]
-    )
-    shared = shared.clip(0).prod(2)
+    shared = _shared_areas(corners)
     do_clash = shared > WITHIN * np.minimum.outer(shared.diagonal(), shared.diagonal())
     kept: list[int] = []
     for row in np.argsort(-merits, kind="stable").tolist():
         if not do_clash[row, kept].any():
             kept.append(row)
     return kept
+
+
+def _shared_areas(corners: np.ndarray) -> np.ndarray:
+    near, far = corners[:, :2], corners[:, 2:]
+    return (np.minimum(far[:, None], far) - np.maximum(near[:, None], near)).clip(0).prod(2)
 
 
 def framed(corners: np.ndarray, zoom: float, shape: tuple[int, ...]) -> Box:
