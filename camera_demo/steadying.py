@@ -10,7 +10,7 @@ from onlearn.trainer.samples import Box
 
 HITS_TO_COUNT = 2
 MISSES_TO_GO = 3
-LONG_MISSED_SECONDS = 1.5  # then two misses do, or counts would lag far behind slow finds
+LONG_MISSED_SECONDS = 1.5  # then fewer misses do, or counts would lag far behind slow finds
 LEAST_OVERLAP = 0.3
 REACH = 3  # a thing that has moved is matched by boxes this many times as wide
 LEAST_STEP = 0.3  # of the way to a new box
@@ -42,7 +42,7 @@ class Track:
     def is_gone(self, now: float) -> bool:
         if not self.counts:
             return self.misses > 0
-        return self.misses >= MISSES_TO_GO or (self.misses > 1 and now - self.time > LONG_MISSED_SECONDS)
+        return self.misses >= MISSES_TO_GO or (self.misses > 0 and now - self.time > LONG_MISSED_SECONDS)
 
     def update(self, found: Detection, frame: int, time: float) -> None:
         # Jitter is damped, and a real move is followed at once.

@@ -21,8 +21,9 @@ def test_a_thing_counts_at_its_second_find_and_goes_at_its_third_miss_in_a_row()
     assert watch(seen) == [[], [1], [1], [1], [1], [1], [1], [], [], [2]]
 
 
-def test_when_frames_come_slowly_it_goes_at_its_second_miss():
-    assert watch([[at(0)]] * 2 + [[]] * 2, fps=0.5) == [[], [1], [1], []]
+def test_when_frames_come_slowly_it_goes_after_fewer_misses():
+    assert watch([[at(0)]] * 2 + [[]] * 2, fps=1) == [[], [1], [1], []]
+    assert watch([[at(0)]] * 2 + [[]], fps=0.5) == [[], [1], []]
 
 
 def test_a_find_that_never_comes_twice_in_a_row_never_counts():
