@@ -27,6 +27,6 @@ def _advice(row: dict[str, Any], wants_masks: bool, is_caught_up: bool) -> str |
         return None
     if not row["probes"]:
         return "Its examples are much alike. Show it from other sides, nearer and farther."
-    if wants_masks and not row["masks"]:
+    if wants_masks and not (row["masks"] or row.get("boxes")):
         return "It has not been told from its background. Move it about in front of a steady one."
     return None

@@ -112,7 +112,7 @@ def web_app(
 
     _add_live_routes(app, watcher, selector, Depends(connection))
     _add_box_routes(app, watcher, selector, Depends(connection))
-    _add_memory_routes(app, watcher, Depends(connection))
+    _add_memory_routes(app, Depends(connection))
     app.mount("/", StaticFiles(directory=Path(__file__).parent / "page", html=True))
     return app
 
@@ -223,11 +223,11 @@ def _within(picture: Picture, sides: Sides) -> Box:
     return box
 
 
-def _add_memory_routes(app: FastAPI, watcher: Watcher, daemon: Any) -> None:
+def _add_memory_routes(app: FastAPI, daemon: Any) -> None:
     @app.get("/api/learner")
     def learner(client: Client = daemon) -> dict[str, Any]:
         status = client.status()
-        wants_masks = status["finds_objects"] and not watcher.finder.is_on  # a box needs no mask
+        wants_masks = status["finds_objects"]
         is_caught_up = not status["backlog"]
         # As a list, since JavaScript would reorder the labels that look like numbers.
         rows = status["classes"].items()

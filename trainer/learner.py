@@ -114,7 +114,9 @@ class Learner:
         self, image: np.ndarray, min_confidence: float | None = None, *, crop: Sequence[int] | None = None
     ) -> Detections:
         """The taught things in the image, or in its `crop`. Boxes are in pixels of the whole image."""
-        if min_confidence is not None and not 0 <= min_confidence <= 1:
+        if min_confidence is not None and not (
+            isinstance(min_confidence, int | float) and 0 <= min_confidence <= 1
+        ):
             raise ValueError("min_confidence must be a number from 0 to 1")
         image, model = pixels.as_rgb(image), self._model()
         if model.finder is None:

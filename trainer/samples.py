@@ -18,6 +18,7 @@ Boxes = Sequence[Mapping[str, Any]]
 NO_CLASS = 0
 """That of an example of what must be answered "unknown"."""
 NO_DOMAIN = 0
+FRAME_GONE = 0
 MASK_SIDE = 84
 MAX_NAME_LENGTH = 200
 MAX_BOXES = 256
@@ -72,7 +73,7 @@ class Sample:
     released: int | None = None
     """The id of the sample at whose arrival this one lost its slot; its own if it never had one."""
     boxed_in: int | None = None
-    """The id of its frame, if it was taught as a box or a background."""
+    """If it was taught as a box or a background, the id of its frame, or `FRAME_GONE` past the quota."""
 
 
 class Embedded(NamedTuple):
@@ -174,7 +175,9 @@ def boxes_within(boxes: Sequence[LabelledBox], width: int, height: int) -> list[
 
 
 def crop_within(crop: Sequence[int], width: int, height: int) -> Box:
-    box = Box(*crop)
+    if len(crop) != 4 or not all(isinstance(side, Integral) for side in crop):
+        raise ValueError("crop must be [x, y, width, height] in whole pixels")
+    box = Box(*map(int, crop))
     if not (min(box.x, box.y) >= 0 and 0 < box.width <= width - box.x and 0 < box.height <= height - box.y):
         raise ValueError(f"crop {list(crop)} is empty or leaves the {width} x {height} image")
     return box

@@ -33,7 +33,7 @@ def export(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write a snapshot as one self-contained file, or for Triton."""
+    """Write a snapshot as a self-contained file, with its finder if it has one, or for Triton."""
     from onlearn.export.standalone import standalone_files
     from onlearn.export.triton import repository
 

@@ -24,6 +24,14 @@ def read_box_folder(root: Path, files: list[Path], images: list[Path], look_abov
     return _read(root, files + files_above(root), images) if look_above and not found else found
 
 
+def is_a_labelling_export(root: Path, files: list[Path]) -> bool:
+    """By names that VOC and CVAT give, so that the folders below them are not taken for classes."""
+    names = [path.relative_to(root) for path in files]
+    folders = {folder for name in names for folder in name.parts[:-1]}
+    is_coco = "images" in folders and any(name.match("annotations/instances_*.json") for name in names)
+    return is_coco or {"JPEGImages", "Annotations"} <= folders or "obj_train_data" in folders
+
+
 def describes_boxes(path: Path) -> bool:
     is_yolo = yolo.names_classes(path) or path.suffix.lower() in yolo.YAML
     return is_yolo or path.name == yolo.DARKNET_SETTINGS or coco.is_coco(path)

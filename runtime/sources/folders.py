@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from onlearn.runtime.display import some_of
-from onlearn.runtime.sources.box_sets import FORMATS, read_box_folder
+from onlearn.runtime.sources.box_sets import FORMATS, is_a_labelling_export, read_box_folder
 from onlearn.runtime.sources.item import Dataset, Item, is_image_name
 from onlearn.runtime.sources.label_files import LabelFiles, contradicts, find_label_files, read_label_files
 from onlearn.runtime.sources.layout import INFERRED, Layout
@@ -38,12 +38,14 @@ def read_folder(root: Path, layout: Layout = INFERRED) -> Dataset:
     if not layout.last_folder:
         places = _outside_storage(places, has_splits=any(place.split for place in found.values()))
         label_files = find_label_files(files, images)
-        if _may_be_storage(places):
+        is_storage = _may_be_storage(places)
+        # Labelling tools keep the folders that the images came in.
+        if is_storage or is_a_labelling_export(root, files):
             if all(map(_lists_only_paths, label_files.tables)) and (
                 boxes := read_box_folder(root, files, images, look_above=any(label_files) or not places)
             ):
                 return boxes
-            if any(label_files):
+            if is_storage and any(label_files):
                 return _by_label_files(root, label_files, images)
         _check_against(label_files, places)
     if not places:

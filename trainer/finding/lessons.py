@@ -1,57 +1,57 @@
-"""Which of the memory's pictures teach the patch readout, and what each has taught.
+"""The lessons that have been made, the next one that is due, and the finder that they give.
 
-A lesson is a frame with all its boxes, a background, or a sample that has a mask. It depends on the trunk
-alone, so training never outdates it.
+A lesson depends on the trunk alone, so training never outdates it.
 """
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
-from itertools import chain, islice, zip_longest
-from zlib import crc32
+from itertools import chain
 
 import numpy as np
 
 from onlearn.trainer.finding import patch_readout
 from onlearn.trainer.finding.finder import Finder, Framing
+from onlearn.trainer.finding.lesson_choice import Key, choose
 from onlearn.trainer.finding.lesson_rows import LessonRows, mask_box
 from onlearn.trainer.finding.patch_rows import row_type
 from onlearn.trainer.memory.memory import Memory
 from onlearn.trainer.samples import MASK_SIDE, NO_CLASS, Sample
 from onlearn.trainer.views.feature_cache import FeatureCache
 
-MOST_LESSONS = 100
-FRAMES_A_CLASS, NEWEST_FRAMES = 12, 4
-MASKS_A_CLASS = 4
 FIRST_LESSONS = 3
 ZOOMS = (1.2, 2.0)
-
-Key = tuple[int, ...]
-"""The ids of a lesson's samples. When they change, it is another lesson."""
 
 
 class Lessons:
     def __init__(self, memory: Memory, cache: FeatureCache) -> None:
         self._memory, self._backbone, self._masks = memory, cache.backbone, cache.views.masks
         self._store, self.source = memory.store, LessonRows(memory, cache)
+        self._can_find = cache.backbone.can_find and memory.settings.readout == "solved"
         kind = row_type(cache.backbone.width)
-        stored = memory.store.derived.lessons() if self._can_find else {}
-        self._rows = {key: np.frombuffer(data, kind) for key, data in stored.items()}
+        self._rows = {key: np.frombuffer(data, kind) for key, data in memory.store.derived.lessons().items()}
         self._chosen: list[Key] = []
         self._chosen_at = -1
         self._solved: tuple[object, np.ndarray] | None = None
 
-    @property
-    def _can_find(self) -> bool:
-        return self._backbone.can_find and self._memory.settings.readout == "solved"
-
-    def due(self, only_first: bool) -> Key | None:
-        """The next to be made. A class that has few goes first."""
-        if not (missing := [key for key in self._choose() if key not in self._rows]):
+    def due(self, waiting: Sequence[Sample] = ()) -> Key | None:
+        """A class that has few goes first. Others give way to `waiting` samples, which would outdate them."""
+        missing = [key for key in self._choose() if key not in self._rows]
+        if missing and waiting:  # a frame that has a lesson gets its next when all its boxes are placed
+            unfinished, taught = {sample.boxed_in for sample in waiting} - {None}, {*chain(*self._rows)}
+            held = self._memory.held
+            missing = [k for k in missing if held[k[0]].boxed_in not in unfinished or taught.isdisjoint(k)]
+        if not missing:
             return None
         made = self._made()
         counts = {key: min(made[class_id] for class_id in self._classes(key)) for key in missing}
         key = min(missing, key=counts.__getitem__)
-        return None if only_first and counts[key] >= FIRST_LESSONS else key
+        return None if waiting and counts[key] >= FIRST_LESSONS else key
+
+    def is_urgent(self, key: Key) -> bool:
+        """Whether it is among the first of a class that has boxes."""
+        made = self._made()
+        is_first = min(made[class_id] for class_id in self._classes(key)) < FIRST_LESSONS
+        return is_first and bool(self._memory.held[key[0]].boxed_in)
 
     def is_awaited(self, key: Key) -> bool:
         """Whether it has just made the newest class findable, or is the last of that one's first lessons."""
@@ -59,19 +59,15 @@ class Lessons:
         is_boxed = bool(self._memory.held[key[0]].boxed_in)
         return is_boxed and newest in self._classes(key) and self._made()[newest] in (1, FIRST_LESSONS)
 
-    def _made(self) -> Counter[int]:
-        return Counter(chain.from_iterable(map(self._classes, filter(self._is_held, self._rows))))
-
     def make(self, key: Key, is_suspect: bool = False) -> None:
         """A lesson that is suspected of crashing the learner is left empty."""
         rows = self.source.nothing() if is_suspect else self.source.rows(self._memory.still_held(key))
         self._rows[key] = rows
         chosen = self._choose()
-        spare = sum(other not in self._rows for other in chosen)
         # What is no longer chosen goes on teaching until its successor is made.
         outdated = [other for other in self._rows if other not in chosen]
-        standing = [other for other in outdated if self._is_held(other) and not set(other) & set(key)]
-        gone = set(outdated) - set(standing[len(standing) - spare :] if spare < len(standing) else standing)
+        standing = [other for other in outdated if self._samples(other) and set(other).isdisjoint(key)]
+        gone = set(outdated) - set(standing[::-1][: sum(other not in self._rows for other in chosen)])
         self._rows = {other: self._rows[other] for other in self._rows if other not in gone}
         with self._store.transaction():
             self._store.derived.replace_lessons(gone, key, rows.tobytes())
@@ -79,64 +75,46 @@ class Lessons:
 
     def finder(self, class_ids: Sequence[int]) -> Finder | None:
         """For a readout of these classes. None if no thing has been shown with a box or a mask."""
-        held = self._memory.held
-        keys = sorted(key for key, rows in self._rows.items() if self._is_held(key) and len(rows))
-        if not any(self._rows[key]["sample"].any() for key in keys):
+        class_of = {sample.id: sample.class_id for key in self._rows for sample in self._samples(key)}
+        keys = sorted(key for key in self._rows if not class_of.keys().isdisjoint(key))
+        if not any(np.isin(self._rows[key]["sample"], list(class_of)).any() for key in keys):
             return None
-        if not (framings := self._framings(class_ids, keys)):
-            return None
-        class_of = {key: held[key].class_id for key in chain.from_iterable(keys)}
         if self._solved is None or self._solved[0] != (keys, class_of):
-            complete = self._store.frames.complete_boxes()
-            lessons = [
-                patch_readout.Taught(self._rows[key], max(complete & set(key), default=0)) for key in keys
-            ]
-            first_of = {
-                class_id: members[0].id for class_id, members in self._memory.reservoir.by_class.items()
-            }
-            self._solved = (keys, class_of), patch_readout.solve(lessons, class_of, first_of)
-        return Finder(self._solved[1], framings, self._backbone.patch_size)
+            self._solved = (keys, class_of), self._solve(keys, class_of)
+        return Finder(self._solved[1], self._framings(class_ids, keys), self._backbone.patch_size)
+
+    def _solve(self, keys: list[Key], class_of: dict[int, int]) -> np.ndarray:
+        """A lesson that has lost a box teaches without it, until it is made again."""
+        complete, lessons = self._store.frames.complete_boxes(), []
+        for key in keys:
+            rows = self._rows[key][np.isin(self._rows[key]["sample"], [0, *class_of.keys() & key])]
+            lessons.append(patch_readout.Taught(rows, max(complete & set(key), default=0)))
+        first_of = {class_id: members[0].id for class_id, members in self._memory.reservoir.by_class.items()}
+        return patch_readout.solve(lessons, class_of, first_of)
 
     def _framings(self, class_ids: Sequence[int], keys: list[Key]) -> list[Framing]:
-        classes = [self._memory.reservoir.by_class.get(class_id, []) for class_id in class_ids]
-        boxed = [place for place, members in enumerate(classes) if any(s.boxed_in for s in members)]
-        masked = [place for place, members in enumerate(classes) if any(s.id in self._masks for s in members)]
+        classes = list(enumerate(self._memory.reservoir.by_class.get(class_id, []) for class_id in class_ids))
+        boxed = [place for place, members in classes if any(s.boxed_in is not None for s in members)]
+        masked = [place for place, members in classes if any(s.id in self._masks for s in members)]
         boxes = [mask_box(self._masks[key[0]].pixels) for key in keys if key[0] in self._masks]
         zoom = np.median([MASK_SIDE / np.sqrt(box[2:].prod()) for box in boxes]) if boxes else ZOOMS[1]
         framings = Framing(0, boxed), Framing(round(float(np.clip(zoom, *ZOOMS)), 2), masked)
         return [framing for framing in framings if framing.classes]
 
     def _choose(self) -> list[Key]:
-        """Classes take turns, the newest first, so that the cost does not grow with the memory."""
         if self._can_find and self._chosen_at != self._memory.revision:
-            memory, frames = self._memory, defaultdict(list)
-            for sample in (*memory.reservoir, *memory.unknowns):
-                if sample.boxed_in:
-                    frames[sample.boxed_in].append(sample.id)
-            if not (frames or self._masks):
-                self._chosen, self._chosen_at = [], memory.revision
-                return []
-            keys = {frame: tuple(sorted(ids)) for frame, ids in frames.items()}
-            classes = [members for _, members in sorted(memory.reservoir.by_class.items(), reverse=True)]
-            ranked = [self._ranked(members, keys) for members in (*classes, memory.unknowns)]
-            in_turns = dict.fromkeys(filter(None, chain.from_iterable(zip_longest(*ranked))))
-            self._chosen, self._chosen_at = list(islice(in_turns, MOST_LESSONS)), memory.revision
+            self._chosen = choose(self._memory, self._masks, self._rows)
+            self._chosen_at = self._memory.revision
         return self._chosen
 
-    def _ranked(self, members: list[Sample], frames: dict[int, Key]) -> list[Key]:
-        """Corrections, the newest, and a fixed draw from the rest, which seldom changes as more come."""
+    def _made(self) -> Counter[int]:
+        """By class, the lessons that are whole."""
+        whole = (key for key in self._rows if len(self._samples(key)) == len(key))
+        return Counter(chain.from_iterable(map(self._classes, whole)))
 
-        def draw(sample: Sample) -> tuple[bool, int]:
-            return not sample.keep, crc32(sample.id.to_bytes(8))
-
-        boxed = [sample for sample in members if sample.boxed_in]
-        ordered = [*boxed[: -NEWEST_FRAMES - 1 : -1], *sorted(boxed, key=draw)]
-        keys = dict.fromkeys(frames[sample.boxed_in] for sample in ordered if sample.boxed_in)
-        masked = sorted((sample for sample in members if sample.id in self._masks), key=draw)
-        return [*islice(keys, FRAMES_A_CLASS), *((sample.id,) for sample in masked[:MASKS_A_CLASS])]
-
-    def _is_held(self, key: Key) -> bool:
-        return all(sample_id in self._memory.held for sample_id in key)
+    def _samples(self, key: Key) -> list[Sample]:
+        """Those that still teach it."""
+        return [s for s in self._memory.still_held(key) if s.boxed_in is not None or s.id in self._masks]
 
     def _classes(self, key: Key) -> set[int]:
-        return {self._memory.held[sample_id].class_id for sample_id in key}
+        return {sample.class_id for sample in self._memory.still_held(key)}

@@ -12,7 +12,7 @@ import numpy as np
 from onlearn.trainer.memory.probes import Probes
 from onlearn.trainer.memory.reservoir import Reservoir
 from onlearn.trainer.memory.similarity import Similarity
-from onlearn.trainer.samples import NO_CLASS, Sample
+from onlearn.trainer.samples import FRAME_GONE, NO_CLASS, Sample
 from onlearn.trainer.seeds import Purpose, generator
 from onlearn.trainer.settings import LearnerSettings
 from onlearn.trainer.storage.derived import VECTOR_TYPE
@@ -136,7 +136,10 @@ class Memory:
             # Training on one probe can spoil the others of its shot.
             while leaked := self.probes.remove_leaked(class_id, self.reservoir.by_class.get(class_id, [])):
                 release(self._promote(leaked, admission), arrivals[-1])
-        if trained := {s.boxed_in for s in (*arrivals, *admission.promoted) if s.use == "train"} - {None}:
+        if trained := {s.boxed_in for s in (*arrivals, *admission.promoted) if s.use == "train"} - {
+            None,
+            FRAME_GONE,
+        }:
             release(self._promote(self.probes.remove_boxed_in(trained), admission), arrivals[-1])
         self._leaving |= {victim.id: victim for victim in admission.evicted if victim.use == "train"}
         self._announce([sample.id for sample in (*admission.evicted, *admission.promoted)])

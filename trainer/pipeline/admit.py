@@ -7,7 +7,7 @@ from torch import Tensor
 
 from onlearn.trainer import pixels
 from onlearn.trainer.errors import OnlearnError, UnusableSample
-from onlearn.trainer.finding.lessons import Key
+from onlearn.trainer.finding.lesson_choice import Key
 from onlearn.trainer.memory.memory import Memory
 from onlearn.trainer.network.device import upload
 from onlearn.trainer.pipeline.crash_tracker import CrashTracker
@@ -51,8 +51,7 @@ class AdmitStage:
 
     @property
     def owes_a_lesson(self) -> bool:
-        """But for a class's first, lessons give way to the backlog, which would outdate them."""
-        return self._lessons.due(only_first=bool(self._store.waiting(1))) is not None
+        return self._lessons.due(self._store.waiting(1)) is not None
 
     @property
     def is_mid_class(self) -> bool:
@@ -78,14 +77,15 @@ class AdmitStage:
                 upcoming = self._first_samples(self._store.waiting(MOST_LOOKED_AHEAD))
                 self._has_more_first_samples = bool(upcoming) and upcoming[0].class_id == first[0].class_id
             return changed
-        if (lesson := self._lessons.due(only_first=True)) and self._memory.held[lesson[0]].boxed_in:
+        lesson = self._lessons.due(waiting)
+        if lesson and self._lessons.is_urgent(lesson):
             return self._make_lesson(lesson)
         if self._unviewed:
             return self._make_views()
         if self._unmasked:
             self._find_masks()
             return []
-        if lesson := self._lessons.due(only_first=bool(waiting)):
+        if lesson:
             return self._make_lesson(lesson)
         return self._place(waiting[:batch]) if waiting else None
 
@@ -145,7 +145,9 @@ class AdmitStage:
         for sample in samples if self._settings.has_object_views else ():
             if sample.use == "train" and sample.boxed_in:
                 self._unviewed.append(sample.id)
-            elif sample.use == "train" and sample.id not in self._cache.views.masks:
+            elif (
+                sample.use == "train" and sample.boxed_in is None and sample.id not in self._cache.views.masks
+            ):
                 self._unmasked.setdefault(sample.class_id, sample.id)
 
     def _find_masks(self) -> None:

@@ -33,12 +33,12 @@ def status(store: Store, trained: int, discarded_steps: int) -> dict[str, Any]:
     """What `Learner.status` and the daemon's `status` share."""
     with store.transaction():
         accepted, counts, quarantined = store.last_id(), store.class_counts(), store.quarantined_count()
-        labels, scores = store.labels(), latest_scores(store)
+        labels, scores, boxes = store.labels(), latest_scores(store), store.box_counts()
         confounded = confounding(store.taught_domains())
     classes = {
         label: counts[label]._asdict()
         | _standing(scores.get(class_id, {}), labels)
-        | {"confounding": confounded.get(label)}
+        | {"boxes": boxes.get(class_id, 0), "confounding": confounded.get(label)}
         for class_id, label in sorted(labels.items())
     }
     return {

@@ -82,6 +82,8 @@ def relabel(database: Database, selection: Selection, to: str) -> Corrected:
     _withdraw_offers(database, rows)
     _add_offers(database, Counter((target, row.domain_id) for row in rows if row.use in ("train", "unknown")))
     database.rows("UPDATE samples SET use = 'train' WHERE use = 'unknown' AND class IS NOT NULL")
+    was_background = "complete IS NOT NULL AND x IS NULL AND class IS NOT NULL"
+    database.rows(f"UPDATE samples SET complete = NULL WHERE {was_background}")
     moves = [(-1, row.class_id) for row in rows] + [(len(rows), target)]
     database.each("UPDATE classes SET seen = seen + ? WHERE id = ?", moves)
     return _finish(database, rows, {target, *(row.class_id for row in rows)})

@@ -76,10 +76,14 @@ _FROM_1 = [
 _FROM_2 = """
     ALTER TABLE samples ADD COLUMN complete INTEGER;
     CREATE TRIGGER box_deleted AFTER DELETE ON samples WHEN old.complete IS NOT NULL BEGIN
-        UPDATE samples SET complete = 0 WHERE frame = old.frame AND complete AND old.class IS NOT NULL;
+        UPDATE samples SET complete = 0 WHERE frame = old.frame AND complete AND old.x IS NOT NULL
+        AND (old.x, old.y, old.width, old.height) NOT IN
+            (SELECT x, y, width, height FROM samples WHERE frame = old.frame AND x IS NOT NULL);
     END;
     CREATE TRIGGER box_unframed AFTER UPDATE OF frame ON samples WHEN old.complete IS NOT NULL BEGIN
-        UPDATE samples SET complete = 0 WHERE frame = old.frame AND complete AND old.class IS NOT NULL;
+        UPDATE samples SET complete = 0 WHERE frame = old.frame AND complete AND old.x IS NOT NULL
+        AND (old.x, old.y, old.width, old.height) NOT IN
+            (SELECT x, y, width, height FROM samples WHERE frame = old.frame AND x IS NOT NULL);
     END;
     CREATE TABLE lessons (id INTEGER PRIMARY KEY, samples TEXT NOT NULL UNIQUE, data BLOB NOT NULL);
     CREATE TABLE lesson_samples (

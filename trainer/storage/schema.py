@@ -36,12 +36,16 @@ END;
 CREATE TRIGGER sample_unframed AFTER UPDATE OF frame ON samples WHEN old.frame IS NOT NULL BEGIN
     DELETE FROM frames WHERE id = old.frame AND NOT EXISTS (SELECT 1 FROM samples WHERE frame = old.frame);
 END;
--- A frame that loses a box still shows the thing.
+-- A frame that loses a box still shows the thing, so it is complete only if the box was a duplicate.
 CREATE TRIGGER box_deleted AFTER DELETE ON samples WHEN old.complete IS NOT NULL BEGIN
-    UPDATE samples SET complete = 0 WHERE frame = old.frame AND complete AND old.class IS NOT NULL;
+    UPDATE samples SET complete = 0 WHERE frame = old.frame AND complete AND old.x IS NOT NULL
+    AND (old.x, old.y, old.width, old.height) NOT IN
+        (SELECT x, y, width, height FROM samples WHERE frame = old.frame AND x IS NOT NULL);
 END;
 CREATE TRIGGER box_unframed AFTER UPDATE OF frame ON samples WHEN old.complete IS NOT NULL BEGIN
-    UPDATE samples SET complete = 0 WHERE frame = old.frame AND complete AND old.class IS NOT NULL;
+    UPDATE samples SET complete = 0 WHERE frame = old.frame AND complete AND old.x IS NOT NULL
+    AND (old.x, old.y, old.width, old.height) NOT IN
+        (SELECT x, y, width, height FROM samples WHERE frame = old.frame AND x IS NOT NULL);
 END;
 
 -- Blobs have tables of their own, since a row that changes size is rewritten whole.

@@ -11,7 +11,7 @@ import numpy as np
 
 from onlearn.trainer import pixels
 from onlearn.trainer.errors import UnusableSample, explaining_storage
-from onlearn.trainer.samples import NO_CLASS, Arrival, Sample
+from onlearn.trainer.samples import FRAME_GONE, NO_CLASS, Arrival, Sample
 from onlearn.trainer.storage.classes import add_class, check_room_for_class, find_class
 from onlearn.trainer.storage.corrections import Change, Corrected
 from onlearn.trainer.storage.database import Database
@@ -25,7 +25,7 @@ from onlearn.trainer.storage.tensor_files import TensorFiles
 
 REMEMBERED_REQUESTS = 100_000
 REMEMBERED_CORRECTIONS = 100
-_BOXED_IN = "iif(complete IS NULL, NULL, frame)"
+_BOXED_IN = f"iif(complete IS NULL, NULL, ifnull(frame, {FRAME_GONE}))"
 
 Group = tuple[int, int]
 """A class id and a domain id."""
@@ -202,6 +202,15 @@ class Store:
             on_disk, left = ClassCounts(*(count or 0 for count in columns)), gone.get(label, {})
             counts[label] = on_disk._replace(**{key: getattr(on_disk, key) + n for key, n in left.items()})
         return counts
+
+    def box_counts(self) -> dict[int, int]:
+        """By class id, those in the memory that still have their frames."""
+        return dict(
+            self._db.rows(
+                "SELECT class, count(*) FROM samples INDEXED BY samples_frame"
+                " WHERE frame IS NOT NULL AND complete IS NOT NULL AND use = 'train' GROUP BY class"
+            )
+        )
 
     def waiting(self, limit: int) -> list[Sample]:
         return self._samples("use IS NULL ORDER BY id LIMIT ?", limit)

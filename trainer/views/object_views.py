@@ -36,7 +36,7 @@ class ObjectViews:
     def find_masks(self, class_id: int, originals: Callable[[list[Sample]], Tensor]) -> list[Sample]:
         """Look in the class's latest frames. Return those that got a mask, and had none."""
         recent = self.memory.reservoir.by_class.get(class_id, [])[-RECENT_FRAMES:]
-        shot = latest_shot([sample for sample in recent if not sample.boxed_in], self.store)
+        shot = latest_shot([sample for sample in recent if sample.boxed_in is None], self.store)
         if shot is None:
             return []
         return self.masks.find(shot, self.backbone.grid(originals(shot.samples)), self.backbone.device)

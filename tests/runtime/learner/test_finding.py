@@ -62,7 +62,10 @@ def test_find_gives_the_surest_first_in_pixels_of_the_upright_image(daemon):
 @pytest.mark.parametrize(
     ("request_", "message"),
     [
-        ({"boxes": [GOOD, {"label": "new", "box": [200, 0, 50, 50]}]}, r"boxes\[1\], 'new' .* leaves the 240 x 180"),
+        (
+            {"boxes": [GOOD, {"label": "new", "box": [200, 0, 50, 50]}]},
+            r"boxes\[1\], 'new' .* leaves the 240 x 180",
+        ),
         ({"boxes": [{"label": "new", "box": [5, 5, 0, 9]}]}, "has no area"),
         ({"boxes": [{"label": "new", "box": [50, 50, -9, -9]}]}, "has no area"),
         ({"boxes": [{"label": "new", "box": [5, 5, float("nan"), 9]}]}, "four numbers"),
@@ -89,7 +92,9 @@ def test_a_pinned_snapshot_finds_as_it_did(daemon):
     assert caught.value.code == "no_model" and len(daemon.client.find(FRAME).objects) == 3
 
 
-def test_the_manuals_recipe_gives_the_daemons_boxes_and_old_readers_see_no_change(daemon, folder, onlearn, tmp_path):
+def test_the_manuals_recipe_gives_the_daemons_boxes_and_old_readers_see_no_change(
+    daemon, folder, onlearn, tmp_path
+):
     onlearn("export", folder / "state", "-o", tmp_path / "model.onnx")
     (tmp_path / "desk.jpg").write_bytes(png(FRAME))
     page, recipe = (Path(__file__).parents[3] / "docs/finding.md").read_text(), {}

@@ -174,6 +174,18 @@ def test_the_file_of_names_may_be_the_source(tmp_path, tool, file):
     assert read(write(tmp_path, WITH_SPLITS[tool]) / file) == read(tmp_path)
 
 
+def test_a_labelling_tool_keeps_the_folders_that_its_images_came_in(tmp_path):
+    names = ["cam1/f.jpg", "cam2/f.jpg"]
+    as_voc = {f"Annotations/{name[:-4]}.xml": voc(name) for name in names}
+    as_voc |= images(*(f"JPEGImages/{name}" for name in names))
+    as_coco = {"annotations/instances_default.json": coco(names)}
+    as_coco |= images(*(f"images/default/{name}" for name in names))
+    for kind, files in ("voc", as_voc), ("coco", as_coco):
+        write(tmp_path / kind, files)
+        items = read_dataset(str(tmp_path / kind), "train", INFERRED).items
+        assert [len(item.boxes) for item in items] == 2 * [len(BOXES)]
+
+
 def test_a_yaml_file_may_name_a_folder_elsewhere(tmp_path):
     write(tmp_path / "set", images("images/x/a.jpg") | {"labels/x/a.txt": YOLO})
     write(tmp_path, {"config/a.yaml": f"path: ../set\ntrain: images/x\nval: images/x\n{LIST}"})

@@ -11,7 +11,7 @@ from pictures import desk, desks, filmed, stream, tiny
 
 from onlearn.runtime.cli.rebuilding import rebuild_folder
 from onlearn.trainer import Learner, OnlearnError
-from onlearn.trainer.finding import lessons
+from onlearn.trainer.finding import lesson_choice
 from onlearn.trainer.storage import corrections
 from onlearn.trainer.storage.selection import Selection
 
@@ -112,7 +112,9 @@ def test_a_frames_boxes_are_all_probes_or_none_and_the_lessons_stay_bounded(tmp_
         tmp_path, "SELECT 1 FROM lesson_samples JOIN samples ON id = sample WHERE use != 'train'"
     )
     assert (
-        lessons.FRAMES_A_CLASS <= len(query(tmp_path, "SELECT 1 FROM lessons")) <= 3 * lessons.FRAMES_A_CLASS
+        lesson_choice.FRAMES_A_CLASS
+        <= len(query(tmp_path, "SELECT 1 FROM lessons"))
+        <= 3 * lesson_choice.FRAMES_A_CLASS
     )
 
 
@@ -139,3 +141,35 @@ def test_settings_that_cannot_find_refuse_boxes(changes, cause):
         with pytest.raises(OnlearnError, match=cause):
             teach(learner, ["red"], 1)
         assert not learner.status()["accepted"]
+
+
+def test_a_frame_that_loses_a_box_teaches_on_until_its_lesson_is_made_again():
+    with Learner(tiny()) as learner:
+        stages = stages_of(learner)
+        teach(learner, ["red", "blue", "red"], 1, complete=True)
+        learner.flush()
+        correct(stages, corrections.delete_samples, selection=Selection(ids=(1,)))
+        assert stages.current.version.model().finder and stages.progress().owes_a_lesson
+
+
+def test_lessons_outlive_their_frames(tmp_path):
+    with Learner(tiny(), tmp_path) as learner:
+        teach(learner, ["red", "blue"], 3, complete=True)
+        learner.flush()
+    Learner(tiny(frame_quota_gb=1e-9), tmp_path).close()
+    with Learner(tiny(frame_quota_gb=1), tmp_path) as learner:
+        teach(learner, ["yellow"], 2)
+        assert seen(learner.find(FRAME)) == [(0, "red"), (1, "blue"), (2, "red")]
+        assert [row["boxes"] for row in learner.status()["classes"].values()] == [0, 0, 2]
+
+
+def test_a_frame_that_is_sent_again_stays_complete_and_a_relabelled_background_is_none(tmp_path):
+    with Learner(tiny(method="er", probes=0), tmp_path) as learner:
+        for _ in range(2):
+            teach(learner, 3 * ["red"], 7, complete=True)
+            learner.flush()
+        assert learner.status()["classes"]["red"]["near_copies"] >= 21
+        assert query(tmp_path, "SELECT DISTINCT complete FROM samples") == [(1,)]
+        learner.learn(desk([]), boxes=[], complete=True)
+        correct(stages_of(learner), corrections.relabel, selection=Selection(unknown=True), to="desk")
+        assert query(tmp_path, "SELECT complete FROM samples WHERE x IS NULL") == [(None,)]
