@@ -11,7 +11,7 @@ from pathlib import Path
 
 import safetensors.torch
 import torch
-from pictures import filmed, stream
+from pictures import desks, filmed, stream
 
 from onlearn.runtime.client.local_daemon import LocalDaemon
 from onlearn.trainer import Learner
@@ -24,6 +24,7 @@ FLAGS = (
     " --cier-alpha=0.95"
 )
 QUESTIONS = [image for image, *_ in stream(["red", "green", "blue"], 2, seed=9)]
+[(DESK, _)] = desks(["red", "green"], 1, seed=9)
 
 
 def extracted(version, folder):
@@ -45,9 +46,12 @@ def make():
         list(client.learn_many([*tagged, *((frame, "disc") for frame, _ in filmed("blue", 0, 8))]))
         client.learn(QUESTIONS[0], "crimson", keep=True, crop=[0, 0, 30, 32])
         client.learn(QUESTIONS[2], "green", "day", role="probe")
+        for image, boxes in desks(["red", "green"], 2):
+            client.learn(image, boxes=boxes, complete=True)
         client.flush()
         client.pin(client.rename_class("crimson", "red")["snapshot"])
         expected = {"top": [client.predict(image).top for image in QUESTIONS], "history": client.history()}
+        expected["found"] = client.find(DESK, 0.01).as_reply()["objects"]
     with Learner(folder="state") as learner:  # these are acknowledged, and not yet admitted
         for sample in stream(["yellow"], 3):
             learner.learn(*sample)

@@ -59,7 +59,10 @@ def desks(labels, count, seed=0):
     for _ in range(count):
         places = 80 * rng.permutation(3)
         things = [
-            (label, [int(n) for n in (x + rng.integers(4, 16), rng.integers(5, 110), *rng.integers(40, 60, 2))])
+            (
+                label,
+                [int(n) for n in (x + rng.integers(4, 16), rng.integers(5, 110), *rng.integers(40, 60, 2))],
+            )
             for label, x in zip(labels, places, strict=False)
         ]
         yield desk(things, rng.integers(2**30)), [{"label": label, "box": box} for label, box in things]

@@ -53,6 +53,11 @@ class Lessons:
         is_first = min(made[class_id] for class_id in self._classes(key)) < FIRST_LESSONS
         return is_first and bool(self._memory.held[key[0]].boxed_in)
 
+    @property
+    def awaits_its_first(self) -> bool:
+        """Whether there are boxes and no lesson. Later, other things' lessons often find a new one too."""
+        return not self._rows and any(self._memory.held[key[0]].boxed_in for key in self._choose())
+
     def is_awaited(self, key: Key) -> bool:
         """Whether it has just made the newest class findable, or is the last of that one's first lessons."""
         newest = max(self._memory.reservoir.by_class, default=NO_CLASS)

@@ -55,8 +55,10 @@ class AdmitStage:
 
     @property
     def is_mid_class(self) -> bool:
-        """Whether more of the newest class's first samples wait, which a snapshot would only hold up."""
-        return self._has_more_first_samples and self.last_urgent == self._memory.revision
+        """Whether a snapshot would only hold up the newest class's first samples, or the first lesson."""
+        return self.last_urgent == self._memory.revision and (
+            self._has_more_first_samples or self._lessons.awaits_its_first
+        )
 
     def finished_through(self) -> int:
         """Every sample up to this id is placed, and has whatever views it gets."""

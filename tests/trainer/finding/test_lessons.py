@@ -166,9 +166,9 @@ def test_lessons_outlive_their_frames(tmp_path):
 def test_a_frame_that_is_sent_again_stays_complete_and_a_relabelled_background_is_none(tmp_path):
     with Learner(tiny(method="er", probes=0), tmp_path) as learner:
         for _ in range(2):
-            teach(learner, 3 * ["red"], 7, complete=True)
+            teach(learner, 2 * ["red"], 10, complete=True)
             learner.flush()
-        assert learner.status()["classes"]["red"]["near_copies"] >= 21
+        assert learner.status()["classes"]["red"]["near_copies"] == 20
         assert query(tmp_path, "SELECT DISTINCT complete FROM samples") == [(1,)]
         learner.learn(desk([]), boxes=[], complete=True)
         correct(stages_of(learner), corrections.relabel, selection=Selection(unknown=True), to="desk")

@@ -2,7 +2,7 @@
 
 import pytest
 from internals import stages_of
-from keep_format import QUESTIONS, extracted
+from keep_format import DESK, QUESTIONS, extracted
 from pictures import stream
 
 from onlearn.export.integrity import in_service
@@ -18,6 +18,10 @@ def test_a_stored_folder_answers_as_it_did_and_learns_on(version, tmp_path, capl
     tops = [pytest.approx(dict(top), abs=1e-3) for top in expected["top"]]
     snapshot = Snapshot(in_service(state))
     assert [dict(snapshot.predict(image, 5).top) for image in QUESTIONS] == tops
+    if found := expected.get("found"):
+        assert [(one.label, one.box) for one in snapshot.find(DESK, 0.01).objects] == [
+            (one["label"], pytest.approx(one["box"], abs=3)) for one in found
+        ]
 
     with Learner(folder=state) as learner:
         status, stages = learner.status(), stages_of(learner)
@@ -28,6 +32,7 @@ def test_a_stored_folder_answers_as_it_did_and_learns_on(version, tmp_path, capl
             and stages.train_stage.training.steps
             and stages.train_stage.training.critics.domains_met
         )
+        assert bool(stages.store.derived.lessons()) == bool(found)
         assert status["classes"]["disc"]["masks"] and stages.current.version.id
     assert not caplog.text
 

@@ -52,11 +52,15 @@ class FinderGraph(TransformerGraph):
         pixels = self.node("Cast", self.reshape(cells, 1, -1, 3 * patch**2), to=TensorProto.FLOAT)
 
         weight, black = self._stem()
-        square = self.weight(black[self.prefix :].T.reshape(1, self.width, self.side, self.side))
-        positions = self.reshape(self._resized(square, grid), 1, self.width, -1)
-        tokens = self.node(
-            "Add", linear(self, Rows(pixels), weight), self.node("Transpose", positions, perm=[0, 2, 1])
+        # Resizing every channel would take a fifth of the time. It is linear, so two products do the same.
+        identity, side = self.constant(np.eye(self.side)[None, None], np.float32), self.constant([self.side])
+        down, across = (
+            self._resized(identity, self.node("Concat", n, side, axis=0)) for n in (rows, columns)
         )
+        positions = self.node("MatMul", down, self.weight(black[self.prefix :].reshape(self.side, -1)))
+        positions = self.node("MatMul", across, self.reshape(positions, 1, -1, self.side, self.width))
+        positions = self.reshape(positions, 1, -1, self.width)
+        tokens = self.node("Add", linear(self, Rows(pixels), weight), positions)
         tokens = self.node("Concat", self.weight(black[None, : self.prefix]), tokens, axis=1)
         for layer in self.trunk.layers[1:]:
             tokens = self._block(tokens, layer.block)
