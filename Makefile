@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 PACKAGES := benchmarks camera_demo export runtime trainer
 
-.PHONY: demo test lint
+.PHONY: demo test test-slow lint
 
 demo: .venv/installed
 	$(BIN)/onlearn demo $(ARGS)
 
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow" $(ARGS)
+
+test-slow: .venv/installed
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m slow $(ARGS)
 
 lint: .venv/installed $(PACKAGES:%=.typing/onlearn/%)
 	$(BIN)/ruff check .
