@@ -13,6 +13,8 @@ from pictures import TINY, TINY_FLAGS, png, stream, write_folder
 
 from onlearn.runtime.client.local_daemon import LocalDaemon
 
+pytestmark = pytest.mark.slow
+
 RELEASED = "18feb2c"
 QUESTIONS = [image for image, *_ in stream(["red", "green"], 3, seed=9)]
 
