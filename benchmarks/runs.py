@@ -34,8 +34,8 @@ class RecordingSnapshot(Snapshot):
         super().__init__(path, "auto")
         self.embeddings: list[np.ndarray] = []
 
-    def run(self, images: Sequence[np.ndarray]) -> Outputs:
-        outputs = super().run(images)
+    def run(self, images: Sequence[np.ndarray], margin_scale: float | None = None) -> Outputs:
+        outputs = super().run(images, margin_scale)
         self.embeddings.append(outputs.embedding)
         return outputs
 

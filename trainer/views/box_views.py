@@ -99,7 +99,7 @@ def crowded(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Things of `frame`, cut out and set to touch one another on `scene`. Returns as `from_afar` does."""
     picture, size = scene.astype(np.float32), np.array(scene.shape[1::-1])
-    shown, indices = np.zeros((0, 4), int), []
+    shown, indices = np.zeros((0, 4), int), list[int]()
     for index in rng.integers(len(boxes), size=CROWD_TRIES):
         side = patch * np.exp(rng.uniform(*np.log(CROWD_PATCHES)))
         sides = (boxes[index, 2:] * side / np.sqrt(boxes[index, 2:].prod())).clip(2, size).astype(int)

@@ -52,7 +52,7 @@ class StoredMasks:
         self._memory, self._masks = memory, memory.store.derived.masks()
         memory.watch(self)
 
-    def __contains__(self, sample_id: int) -> bool:
+    def __contains__(self, sample_id: object) -> bool:
         return sample_id in self._masks
 
     def __len__(self) -> int:

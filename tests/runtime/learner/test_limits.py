@@ -71,7 +71,7 @@ PAST_THE_LIMITS = {
     "pixels packed": (lambda: {"image": bomb()}, "too_large", "pixels"),
     "a side": (lambda: {"image": claiming(1, 40_000_000)}, "too_large", "a side"),
     "nesting": (lambda: [beside_a_request(b"\x91" * 32 + b"\xc0")], "bad_request", "32 deep"),
-    "containers": (lambda: [beside_a_request(tree(4))], "bad_request", "1000 maps"),
+    "containers": (lambda: [beside_a_request(tree(4))], "bad_request", "1100 maps"),
     "frames": (lambda: [b"\x80"] * 50_000, "too_large", "16 frames"),
 }
 

@@ -25,6 +25,7 @@ from onlearn.runtime.client.local_daemon import LocalDaemon, free_endpoints
 from onlearn.runtime.server.snapshot_loader import SnapshotLoader
 from onlearn.trainer import Learner, OnlearnError
 from onlearn.trainer.network import architectures
+from onlearn.trainer.storage.schema import FORMAT
 
 RED = stream(["red"], 1, seed=9)[0][0]
 HARMS = pytest.mark.parametrize("harm", [flip_a_bit, truncate, os.unlink], ids=lambda harm: harm.__name__)
@@ -181,9 +182,11 @@ def refusal(onlearn, folder):
 
 def test_a_newer_format_gets_one_sentence_and_is_left_alone(folder, onlearn):
     with closing(sqlite3.connect(folder / "onlearn.db")) as database:
-        database.execute("PRAGMA user_version = 3")
+        database.execute(f"PRAGMA user_version = {FORMAT + 1}")
     before = (folder / "onlearn.db").read_bytes()
-    assert refusal(onlearn, folder).endswith("has format 3 and this release reads 2: upgrade onlearn")
+    assert refusal(onlearn, folder).endswith(
+        f"has format {FORMAT + 1} and this release reads {FORMAT}: upgrade onlearn"
+    )
     assert (folder / "onlearn.db").read_bytes() == before
 
 
