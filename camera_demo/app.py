@@ -12,13 +12,13 @@ import uvicorn
 import zmq
 
 from onlearn.camera_demo.access import page_token
+from onlearn.camera_demo.cameras.feed import Feed
+from onlearn.camera_demo.cameras.source import Source
 from onlearn.camera_demo.crops import Crop
-from onlearn.camera_demo.feed import Feed, Source
 from onlearn.camera_demo.finder import Finder
 from onlearn.camera_demo.late_labels import take_labels
 from onlearn.camera_demo.preferences import Preferences
-from onlearn.camera_demo.routes import web_app
-from onlearn.camera_demo.selection import Selector
+from onlearn.camera_demo.routes.app import web_app
 from onlearn.camera_demo.watcher import Watcher
 from onlearn.runtime import Client, OnlearnError
 from onlearn.runtime.wire import endpoints
@@ -52,8 +52,9 @@ class Options:
 def running(options: Options) -> Iterator[None]:
     token = page_token(options.host, options.token)
 
-    def connect(timeout: float = DAEMON_TIMEOUT_SECONDS) -> Client:
-        return Client(options.learn, options.predict, timeout=timeout, retries=0, key=options.key)
+    def connect(timeout: float = DAEMON_TIMEOUT_SECONDS, question: str | None = None) -> Client:
+        named: dict = {} if question is None else {"question": question}
+        return Client(options.learn, options.predict, timeout=timeout, retries=0, key=options.key, **named)
 
     with ExitStack() as stack:
         sockets = stack.enter_context(Sockets(options.access))
@@ -66,11 +67,11 @@ def running(options: Options) -> Iterator[None]:
         feed, stop = Feed(options.source, options.crop), threading.Event()
         finder = Finder(stack.enter_context(connect(FIND_TIMEOUT_SECONDS)), options.preferences)
         watcher = Watcher(feed, stack.enter_context(connect()), finder, publisher, options.fps)
-        selector = stack.enter_context(closing(Selector(feed)))
+        stack.enter_context(closing(watcher.selector))
         teacher = stack.enter_context(connect())
         # With no access log, which would hold the token.
         config = uvicorn.Config(
-            web_app(watcher, selector, connect, token),
+            web_app(watcher, connect, token),
             log_level="error",
             access_log=False,
             timeout_graceful_shutdown=5,

@@ -9,9 +9,11 @@ from typing import Any
 import msgpack
 import zmq
 
-from onlearn.camera_demo.feed import Feed, Frame, Picture
+from onlearn.camera_demo.cameras.feed import Feed
+from onlearn.camera_demo.cameras.frames import Frame, Picture
 from onlearn.camera_demo.finder import Finder
 from onlearn.camera_demo.recent import RecentPictures
+from onlearn.camera_demo.selection import Selector
 from onlearn.camera_demo.smoothing import Smoother
 from onlearn.camera_demo.steadying import Track
 from onlearn.runtime import Client, DaemonError, Prediction
@@ -29,6 +31,7 @@ class Watcher:
         """What the page shows. `state` is waiting, untaught, gone or answered."""
         self.objects: list[dict[str, Any]] | None = None
         """The boxes that it draws, in pixels of the picture."""
+        self.selector = Selector(feed)
         self._recent = RecentPictures(MOST_RECENT)
         self._smoother = Smoother()
         self._interval = 1 / fps

@@ -1,0 +1,1 @@
+"""The page's HTTP side. Most routes pass one request on to the daemon."""
