@@ -1,0 +1,73 @@
+"""An action counts once, however often the page sends it.
+
+The page gives each POST an `Action-Id`, and sends it again until it has an answer other than 429 or 503.
+The daemon is sent the same id. An action that names something of this run of the app, such as a frame,
+also carries the `App-Run` that it began under.
+"""
+
+import asyncio
+import secrets
+from collections.abc import Awaitable, Callable
+from typing import Annotated, Any, TypeVar
+
+from fastapi import Depends, FastAPI, Request, Response
+from fastapi.responses import JSONResponse
+
+MOST_REMEMBERED = 256
+LONGEST_ID = 64
+
+Choice = TypeVar("Choice")
+
+
+class Action:
+    def __init__(self, action_id: str) -> None:
+        self.id = action_id
+        self.turn = asyncio.Lock()
+        self.reply: bytes | None = None
+        self._choice: Any = None
+
+    def choose_once(self, choose: Callable[[], Choice]) -> Choice:
+        """The daemon knows a repeat by its id and its picture, so a later try must not take a newer frame."""
+        if self._choice is None:
+            self._choice = choose()
+        return self._choice
+
+    def finish(self, reply: bytes) -> None:
+        self.reply, self._choice = reply, None
+
+
+def run_actions_once(app: FastAPI) -> None:
+    run = secrets.token_hex(8)
+    actions: dict[str, Action] = {}
+
+    async def once(request: Request, go_on: Callable[[Request], Awaitable[Any]]) -> Response:
+        if request.headers.get("app-run", run) != run:
+            return JSONResponse({"error": "the camera app has restarted", "is_unknown": True}, 409)
+        action_id = request.headers.get("action-id", "")[:LONGEST_ID] or secrets.token_hex(16)
+        action = request.state.action = actions[action_id] = actions.pop(action_id, None) or Action(action_id)
+        if len(actions) > MOST_REMEMBERED:
+            del actions[next(iter(actions))]
+        async with action.turn:
+            if action.reply is None:
+                if (response := await go_on(request)).status_code != 200:
+                    return response
+                action.finish(b"".join([part async for part in response.body_iterator]))
+        return Response(action.reply, media_type="application/json")
+
+    @app.middleware("http")
+    async def actions_once(request: Request, go_on: Callable[[Request], Awaitable[Response]]) -> Response:
+        response = await (once(request, go_on) if request.method == "POST" else go_on(request))
+        response.headers["App-Run"] = run
+        return response
+
+
+async def _action(request: Request) -> Action:
+    return request.state.action
+
+
+async def _action_id(request: Request) -> str:
+    return request.state.action.id
+
+
+ThisAction = Annotated[Action, Depends(_action)]
+ActionId = Annotated[str, Depends(_action_id)]
