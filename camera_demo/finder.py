@@ -5,7 +5,7 @@ import logging
 import cv2
 import numpy as np
 
-from onlearn.camera_demo.feed import Frame
+from onlearn.camera_demo.cameras.frames import Frame
 from onlearn.camera_demo.preferences import Preferences
 from onlearn.camera_demo.steadying import Steadier, Track
 from onlearn.runtime import Client, DaemonError, OnlearnError

@@ -3,7 +3,7 @@
 import time
 from collections import deque
 
-from onlearn.camera_demo.feed import Picture
+from onlearn.camera_demo.cameras.frames import Picture
 from onlearn.runtime import DaemonError
 
 RECENT_SECONDS = 60

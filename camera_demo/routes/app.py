@@ -8,6 +8,7 @@ from fastapi.staticfiles import StaticFiles
 
 from onlearn.camera_demo import access
 from onlearn.camera_demo.routes import boxes, live, memory, teaching
+from onlearn.camera_demo.routes.actions import run_actions_once
 from onlearn.camera_demo.routes.errors import explain_errors
 from onlearn.camera_demo.watcher import Watcher
 from onlearn.runtime import Client
@@ -16,6 +17,7 @@ from onlearn.runtime import Client
 def web_app(watcher: Watcher, connect: Callable[..., Client], token: str | None) -> FastAPI:
     app = FastAPI(openapi_url=None)
     app.state.watcher, app.state.connect = watcher, connect
+    run_actions_once(app)  # added first, so that it runs behind the guard
 
     @app.middleware("http")
     async def guard(request: Request, go_on: Callable[[Request], Awaitable[Response]]) -> Response:

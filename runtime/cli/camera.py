@@ -66,7 +66,7 @@ def camera(
     """
     from onlearn.camera_demo import crops
     from onlearn.camera_demo.app import Options, running
-    from onlearn.camera_demo.feed import Source
+    from onlearn.camera_demo.cameras.source import Source
     from onlearn.camera_demo.preferences import Preferences
 
     given, checked_source = given_settings(config, flags), Source(source)

@@ -14,7 +14,7 @@ from pictures import png, stream
 
 from onlearn.camera_demo import crops
 from onlearn.camera_demo.access import page_token
-from onlearn.camera_demo.feed import Source
+from onlearn.camera_demo.cameras.source import Source
 from onlearn.camera_demo.hints import hint
 from onlearn.camera_demo.preferences import Preferences
 from onlearn.camera_demo.smoothing import Smoother

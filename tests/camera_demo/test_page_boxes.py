@@ -13,7 +13,8 @@ from cameras import App, NetworkCamera, camera_app, disc_box, scene, teach_discs
 from pictures import COLOURS, TINY_FLAGS
 from playwright.sync_api import expect
 
-from onlearn.camera_demo.feed import Frame, Source
+from onlearn.camera_demo.cameras.frames import Frame
+from onlearn.camera_demo.cameras.source import Source
 from onlearn.camera_demo.finder import Finder
 from onlearn.camera_demo.geometry import iou
 from onlearn.camera_demo.preferences import Preferences

@@ -1,106 +1,20 @@
 """Reading a camera, a stream or a file without end, and keeping only the latest frame."""
 
 import logging
-import os
-import re
 import threading
 import time
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path
 from typing import Literal
 
 import cv2
-import numpy as np
 
+from onlearn.camera_demo.cameras.frames import Frame
+from onlearn.camera_demo.cameras.source import Source
 from onlearn.camera_demo.crops import Crop
-from onlearn.runtime import OnlearnError
-from onlearn.trainer import pixels
-from onlearn.trainer.samples import Box
 
 log = logging.getLogger(__name__)
 
-TIMEOUT_MS = 5000
 FIRST_DELAY_SECONDS, LONGEST_DELAY_SECONDS = 0.5, 4
-LONGEST_SIDE = 720
-
-
-class Source:
-    def __init__(self, text: str) -> None:
-        self._text = text
-        self.is_file = not text.isdecimal() and "://" not in text and not text.startswith("/dev/")
-        if self.is_file and not Path(text).is_file():
-            shown = "SOURCE" if re.search("[:@?=]", text) else text  # it may be a mistyped URL
-            raise OnlearnError(
-                f"{shown} is not a file: give a video, a device number or a URL such as rtsp://HOST"
-            )
-
-    @property
-    def name(self) -> str:
-        """With no secret in it. A password may be before an @, in the query, or even in the path."""
-        scheme, is_url, rest = self._text.partition("://")
-        if not is_url:
-            return f"camera {self._text}" if self._text.isdecimal() else Path(self._text).name
-        login, _, address = rest.rpartition("@")
-        host = re.match(r"([\w.-]+|\[[\w:]+\])(:\d+)?(?=[/?#]|$)", address)
-        if not host or re.search("[/?#&=]", login):  # then the @ may be inside a password that comes later
-            return "the camera"
-        return f"{scheme.rpartition('@')[2]}://{host[0]}"
-
-    @property
-    def identity(self) -> str:
-        """Tells the channels of one recorder apart, and does not change with the password before the @."""
-        return str(Path(self._text).resolve()) if self.is_file else re.sub(r"://.*@", "://", self._text)
-
-    def open(self) -> cv2.VideoCapture:
-        # OpenCV and FFmpeg would print the whole URL with their errors.
-        os.environ["OPENCV_FFMPEG_LOGLEVEL"] = "-8"
-        cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
-        if self._text.isdecimal():
-            return cv2.VideoCapture(int(self._text))
-        if self._text.startswith("/dev/"):
-            return cv2.VideoCapture(self._text)
-        timeouts = [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, TIMEOUT_MS, cv2.CAP_PROP_READ_TIMEOUT_MSEC, TIMEOUT_MS]
-        return cv2.VideoCapture(self._text, cv2.CAP_FFMPEG, timeouts)
-
-
-@dataclass(frozen=True)
-class Picture:
-    """A frame as it is sent on and shown."""
-
-    frame: int
-    time: float
-    jpeg: bytes
-    size: tuple[int, int]
-    """Its width and height."""
-
-    def decode(self) -> np.ndarray:
-        return pixels.swap_red_and_blue(pixels.decompress(self.jpeg))
-
-
-@dataclass
-class Frame:
-    number: int
-    time: float
-    bgr: np.ndarray
-    corner: tuple[int, int]
-    """Where its crop starts in the camera's own frame."""
-
-    @cached_property
-    def shrunk(self) -> np.ndarray:
-        return pixels.fit(self.bgr, LONGEST_SIDE)
-
-    @cached_property
-    def picture(self) -> Picture:
-        jpeg = cv2.imencode(".jpg", self.shrunk, [cv2.IMWRITE_JPEG_QUALITY, 90])[1].tobytes()
-        return Picture(self.number, self.time, jpeg, (self.shrunk.shape[1], self.shrunk.shape[0]))
-
-    def in_camera_pixels(self, box: Box) -> Box:
-        """From pixels of its picture."""
-        down, across = (self.bgr.shape[axis] / self.shrunk.shape[axis] for axis in (0, 1))
-        left, top = self.corner
-        return Box(left + across * box.x, top + down * box.y, across * box.width, down * box.height)
 
 
 class Feed:

@@ -1,0 +1,1 @@
+"""From a camera's address to its latest frame."""
