@@ -13,13 +13,15 @@ import zmq
 
 from onlearn.camera_demo.access import page_token
 from onlearn.camera_demo.cameras.feed import Feed
-from onlearn.camera_demo.cameras.source import Source
-from onlearn.camera_demo.crops import Crop
-from onlearn.camera_demo.finder import Finder
-from onlearn.camera_demo.late_labels import take_labels
-from onlearn.camera_demo.preferences import Preferences
+from onlearn.camera_demo.late_labels import LateLabels
 from onlearn.camera_demo.routes.app import web_app
-from onlearn.camera_demo.watcher import Watcher
+from onlearn.camera_demo.site.site_file import SiteFile
+from onlearn.camera_demo.watching.asking import Asker
+from onlearn.camera_demo.watching.events import Events
+from onlearn.camera_demo.watching.inbox import Inbox
+from onlearn.camera_demo.watching.publishing import Publisher
+from onlearn.camera_demo.watching.watcher import Shared
+from onlearn.camera_demo.watching.watchers import Watchers
 from onlearn.runtime import Client, OnlearnError
 from onlearn.runtime.wire import endpoints
 from onlearn.runtime.wire.listener import Access, Sockets
@@ -27,14 +29,15 @@ from onlearn.runtime.wire.listener import Access, Sockets
 log = logging.getLogger(__name__)
 
 DAEMON_TIMEOUT_SECONDS = 3
-FIND_TIMEOUT_SECONDS = 15
+PATIENT_TIMEOUT_SECONDS = 30  # for a find, or many crops
 
 
 @dataclass(frozen=True)
 class Options:
-    source: Source
-    crop: Crop | None
-    preferences: Preferences
+    watched: SiteFile | Feed
+    preferences_folder: Path
+    records_folder: Path
+    """For the events and the inbox."""
     fps: float
     host: str
     port: int
@@ -53,8 +56,9 @@ def running(options: Options) -> Iterator[None]:
     token = page_token(options.host, options.token)
 
     def connect(timeout: float = DAEMON_TIMEOUT_SECONDS, question: str | None = None) -> Client:
-        named: dict = {} if question is None else {"question": question}
-        return Client(options.learn, options.predict, timeout=timeout, retries=0, key=options.key, **named)
+        return Client(
+            options.learn, options.predict, timeout=timeout, retries=0, key=options.key, question=question
+        )
 
     with ExitStack() as stack:
         sockets = stack.enter_context(Sockets(options.access))
@@ -64,14 +68,16 @@ def running(options: Options) -> Iterator[None]:
             publisher = sockets.bind(options.publish, "predict", zmq.PUB)
         with _naming("--late-labels"):
             labels = sockets.listen(options.late_labels, "teach")
-        feed, stop = Feed(options.source, options.crop), threading.Event()
-        finder = Finder(stack.enter_context(connect(FIND_TIMEOUT_SECONDS)), options.preferences)
-        watcher = Watcher(feed, stack.enter_context(connect()), finder, publisher, options.fps)
-        stack.enter_context(closing(watcher.selector))
+        asker = Asker(stack.enter_context(connect()), stack.enter_context(connect(PATIENT_TIMEOUT_SECONDS)))
+        events, inbox = Events(options.records_folder), Inbox(options.records_folder)
+        shared = Shared(asker, Publisher(publisher), events, inbox, options.fps)
+        watchers = stack.enter_context(closing(Watchers(shared, options.preferences_folder)))
+        watchers.start(options.watched)
+        stop = threading.Event()
         teacher = stack.enter_context(connect())
         # With no access log, which would hold the token.
         config = uvicorn.Config(
-            web_app(watcher, connect, token),
+            web_app(watchers, connect, token),
             log_level="error",
             access_log=False,
             timeout_graceful_shutdown=5,
@@ -83,9 +89,8 @@ def running(options: Options) -> Iterator[None]:
             thread.start()
             stack.callback(thread.join)
 
-        start(feed.run, stop)
-        start(watcher.run, stop)
-        start(take_labels, labels, watcher, teacher, stop)
+        start(watchers.run, stop)
+        start(LateLabels(watchers, teacher).run, labels, stop)
         start(server.run, [listener])
         stack.callback(stop.set)
         stack.callback(setattr, server, "should_exit", True)

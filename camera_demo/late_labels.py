@@ -1,14 +1,21 @@
 """The socket on which another program, such as a barcode scanner's, says what a recent frame showed."""
 
 import threading
+import time
+import uuid
+from dataclasses import dataclass
+from typing import Any
 
 from pydantic import Field
 
-from onlearn.camera_demo.watcher import Watcher
-from onlearn.runtime import Client, DaemonError
+from onlearn.camera_demo.watching.watchers import Watchers
+from onlearn.runtime import Client, DaemonError, OnlearnError
 from onlearn.runtime.wire.listener import Listener
-from onlearn.runtime.wire.protocol import RequestError
-from onlearn.runtime.wire.requests import Domain, Id, Label, Operation, Switch, Time
+from onlearn.runtime.wire.protocol import Request, RequestError, bad_request
+from onlearn.runtime.wire.requests import Domain, Id, Label, Name, Operation, Switch, Time
+
+MOST_REMEMBERED = 1000
+REMEMBERED_SECONDS = 600
 
 
 class LateLabel(Operation):
@@ -18,19 +25,70 @@ class LateLabel(Operation):
     keep: Switch = False
     frame: Id | None = Field(None, description="a frame's number")
     time: Time = None
+    camera: Name | None = None
+    region: Name | None = None
 
 
-def take_labels(listener: Listener, watcher: Watcher, client: Client, stop: threading.Event) -> None:
-    while not stop.is_set():
-        if not listener.socket.poll(250):
-            continue
-        request = listener.receive()
-        try:
-            asked = request.parse(LateLabel)
-            picture = watcher.recent(asked.frame, asked.time)
-            sample = client.learn(picture.jpeg, asked.label, asked.domain, keep=asked.keep, wait=False)
-            request.reply(sample=sample, frame=picture.frame)
-        except DaemonError as error:
-            request.fail(RequestError("busy" if error.code == "timeout" else error.code, str(error)))
-        except Exception as error:
-            request.fail(error)
+@dataclass
+class _Lesson:
+    """The picture that a request chose when it first came, which a repeat must not choose anew."""
+
+    id: str
+    question: str
+    frame: int
+    jpeg: bytes
+    chosen_at: float
+    sample: int | None = None
+
+
+class LateLabels:
+    def __init__(self, watchers: Watchers, client: Client) -> None:
+        self._watchers, self._client = watchers, client
+        self._lessons: dict[bytes, _Lesson] = {}
+
+    def run(self, listener: Listener, stop: threading.Event) -> None:
+        while not stop.is_set():
+            if not listener.socket.poll(250):
+                continue
+            request = listener.receive()
+            try:
+                self._teach(request)
+            except DaemonError as error:
+                request.fail(RequestError("busy" if error.code == "timeout" else error.code, str(error)))
+            except OnlearnError as error:
+                request.fail(bad_request(str(error)))
+            except Exception as error:
+                request.fail(error)
+
+    def _teach(self, request: Request) -> None:
+        asked = request.parse(LateLabel)
+        self._forget_old()
+        digest = request.digest(*LateLabel.model_fields)
+        lesson = self._lessons.get(digest or b"") or self._choose(asked)
+        if digest:
+            self._lessons[digest] = lesson
+        if lesson.sample is None:
+            options: dict[str, Any] = {
+                "keep": asked.keep,
+                "question": lesson.question,
+                "id": lesson.id,
+                "wait": False,
+            }
+            lesson.sample = self._client.learn(lesson.jpeg, asked.label, asked.domain, **options)
+            lesson.jpeg = b""
+        request.reply(sample=lesson.sample, frame=lesson.frame)
+
+    def _choose(self, asked: LateLabel) -> _Lesson:
+        if asked.camera is None and len(self._watchers.cameras) > 1:
+            raise bad_request("camera must be given, since the site has several")
+        watcher = self._watchers.named(asked.camera)
+        watch = watcher.watch_of(asked.region)
+        if watch.finds:
+            raise bad_request(f"the region {watch.name!r} finds things, so it has no one label")
+        picture = watcher.recent(asked.frame, asked.time, asked.region)
+        return _Lesson(uuid.uuid4().hex, watch.question, picture.frame, picture.jpeg, time.monotonic())
+
+    def _forget_old(self) -> None:
+        since = time.monotonic() - REMEMBERED_SECONDS
+        recent = [item for item in self._lessons.items() if item[1].chosen_at > since]
+        self._lessons = dict(recent[-MOST_REMEMBERED:])

@@ -16,10 +16,14 @@ FILE_NAME = "cameras.json"
 Section = Literal["crops", "boxes"]
 
 
+def key_of(identity: str) -> str:
+    return digest(identity.encode(errors="replace"))[:16]  # a URL may hold a password
+
+
 class Preferences:
     def __init__(self, folder: Path, camera: str) -> None:
         self._path = folder / FILE_NAME
-        self._key = digest(camera.encode(errors="replace"))[:16]  # a URL may hold a password
+        self._key = key_of(camera)
         self._lock = threading.Lock()
 
     def get(self, section: Section) -> Any:

@@ -1,12 +1,13 @@
-"""Pictures of the last minute, kept so that a lesson can name the frame that it is about."""
+"""Recent pictures, kept so that a lesson can name the frame that it is about."""
 
 import time
 from collections import deque
 
-from onlearn.camera_demo.cameras.frames import Picture
+from onlearn.camera_demo.cameras.frames import Frame, Picture
 from onlearn.runtime import DaemonError
 
 RECENT_SECONDS = 60
+MOST_STILLS, STILL_SECONDS = 4, 600
 
 
 class RecentPictures:
@@ -15,6 +16,8 @@ class RecentPictures:
 
     def add(self, picture: Picture) -> None:
         self._pictures.append(picture)
+        while picture.time - self._pictures[0].time > RECENT_SECONDS:
+            self._pictures.popleft()
 
     def numbered(self, frame: int) -> Picture:
         return _first([picture for picture in self._fresh() if picture.frame == frame])
@@ -29,6 +32,22 @@ class RecentPictures:
 
     def _fresh(self) -> list[Picture]:
         return [picture for picture in self._pictures.copy() if time.time() - picture.time < RECENT_SECONDS]
+
+
+class Stills:
+    """Frames at their full size, each kept while a page shows it and its regions are labelled."""
+
+    def __init__(self) -> None:
+        self._frames: deque[Frame] = deque(maxlen=MOST_STILLS)
+
+    def add(self, frame: Frame) -> None:
+        self._frames.append(frame)
+
+    def numbered(self, number: int) -> Frame:
+        for frame in self._frames.copy():
+            if frame.number == number and time.time() - frame.time < STILL_SECONDS:
+                return frame
+        raise DaemonError("bad_request", "that picture is no longer kept, so take a new one")
 
 
 def _first(pictures: list[Picture]) -> Picture:

@@ -7,16 +7,16 @@ from fastapi import FastAPI, Request, Response
 from fastapi.staticfiles import StaticFiles
 
 from onlearn.camera_demo import access
-from onlearn.camera_demo.routes import boxes, live, memory, teaching
+from onlearn.camera_demo.routes import boxes, live, memory, regions, review, site, teaching
 from onlearn.camera_demo.routes.actions import run_actions_once
 from onlearn.camera_demo.routes.errors import explain_errors
-from onlearn.camera_demo.watcher import Watcher
+from onlearn.camera_demo.watching.watchers import Watchers
 from onlearn.runtime import Client
 
 
-def web_app(watcher: Watcher, connect: Callable[..., Client], token: str | None) -> FastAPI:
+def web_app(watchers: Watchers, connect: Callable[..., Client], token: str | None) -> FastAPI:
     app = FastAPI(openapi_url=None)
-    app.state.watcher, app.state.connect = watcher, connect
+    app.state.site, app.state.connect = watchers, connect
     run_actions_once(app)  # added first, so that it runs behind the guard
 
     @app.middleware("http")
@@ -26,7 +26,7 @@ def web_app(watcher: Watcher, connect: Callable[..., Client], token: str | None)
         return response
 
     explain_errors(app)
-    for part in live, teaching, boxes, memory:
+    for part in live, teaching, boxes, site, regions, review, memory:
         app.include_router(part.router)
     app.mount("/", StaticFiles(directory=Path(__file__).parent.parent / "page", html=True))
     return app

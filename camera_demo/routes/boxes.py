@@ -25,7 +25,7 @@ class Click(BaseModel):
 
 @router.post("/api/boxes")
 def switch(on: Annotated[bool, Body(embed=True)], watcher: Watched) -> dict[str, bool]:
-    watcher.finder.switch(on)
+    watcher.switch_boxes(on)
     return {"on": on}
 
 

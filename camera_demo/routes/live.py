@@ -14,8 +14,8 @@ router = APIRouter()
 @router.get("/api/live")
 def live(watcher: Watched) -> dict[str, Any]:
     camera = {"name": watcher.feed.source.name, "state": watcher.feed.state, "problem": watcher.feed.problem}
-    boxes = {"on": watcher.finder.is_on, "objects": watcher.objects if watcher.finder.is_on else None}
-    return {"camera": camera, "prediction": watcher.view, "boxes": boxes, "time": time.time()}
+    boxes = {"on": watcher.shows_boxes, "objects": watcher.whole.objects if watcher.shows_boxes else None}
+    return {"camera": camera, "prediction": watcher.whole.view, "boxes": boxes, "time": time.time()}
 
 
 @router.get("/api/picture")

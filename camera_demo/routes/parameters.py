@@ -1,15 +1,17 @@
 """What routes take: the daemon at the `question` in the query, the `camera` in it, and bounded numbers."""
 
 from collections.abc import Iterator
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import Depends, Request
-from pydantic import Field
+from pydantic import BaseModel, Field
 
 from onlearn.camera_demo.cameras.frames import Picture
 from onlearn.camera_demo.geometry import intersection
-from onlearn.camera_demo.watcher import Watcher
+from onlearn.camera_demo.watching.watcher import Watcher
+from onlearn.camera_demo.watching.watchers import Watchers
 from onlearn.runtime import Client, DaemonError
+from onlearn.runtime.client.client import Image
 from onlearn.trainer.samples import Box
 
 LEAST_BOX_SIDE = 4
@@ -24,12 +26,33 @@ def _connection(request: Request, question: str | None = None) -> Iterator[Clien
         yield client
 
 
-def _camera(request: Request, camera: str | None = None) -> Watcher:
-    return request.app.state.watcher
+async def _site(request: Request) -> Watchers:
+    return request.app.state.site
+
+
+async def _camera(request: Request, camera: str | None = None) -> Watcher:
+    return request.app.state.site.named(camera)
 
 
 Daemon = Annotated[Client, Depends(_connection)]
+Site = Annotated[Watchers, Depends(_site)]
 Watched = Annotated[Watcher, Depends(_camera)]
+
+
+class Named(BaseModel):
+    """What a picture shows: a class, or none of them."""
+
+    label: str | None = None
+    unknown: bool = False
+
+    def teach(self, client: Client, image: Image, id: str, box: Box | None = None, **options: Any) -> int:
+        if self.unknown == (self.label is not None):
+            raise DaemonError("bad_request", "give either a name, or none of these")
+        options |= {"id": id, "order": "bgr", "wait": False}
+        if box and not self.unknown:
+            return client.learn(image, boxes=[{"label": self.label, "box": box}], **options)[0]
+        crop = box and [int(side) for side in box]
+        return client.learn(image, self.label, unknown=self.unknown, crop=crop, **options)
 
 
 def within(picture: Picture, sides: Sides) -> Box:

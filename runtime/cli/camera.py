@@ -1,5 +1,6 @@
 """The `camera` command."""
 
+import os
 import signal
 import sys
 from contextlib import AbstractContextManager
@@ -17,15 +18,24 @@ from onlearn.runtime.supervisor.supervisor import supervise
 from onlearn.trainer.errors import SettingsError
 from onlearn.trainer.settings import LearnerSettings, flag, validated
 
+RECORDS_NAME = "review"
+
 
 @with_settings(DaemonSettings, LearnerSettings, hidden=True)
 def camera(
     source: Annotated[
-        str,
+        str | None,
         typer.Argument(
             metavar="SOURCE", envvar="ONLEARN_CAMERA", help="A device number, a stream's URL or a video file."
         ),
-    ],
+    ] = None,
+    site: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="A TOML file of cameras and regions, in place of SOURCE. The page can make it.",
+        ),
+    ] = None,
     state: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Start a daemon of its own in this folder.")
     ] = None,
@@ -39,7 +49,9 @@ def camera(
             "--boxes/--no-boxes", show_default=False, help="Find and count things. It is remembered."
         ),
     ] = None,
-    fps: Annotated[float, typer.Option(min=0.01, max=1000, help="The most predictions a second.")] = 5,
+    fps: Annotated[
+        float, typer.Option(min=0.01, max=1000, help="The most frames a second to look at, for each camera.")
+    ] = 5,
     host: Annotated[
         str, typer.Option(help="Where the page listens. Beyond loopback it asks for a token.")
     ] = "127.0.0.1",
@@ -60,31 +72,50 @@ def camera(
     config: Config = None,
     **flags: Any,
 ) -> None:
-    """Watch a camera, and serve a page on which to teach and correct.
+    """Watch a camera or a site, and serve a page on which to teach and correct.
 
     --learn and --predict name the daemon. With --state it takes every setting of `onlearn run`.
     """
     from onlearn.camera_demo import crops
     from onlearn.camera_demo.app import Options, running
+    from onlearn.camera_demo.cameras.feed import Feed
     from onlearn.camera_demo.cameras.source import Source
-    from onlearn.camera_demo.preferences import Preferences
+    from onlearn.camera_demo.preferences import Preferences, key_of
+    from onlearn.camera_demo.site.site_file import SiteFile
 
-    given, checked_source = given_settings(config, flags), Source(source)
+    given = given_settings(config, flags)
+    if site:
+        is_typed = source not in (None, os.environ.get("ONLEARN_CAMERA"))
+        for name, is_given in (
+            ("SOURCE", is_typed),
+            ("--crop", crop is not None),
+            ("--boxes", boxes is not None),
+        ):
+            if is_given:
+                raise SettingsError(f"{name} is for one camera, and --site for many: leave one of them out")
+    elif source is None:
+        raise SettingsError("give a camera as SOURCE, or a site file as --site")
+    chosen = SiteFile(site) if site else Source(str(source))
     learner, daemon = validated(LearnerSettings, given), validated(DaemonSettings, given)
     if crop is not None:
         crops.parse(crop)
 
     def app_for(daemon: DaemonSettings) -> AbstractContextManager[object]:
-        preferences = Preferences(state or Path(typer.get_app_dir("onlearn")), checked_source.identity)
-        area = crops.remembered(preferences, crop)
-        if boxes is not None:
-            preferences.set("boxes", boxes)
+        folder = state or Path(typer.get_app_dir("onlearn"))
+        watched: SiteFile | Feed
+        if isinstance(chosen, SiteFile):
+            watched, identity = chosen, str(chosen.path.resolve())
+        else:
+            preferences = Preferences(folder, identity := chosen.identity)
+            watched = Feed(chosen, crops.remembered(preferences, crop))
+            if boxes is not None:
+                preferences.set("boxes", boxes)
+        # The configuration folder is shared by all of a user's apps.
+        records = folder / (RECORDS_NAME if state else f"{RECORDS_NAME}-{key_of(identity)}")
         sockets = daemon.learn, daemon.predict, publish, late_labels
         own_key = daemon.access.own_key if state else key or daemon.access.own_key
         return running(
-            Options(
-                checked_source, area, preferences, fps, host, port, token, *sockets, daemon.access, own_key
-            )
+            Options(watched, folder, records, fps, host, port, token, *sockets, daemon.access, own_key)
         )
 
     if state:

@@ -17,7 +17,7 @@ from onlearn.camera_demo.access import page_token
 from onlearn.camera_demo.cameras.source import Source
 from onlearn.camera_demo.hints import hint
 from onlearn.camera_demo.preferences import Preferences
-from onlearn.camera_demo.smoothing import Smoother
+from onlearn.camera_demo.watching.smoothing import Smoother
 from onlearn.runtime import OnlearnError, Prediction
 from onlearn.trainer.classifier.evidence import wilson
 
@@ -101,7 +101,7 @@ def test_bad_requests_name_their_cause(watching):
     _, app = watching
     for path, body, cause in [
         ("api/file?label=red", b"junk", "not an image"),
-        ("api/file?label=", png(frames("red")[0]), "label is empty"),
+        ("api/file?label=", png(frames("red")[0]), "name is empty"),
         ("api/teach", {"label": "\ud800"}, "Unicode"),
         ("api/delete-samples", {}, "at least one of"),
         ("api/delete-samples", {"label": "red", "sinse": 1}, "sinse"),
@@ -109,7 +109,7 @@ def test_bad_requests_name_their_cause(watching):
         ("api/pin", {"snapshot": 99999}, "not kept"),
     ]:
         status, reply = app.http(path, body)
-        assert status == 400 and cause in reply["error"].replace("unicode", "Unicode")
+        assert status == 400 and cause in str(list(reply.values())).replace("unicode", "Unicode")
     assert app.http("api/file?label=red", b"", Content_Length=str(2**30))[0] == 413
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from onlearn.camera_demo.steadying import Steadier
+from onlearn.camera_demo.watching.steadying import Steadier
 from onlearn.trainer.prediction import Detection
 from onlearn.trainer.samples import Box
 

@@ -1,0 +1,135 @@
+"""Answers to look over: recent events, the inbox, and the stored samples behind any answer."""
+
+import threading
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Body, Query, Response
+
+from onlearn.camera_demo.routes.actions import ActionId, ThisAction
+from onlearn.camera_demo.routes.parameters import Daemon, Named, Number, Site
+from onlearn.camera_demo.watching.events import MOST_EVENTS, Corrected
+from onlearn.camera_demo.watching.inbox import Item
+from onlearn.camera_demo.watching.watchers import Watchers
+from onlearn.runtime import OnlearnError
+from onlearn.trainer.samples import Box
+
+MOST_NEAREST = 64
+
+router = APIRouter()
+_correcting, _labelling = threading.Lock(), threading.Lock()  # two pages may choose the same picture
+
+
+class EventCorrection(Named):
+    id: Number
+    object: Number | None = None
+
+
+class InboxLabel(Named):
+    ids: list[Number]
+
+
+@router.get("/api/events")
+def events(
+    site: Site,
+    limit: Annotated[int, Query(ge=0, le=MOST_EVENTS)] = 50,
+    camera: str | None = None,
+    region: str | None = None,
+) -> dict[str, Any]:
+    newest_first = reversed(site.shared.events.all())
+    chosen = [one for one in newest_first if camera in (None, one.camera) and region in (None, one.region)]
+    return {"count": len(chosen), "events": [one.model_dump(exclude={"picture"}) for one in chosen[:limit]]}
+
+
+@router.get("/api/events/{event}/picture")
+def event_picture(event: Number, site: Site) -> Response:
+    return Response(site.shared.events.numbered(event).picture, media_type="image/jpeg")
+
+
+@router.post("/api/correct-event")
+def correct_event(
+    correction: EventCorrection, site: Site, client: Daemon, action: ActionId
+) -> dict[str, int]:
+    """A second correction takes the place of the first, or one picture would be taught as two things."""
+    with _correcting:
+        event = site.shared.events.numbered(correction.id).model_copy(deep=True)
+        found = dict(enumerate(event.objects or [])).get(
+            -1 if correction.object is None else correction.object
+        )
+        if found is None and (event.objects is not None or correction.object is not None):
+            raise OnlearnError("choose one of the things that were found in this event")
+        earlier, label = (found or event).corrected, correction.label
+        if earlier and earlier.label == label and correction.unknown == (label is None):
+            return {"sample": earlier.sample}
+        box = found and Box(*found.box)
+        sample = correction.teach(client, event.picture, action, box, question=event.question, keep=True)
+        if earlier and client.count_samples(ids=[earlier.sample], question=event.question):
+            client.delete_samples(ids=[earlier.sample], question=event.question)
+        (found or event).corrected = Corrected(label=label, sample=sample)
+        site.shared.events.put(event)
+        site.shared.events.save()
+    return {"sample": sample}
+
+
+@router.get("/api/inbox")
+def inbox(site: Site, question: str | None = None) -> dict[str, Any]:
+    def described(item: Item) -> dict[str, Any]:
+        top = [{"label": label, "confidence": confidence} for label, confidence in item.top]
+        return item.model_dump(exclude={"picture", "signature"}) | {"top": top}
+
+    newest_first = reversed(site.shared.inbox.items.all())
+    return {"items": [described(item) for item in newest_first if question in (None, item.question)]}
+
+
+@router.get("/api/inbox/{item}/picture")
+def item_picture(item: Number, site: Site) -> Response:
+    return Response(_item(site, item).picture, media_type="image/jpeg")
+
+
+@router.post("/api/label-inbox")
+def label_inbox(lesson: InboxLabel, site: Site, client: Daemon, action: ThisAction) -> dict[str, int]:
+    """An item stays until the daemon has it. If this breaks off, the same action finishes it."""
+    inbox, ids = site.shared.inbox, dict.fromkeys(lesson.ids)
+    with _labelling:
+        # Chosen once, since a snapshot made from the first few may take the rest out of the inbox.
+        items = action.choose_once(lambda: [item for key in ids if (item := inbox.items.get(key))])
+        try:
+            for item in items:
+                lesson.teach(client, item.picture, f"inbox/{item.id}", question=item.question, keep=True)
+                inbox.settle(item)
+        finally:
+            inbox.save()
+    return {"taught": len(items), "missing": len(ids) - len(items)}
+
+
+@router.post("/api/dismiss-inbox")
+def dismiss_inbox(ids: Annotated[list[Number], Body(embed=True)], site: Site) -> dict[str, int]:
+    items = [item for key in set(ids) if (item := site.shared.inbox.items.get(key))]
+    for item in items:
+        site.shared.inbox.settle(item)
+    site.shared.inbox.save()
+    return {"dismissed": len(items)}
+
+
+@router.get("/api/nearest")
+def nearest(
+    site: Site,
+    client: Daemon,
+    limit: Annotated[int, Query(ge=1, le=MOST_NEAREST)] = 8,
+    event: Number | None = None,
+    item: Number | None = None,
+    camera: str | None = None,
+    region: str | None = None,
+) -> dict[str, Any]:
+    kept = site.shared.events.numbered(event) if event else _item(site, item) if item else None
+    if kept:
+        question, jpeg = kept.question, kept.picture
+    else:
+        watcher = site.named(camera)
+        question, jpeg = watcher.watch_of(region).question, watcher.recent(None, None, region).jpeg
+    return {"question": question, "samples": client.nearest(jpeg, limit, question=question)}
+
+
+def _item(site: Watchers, item_id: int) -> Item:
+    if (item := site.shared.inbox.items.get(item_id)) is None:
+        raise OnlearnError("that picture is no longer in the inbox")
+    return item

@@ -1,0 +1,106 @@
+"""The site's cameras and regions, their answers, and changes to them."""
+
+import time
+from collections import Counter
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Body
+from pydantic import BaseModel, ConfigDict
+
+from onlearn.camera_demo.geometry import intersection
+from onlearn.camera_demo.routes.parameters import Sides, Site, Watched
+from onlearn.camera_demo.site.sources import check_from_page
+from onlearn.camera_demo.watching.watcher import Watcher
+from onlearn.trainer.samples import Box
+
+router = APIRouter()
+
+LARGEST_FRAME = 2**16 - 1, 2**16 - 1
+
+
+class RegionFields(BaseModel):
+    """Only the site file's own rules check the values, so that there is one set of them."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    name: str
+    box: Sides | None = None
+    question: str | None = None
+    find: bool | None = None
+    hold: float | None = None
+
+    def written(self, size: tuple[int, int] | None) -> dict[str, Any]:
+        fields = self.model_dump(exclude_none=True)
+        if self.box:
+            x, y, width, height = intersection(Box(*self.box), Box(0, 0, *(size or LARGEST_FRAME)))
+            fields["box"] = [round(x), round(y), round(x + width) - round(x), round(y + height) - round(y)]
+        return fields
+
+
+class RegionChange(RegionFields):
+    to: str | None = None
+
+
+class RegionEdits(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    add: list[RegionFields] = []
+    change: list[RegionChange] = []
+    delete: list[str] = []
+
+
+@router.get("/api/site")
+def describe(site: Site) -> dict[str, Any]:
+    events = site.shared.events.all()
+    return {
+        "file": site.file and site.file.path.name,
+        "problem": site.file.problem if site.file else "",
+        "time": time.time(),
+        "last_event": events[-1].id if events else None,
+        "inbox": Counter(item.question for item in site.shared.inbox.items.all()),
+        "cameras": [_camera(watcher) for watcher in site.cameras.values()],
+    }
+
+
+def _camera(watcher: Watcher) -> dict[str, Any]:
+    feed, watches = watcher.feed, watcher.regions.values()
+    return {
+        "name": watcher.name,
+        "source": feed.source.name,
+        "state": feed.state,
+        "problem": feed.problem,
+        "size": watcher.size,
+        "regions": [watch.region.model_dump() | watcher.view_of(watch) for watch in watches if watch.region],
+    }
+
+
+@router.post("/api/add-camera")
+def add_camera(name: Annotated[str, Body()], source: Annotated[str, Body()], site: Site) -> dict[str, Any]:
+    source = source.strip()
+    with site.editing(has_secret="://" in source) as document:
+        assert site.file
+        check_from_page(source, site.file.folder)
+        document.add_camera(name, source)
+    return describe(site)
+
+
+@router.post("/api/remove-camera")
+def remove_camera(name: Annotated[str, Body(embed=True)], site: Site) -> dict[str, Any]:
+    with site.editing() as document:
+        document.remove_camera(name)
+    return describe(site)
+
+
+@router.post("/api/regions")
+def edit_regions(edits: RegionEdits, site: Site, watcher: Watched) -> dict[str, Any]:
+    """All of them or none."""
+    with site.editing() as document:
+        for name in edits.delete:
+            document.remove_region(watcher.name, name)
+        for change in edits.change:
+            fields = change.written(watcher.size)
+            fields["name"] = fields.pop("to", change.name)
+            document.change_region(watcher.name, change.name, fields)
+        for region in edits.add:
+            document.add_region(watcher.name, region.written(watcher.size))
+    return describe(site)

@@ -1,0 +1,1 @@
+"""A site's cameras and regions, as its file describes them."""

@@ -1,0 +1,101 @@
+"""Changing a site file's text, with each comment kept above the table that it describes."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
+
+import tomlkit
+from tomlkit.items import AoT, Null, Table
+
+from onlearn.camera_demo.site.layout import FORMAT, Region
+from onlearn.trainer.errors import NotFound
+from onlearn.trainer.samples import clean_name
+
+
+class Document:
+    """tomlkit takes the comments above a table for the end of the last one, so they are held apart here."""
+
+    def __init__(self, text: str) -> None:
+        if "format" not in tomlkit.parse(text):
+            text = f"format = {FORMAT}\n\n{text}"
+        self._root: Any = tomlkit.parse(text.rstrip("\n") + "\n")
+        tables = self._parsed = list(self._tables())  # kept, so that no new table gets the id of one
+        self._above = {id(table): _cut_comments(last) for last, table in pairwise(tables)}
+        self._above |= {id(table): "" for table in tables[:1]}
+        self._end = _cut_comments(tables[-1]) if tables else ""
+
+    def text(self) -> str:
+        left, present = "", {id(table) for table in self._tables()}
+        for table in self._parsed:
+            if id(table) in present:
+                table.trivia.indent, left = left + self._above[id(table)] + table.trivia.indent, ""
+            else:  # only the comment that touched it goes with it
+                apart = self._above[id(table)].rpartition("\n\n")[0]
+                left += f"{apart}\n" if apart.strip() else ""
+        for table in self._tables():
+            if id(table) not in self._above:
+                table.trivia.indent = "\n"
+        return self._root.as_string() + left + self._end
+
+    def add_camera(self, name: str, source: str) -> None:
+        _append(self._root, "cameras", {"name": name, "source": source})
+
+    def remove_camera(self, name: str) -> None:
+        index = _index(self._root, "cameras", name)
+        del self._root["cameras"][index]
+
+    def add_region(self, camera: str, fields: dict[str, Any]) -> None:
+        wanted = {key: value for key, value in fields.items() if not _is_default(key, value)}
+        _append(self._camera(camera), "regions", wanted)
+
+    def change_region(self, camera: str, name: str, fields: dict[str, Any]) -> None:
+        table = self._camera(camera)
+        index = _index(table, "regions", name)
+        region = table["regions"][index]
+        for key, value in fields.items():
+            if key in region or not _is_default(key, value):
+                region[key] = value
+
+    def remove_region(self, camera: str, name: str) -> None:
+        table = self._camera(camera)
+        index = _index(table, "regions", name)
+        del table["regions"][index]
+
+    def _camera(self, name: str) -> Any:
+        index = _index(self._root, "cameras", name)
+        return self._root["cameras"][index]
+
+    def _tables(self) -> Iterator[Table]:
+        """Those with a header, in the file's order."""
+        for camera in self._root.get("cameras", []):
+            yield from (table for table in (camera, *camera.get("regions", [])) if isinstance(table, Table))
+
+
+def _cut_comments(table: Table) -> str:
+    """Those after its last value. Nulls take their place, since tomlkit finds keys by position."""
+    body, text = table.value.body, ""
+    for index, (key, item) in reversed(list(enumerate(body))):
+        if key is None:
+            body[index], text = (None, Null()), item.as_string() + text
+        elif not isinstance(item, AoT):
+            break
+    return text
+
+
+def _append(parent: Any, key: str, fields: dict[str, Any]) -> None:
+    if parent.get(key):
+        parent[key].append(fields)
+    else:
+        parent.pop(key, None)
+        parent[key] = [fields]
+
+
+def _index(parent: Any, key: str, name: str) -> int:
+    for index, table in enumerate(parent.get(key, [])):
+        if clean_name(table.unwrap()["name"], "name") == name:
+            return index
+    raise NotFound(f"there is no {key.removesuffix('s')} {name!r}")
+
+
+def _is_default(key: str, value: object) -> bool:
+    return value == Region.model_fields[key].default

@@ -1,0 +1,108 @@
+"""What a site file may hold. A field's description completes the refusal "KEY must be ..."."""
+
+from collections import Counter
+from collections.abc import Sequence
+from difflib import get_close_matches
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+
+from onlearn.runtime.wire.requests import Name
+from onlearn.trainer.errors import SettingsError
+
+FORMAT = 1
+LEAST_SIDE = 4
+HOLD_SECONDS = 1.0
+MOST_CAMERAS = 64
+MOST_REGIONS = 256
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(strict=True, frozen=True, extra="forbid")
+
+
+class Region(_Table):
+    name: Name
+    box: list[Annotated[int, Field(ge=0, lt=2**16)]] = Field(
+        min_length=4, max_length=4, description="[x, y, width, height] in whole pixels, none negative"
+    )
+    question: Name
+    find: bool = Field(False, description="true or false")
+    hold: float = Field(HOLD_SECONDS, ge=0, le=3600, description="a number of seconds from 0 to 3600")
+
+    @field_validator("box")
+    @classmethod
+    def _check_size(cls, box: list[int]) -> list[int]:
+        if min(box[2:]) < LEAST_SIDE:
+            raise ValueError(f"box must be at least {LEAST_SIDE} pixels wide and high")
+        return box
+
+
+class Camera(_Table):
+    name: Name
+    source: Annotated[str, Field(min_length=1)] | Annotated[int, Field(ge=0)] = Field(
+        description="a URL, a video file or a device number"
+    )
+    regions: list[Region] = Field(
+        [], max_length=MOST_REGIONS, description=f"at most {MOST_REGIONS} tables, each [[cameras.regions]]"
+    )
+
+    @field_validator("regions")
+    @classmethod
+    def _check_names(cls, regions: list[Region]) -> list[Region]:
+        _require_distinct(regions, "regions")
+        return regions
+
+
+class Layout(_Table):
+    format: int = Field(FORMAT, ge=1, description=str(FORMAT))
+    cameras: list[Camera] = Field(
+        [], max_length=MOST_CAMERAS, description=f"at most {MOST_CAMERAS} tables, each [[cameras]]"
+    )
+
+    @field_validator("cameras")
+    @classmethod
+    def _check_names(cls, cameras: list[Camera]) -> list[Camera]:
+        _require_distinct(cameras, "cameras")
+        return cameras
+
+    @classmethod
+    def read(cls, table: dict[str, Any]) -> Self:
+        """An error names the key, and never its value, which may hold a password."""
+        if isinstance(version := table.get("format"), int) and version > FORMAT:
+            raise SettingsError(f"format is {version}, newer than {FORMAT}: upgrade onlearn")
+        try:
+            return cls.model_validate(table)
+        except ValidationError as error:
+            # A misspelled key is also a missing one, and the spelling is the cause.
+            first = min(error.errors(), key=lambda one: one["type"] != "extra_forbidden")
+            raise SettingsError(_explained(table, dict(first))) from None
+
+
+def _require_distinct(named: Sequence[Camera | Region], kind: str) -> None:
+    for name, count in Counter(one.name for one in named).items():
+        if count > 1:
+            raise ValueError(f"two {kind} have the name {name!r}: give each its own")
+
+
+def _explained(table: dict[str, Any], error: dict[str, Any]) -> str:
+    path, places = list(error["loc"]), []
+    model: type[_Table] = Layout
+    for inner in Camera, Region:
+        if len(path) > 2 and path[0] == f"{inner.__name__.lower()}s":
+            table, model = table[path[0]][path[1]], inner
+            name = repr(table["name"]) if table.get("name") else f"number {path[1] + 1}"
+            places.append(f"{inner.__name__.lower()} {name}")
+            del path[:2]
+    key = path[0]
+    if error["type"] == "extra_forbidden":
+        close = get_close_matches(key.lower(), model.model_fields, 1)
+        cure = f"did you mean {close[0]}?" if close else f"the keys here are {', '.join(model.model_fields)}"
+        fault = f"{key} is not a key: {cure}"
+    elif error["type"] == "missing":
+        fault = f"{key} is missing"
+    elif error["type"] == "value_error":
+        fault = str(error["ctx"]["error"])
+    else:
+        fault = f"{key} must be {model.model_fields[key].description}"
+    return f"{', '.join(places)}: {fault}" if places else fault

@@ -1,0 +1,107 @@
+"""The site file, which both the page and the user's editor may change while the app runs."""
+
+import os
+import stat
+import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from onlearn.camera_demo.cameras.source import Source
+from onlearn.camera_demo.site.document import Document
+from onlearn.camera_demo.site.layout import Camera, Layout
+from onlearn.camera_demo.site.sources import source_of
+from onlearn.trainer.errors import OnlearnError, SettingsError
+from onlearn.trainer.storage.durable import write_durably
+
+Cameras = list[tuple[Camera, Source]]
+
+
+class SiteFile:
+    """For one thread at a time. One that does not exist is an empty site, until the first change makes it."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.folder = path, path.parent.resolve()
+        self.cameras: Cameras = []
+        """As the file last had them without a mistake."""
+        self.problem = ""
+        """Why the file as it is now is not in use."""
+        self._in_use: bytes | None = None
+        self._last_seen: bytes | None = None
+        if not self.folder.is_dir():
+            raise SettingsError(f"{path.parent} is not a folder: make it, or check --site")
+        self._use(self._read())
+
+    def follow(self) -> None:
+        """Take up a hand edit, once it reads the same twice: an editor may be half way through saving."""
+        try:
+            data = self._read()
+            is_settled, self._last_seen = data == self._last_seen, data
+            if is_settled:
+                self._use(data)
+        except OnlearnError as error:
+            self.problem = str(error)
+
+    @contextmanager
+    def editing(self, has_secret: bool = False) -> Iterator[Document]:
+        """Change the file as it is on disk now. Nothing is written unless the result is free of mistakes."""
+        self._use(before := self._read())
+        old = (before or b"").decode("utf-8-sig")
+        yield (document := Document(old.replace("\r\n", "\n")))
+        try:
+            data = document.text().replace("\n", "\r\n" if "\r\n" in old else "\n").encode()
+        except UnicodeEncodeError:
+            raise OnlearnError("a name is not valid Unicode") from None
+        cameras = self._parsed(data)
+        if self._read() != before:
+            raise OnlearnError(f"{self.path.name} has just been changed by another program: try again")
+        self._write(data, has_secret)
+        self.cameras, self._in_use = cameras, data
+
+    def _read(self) -> bytes | None:
+        try:
+            return self.path.read_bytes()
+        except OSError as error:
+            if isinstance(error, FileNotFoundError) and self._in_use is None:
+                return None
+            raise SettingsError(f"cannot read {self.path} ({error.strerror})") from error
+
+    def _use(self, data: bytes | None) -> None:
+        if data is not None and data != self._in_use:
+            try:
+                self.cameras, self._in_use = self._parsed(data), data
+            except SettingsError as error:
+                raise SettingsError(f"{self.path}: {error}") from None
+        self.problem = ""
+
+    def _parsed(self, data: bytes) -> Cameras:
+        try:
+            table = tomllib.loads(data.decode("utf-8-sig"))
+        except ValueError as error:
+            raise SettingsError(f"it is not TOML in UTF-8 ({error})") from None
+        return [(camera, self._source(camera)) for camera in Layout.read(table).cameras]
+
+    def _source(self, camera: Camera) -> Source:
+        """The same object while its text stays, so that the camera is not opened again."""
+        for known, source in self.cameras:
+            if known.source == camera.source:
+                return source
+        try:
+            return source_of(str(camera.source), self.folder)
+        except SettingsError as error:
+            raise SettingsError(f"camera {camera.name!r}: {error}") from None
+
+    def _write(self, data: bytes, has_secret: bool) -> None:
+        """It keeps its owner and, unless a password has come into it, its permissions."""
+        target = self.path.resolve()  # a link stays a link
+        try:
+            old = target.stat() if target.exists() else None
+            if old and not os.access(target, os.W_OK):
+                raise OnlearnError(f"{self.path.name} is read-only, so the page cannot change it")
+            write_durably(target, data)
+        except OSError as error:
+            raise OnlearnError(f"cannot save {self.path} ({error.strerror})") from error
+        if old:
+            with suppress(OSError):
+                target.chmod(stat.S_IMODE(old.st_mode) & (0o700 if has_secret else 0o777))
+                os.chown(target, old.st_uid, old.st_gid)

@@ -1,0 +1,52 @@
+"""A camera's `source` in a site file: its variables, and what a page may put there."""
+
+import os
+import re
+from pathlib import Path
+from urllib.parse import quote
+
+from onlearn.camera_demo.cameras.source import Source
+from onlearn.trainer.errors import OnlearnError, SettingsError
+
+VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)\}", re.ASCII)
+DEVICE = re.compile(r"\d+|/dev/video\d+", re.ASCII)
+CAMERA_URL = re.compile(r"(rtsps?|https?)://[^\x00-\x1f]+", re.IGNORECASE)
+
+
+def source_of(written: str, folder: Path) -> Source:
+    """A file's path starts at the site file's `folder`."""
+    text = _expanded(written)
+    if not (text.isdecimal() or "://" in text):
+        text = str(folder / os.path.expanduser(text))  # noqa: PTH111 (Path's raises for an unknown user)
+    try:
+        return Source(text)
+    except OnlearnError as error:
+        if VARIABLE.search(written):  # the message could hold its value
+            raise SettingsError("source, with its variables filled in, is no URL, device or file") from None
+        raise SettingsError(f"source: {str(error).replace('SOURCE', 'it')}") from None
+
+
+def _expanded(written: str) -> str:
+    def value(found: re.Match[str]) -> str:
+        if not (given := os.environ.get(found[1])):
+            raise SettingsError(f"source needs the environment variable {found[1]}, which is not set")
+        before, after = written[: found.start()], written[found.end() :]
+        is_login_or_query = "://" in before and ("@" in after or "?" in before)
+        return quote(given, safe="", errors="surrogateescape") if is_login_or_query else given
+
+    if "${" in VARIABLE.sub("", written):
+        raise SettingsError("source has a ${ that starts no variable: write ${NAME}")
+    return VARIABLE.sub(value, written)
+
+
+def check_from_page(written: str, folder: Path) -> None:
+    """Whoever may use the page need not have an account here, so gets at no variable and no other file."""
+    if "${" in written:
+        raise OnlearnError("only the site file can name an environment variable: add this camera there")
+    if DEVICE.fullmatch(written) or CAMERA_URL.fullmatch(written):
+        return
+    is_path = written.isprintable() and "://" not in written and not written.startswith("~")
+    if not (is_path and (folder / written).is_relative_to(folder) and ".." not in Path(written).parts):
+        raise OnlearnError(
+            "a camera must be an rtsp:// or http:// URL, a device number, or a video beside the site file"
+        )

@@ -1,0 +1,1 @@
+"""From frames to answers that have held, events and the inbox."""

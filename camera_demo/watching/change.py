@@ -1,0 +1,25 @@
+"""Whether a picture has changed enough to be asked about again."""
+
+import cv2
+import numpy as np
+
+SAMPLES = 4  # a side of each cell: enough to average a sensor's noise away, and far fewer than all its pixels
+LEAST_CHANGE = 12  # levels, in any one cell
+LEAST_DRIFT = 4  # levels, on average
+
+
+def thumbnail(image: np.ndarray, longest: int) -> np.ndarray:
+    """Its cost does not grow with the image."""
+    height, width = image.shape[:2]
+    cell = max(max(height, width) / longest, SAMPLES)
+    size = max(round(width / cell), 1), max(round(height / cell), 1)
+    sampled = cv2.resize(image, (SAMPLES * size[0], SAMPLES * size[1]), interpolation=cv2.INTER_LINEAR)
+    return cv2.resize(sampled, size, interpolation=cv2.INTER_AREA)
+
+
+def has_changed(asked: np.ndarray, now: np.ndarray) -> bool:
+    """Since the thumbnail that was `asked` about, and not since the last frame, so that dusk adds up."""
+    if asked.shape != now.shape:
+        return True
+    is_local = cv2.norm(asked, now, cv2.NORM_INF) >= LEAST_CHANGE
+    return is_local or cv2.norm(asked, now, cv2.NORM_L1) >= LEAST_DRIFT * now.size

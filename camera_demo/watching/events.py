@@ -1,0 +1,80 @@
+"""Changes of a region's answer."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from onlearn.camera_demo.watching.holding import Answer, Change
+from onlearn.camera_demo.watching.records import Record, Records
+from onlearn.camera_demo.watching.regions import RegionWatch
+from onlearn.runtime import Prediction
+from onlearn.trainer.errors import NotFound
+
+MOST_EVENTS = 200
+
+
+class Corrected(BaseModel):
+    label: str | None
+    sample: int
+
+
+class Found(BaseModel):
+    label: str
+    confidence: float
+    box: list[float]
+    """In pixels of the event's picture."""
+    corrected: Corrected | None = None
+
+
+class Event(Record):
+    time: float
+    camera: str
+    region: str | None
+    question: str
+    old: Answer
+    new: Answer
+    confidence: float | None
+    snapshot: int | None
+    picture: bytes
+    size: tuple[int, int]
+    objects: list[Found] | None
+    corrected: Corrected | None = None
+
+    def published(self) -> dict[str, Any]:
+        return self.model_dump(exclude={"size", "objects", "corrected"})
+
+
+class Events(Records[Event]):
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder / "events", Event, MOST_EVENTS)
+
+    def numbered(self, event_id: int) -> Event:
+        if (event := self.get(event_id)) is None:
+            raise NotFound(f"that event is no longer among the last {MOST_EVENTS}")
+        return event
+
+    def add(self, camera: str, watch: RegionWatch, change: Change, time: float) -> Event:
+        assert watch.look
+        picture, result = watch.look.picture, watch.look.result
+        scale = picture.size[0] / watch.region.box[2] if watch.region else 1
+        objects = watch.tracks and [
+            Found(label=track.label, confidence=track.confidence, box=[scale * n for n in track.found.box])
+            for track in watch.tracks
+        ]
+        event = Event(
+            id=self.new_id(),
+            time=time,
+            camera=camera,
+            region=watch.name,
+            question=watch.question,
+            old=change.old,
+            new=change.new,
+            confidence=result.confidence if isinstance(result, Prediction) else None,
+            snapshot=result.snapshot,
+            picture=picture.jpeg,
+            size=picture.size,
+            objects=objects,
+        )
+        self.put(event)
+        return event

@@ -1,0 +1,46 @@
+"""An answer that changes only once another has held."""
+
+from dataclasses import dataclass
+
+Answer = str | dict[str, int] | None
+"""A label, None for unknown, or how many things of each label are found."""
+
+FIRST_SECONDS = 1.0
+FLICKER_HOLDS = 3  # an answer that has not been seen for this many holds goes, even if no other has held
+
+
+@dataclass(frozen=True)
+class Change:
+    old: Answer
+    new: Answer
+
+
+class Hold:
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self.answer: Answer = None
+        self.is_current = False
+        """Not before a first answer has held, nor after a gap until one is seen again or has held."""
+        self._has_answer = False
+        self._rival: tuple[Answer, float] | None = None
+        self._left_at = 0.0
+
+    def add(self, answer: Answer, now: float) -> Change | None:
+        """The first answer is no change."""
+        if self._has_answer and answer == self.answer:
+            self.is_current, self._rival = True, None
+            return None
+        if self._rival is None:
+            self._left_at = now
+        if self._rival is None or self._rival[0] != answer:
+            self._rival = answer, now
+        seconds = self._seconds if self._has_answer else min(self._seconds, FIRST_SECONDS)
+        if now - self._rival[1] < seconds and now - self._left_at < FLICKER_HOLDS * seconds:
+            return None
+        change = Change(self.answer, answer) if self._has_answer else None
+        self.answer, self.is_current, self._has_answer, self._rival = answer, True, True, None
+        return change
+
+    def interrupt(self) -> None:
+        """The answer is remembered, so that what has changed during the gap is still a change."""
+        self.is_current, self._rival = False, None

@@ -1,0 +1,116 @@
+"""The pictures most worth a label: unknown or doubtful, and unlike each other."""
+
+import threading
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from onlearn.camera_demo.watching.records import Record, Records
+from onlearn.camera_demo.watching.regions import TOP_SHOWN, Look
+from onlearn.runtime import Prediction
+
+MOST_ITEMS = 200
+MOST_SETTLED = 500
+SURE = 0.8
+SIGNATURE_SIDE = 12
+ALIKE, SAME = 6, 3  # levels, as the root mean square over a signature
+STALE_SECONDS = 7 * 86_400
+
+
+class Seen(Record):
+    question: str
+    signature: bytes
+
+
+class Item(Seen):
+    time: float
+    camera: str
+    region: str | None
+    label: str | None
+    confidence: float
+    top: list[tuple[str, float]]
+    snapshot: int | None
+    picture: bytes
+
+
+class Inbox:
+    """What has been labelled or dismissed is remembered, or a still scene would bring it straight back."""
+
+    def __init__(self, folder: Path, most: int = MOST_ITEMS) -> None:
+        self.items = Records(folder / "inbox", Item, most)
+        self._settled = Records(folder / "settled", Seen, MOST_SETTLED)
+        self._most, self._lock = most, threading.Lock()
+
+    def consider(self, camera: str, region: str | None, question: str, look: Look) -> None:
+        answer = look.result
+        assert isinstance(answer, Prediction)
+        signature = cv2.resize(look.thumbnail, (SIGNATURE_SIDE,) * 2, interpolation=cv2.INTER_AREA).tobytes()
+        with self._lock:
+            others = [item for item in self.items.all() if item.question == question]
+            own = [item for item in others if (item.camera, item.region) == (camera, region)]
+            if answer.label is not None and answer.confidence >= SURE:
+                # Only for a later snapshot, or an answer on the edge would come and go with the noise.
+                earlier = [item for item in own if item.snapshot != answer.snapshot]
+                for item, distance in zip(earlier, _distances(signature, earlier), strict=True):
+                    if distance < SAME:
+                        self.items.remove(item.id)
+                return
+            settled = [seen for seen in self._settled.all() if seen.question == question]
+            if min(_distances(signature, [*others, *settled]), default=ALIKE) < ALIKE:
+                return
+            item = Item(
+                id=self.items.new_id(),
+                question=question,
+                signature=signature,
+                time=look.picture.time,
+                camera=camera,
+                region=region,
+                label=answer.label,
+                confidence=answer.confidence,
+                top=answer.top[:TOP_SHOWN],
+                snapshot=answer.snapshot,
+                picture=look.picture.jpeg,
+            )
+            if len(held := self.items.all()) >= self._most:
+                if (least := _least_useful([*held, item])) is item:
+                    return
+                self.items.remove(least.id)
+            self.items.put(item)
+
+    def settle(self, item: Item) -> None:
+        with self._lock:
+            self._settled.put(
+                Seen(id=self._settled.new_id(), question=item.question, signature=item.signature)
+            )
+            self.items.remove(item.id)
+
+    def save(self) -> None:
+        self._settled.save()
+        self.items.save()
+
+
+def _least_useful(items: list[Item]) -> Item:
+    """A stale one, or else, of the region with the most, the later of the two that are most alike."""
+    if items[-1].time - items[0].time > STALE_SECONDS:
+        return items[0]
+    [(fullest, count)] = Counter((item.camera, item.region) for item in items).most_common(1)
+    if count == 1:
+        return items[0]
+    own = [item for item in items if (item.camera, item.region) == fullest]
+    rows = _rows(own)
+    squares = (rows**2).sum(axis=1)
+    apart = squares[:, None] + squares - 2 * rows @ rows.T
+    apart[np.triu_indices(len(own))] = np.inf
+    return own[int(apart.min(axis=1).argmin())]
+
+
+def _rows(seen: Sequence[Seen]) -> np.ndarray:
+    signatures = np.frombuffer(b"".join(one.signature for one in seen), np.uint8)
+    return signatures.reshape(len(seen), 3 * SIGNATURE_SIDE**2).astype(np.float32)
+
+
+def _distances(signature: bytes, seen: Sequence[Seen]) -> np.ndarray:
+    return np.sqrt(((_rows(seen) - np.frombuffer(signature, np.uint8)) ** 2).mean(axis=1))

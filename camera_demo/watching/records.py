@@ -1,0 +1,109 @@
+"""Small records that outlive the app: held in memory, and written now and then, one file each."""
+
+import logging
+import threading
+import time
+from pathlib import Path
+from typing import Generic, TypeVar
+
+import msgpack
+from pydantic import BaseModel
+
+from onlearn.trainer.errors import OnlearnError
+from onlearn.trainer.storage.durable import PARTIAL_SUFFIX, make_private_folder, write_durably
+
+log = logging.getLogger(__name__)
+
+FORMAT = 1
+SUFFIX = ".msgpack"
+
+
+class Record(BaseModel):
+    id: int
+
+
+Kept = TypeVar("Kept", bound=Record)
+
+
+class Records(Generic[Kept]):
+    """Past `most`, the oldest goes. A disk that takes no writes costs only what a restart would show."""
+
+    def __init__(self, folder: Path, kind: type[Kept], most: int) -> None:
+        self._folder, self._most = folder, most
+        self._lock, self._saving = threading.Lock(), threading.Lock()
+        self._records: dict[int, Kept] = {}
+        self._unsaved: set[int] = set()
+        self._has_failed = False
+        for record in sorted(self._read(kind), key=lambda record: record.id):
+            self._records[record.id] = record
+        self._last_id = max(self._records, default=0)
+
+    def new_id(self) -> int:
+        """From the clock, so that the id of a record that a crash lost is not used again."""
+        with self._lock:
+            self._last_id = max(self._last_id + 1, time.time_ns() // 10**6)
+            return self._last_id
+
+    def all(self) -> list[Kept]:
+        """Oldest first."""
+        with self._lock:
+            return list(self._records.values())
+
+    def get(self, record_id: int) -> Kept | None:
+        return self._records.get(record_id)
+
+    def put(self, record: Kept) -> None:
+        with self._lock:
+            self._records[record.id] = record
+            self._unsaved.add(record.id)
+            while len(self._records) > self._most:
+                del self._records[oldest := min(self._records)]
+                self._unsaved.add(oldest)
+
+    def remove(self, record_id: int) -> None:
+        with self._lock:
+            self._records.pop(record_id, None)
+            self._unsaved.add(record_id)
+
+    def save(self) -> None:
+        with self._saving:
+            with self._lock:
+                unsaved, self._unsaved = self._unsaved, set()
+            try:
+                # Deletions go first, since they make room.
+                for record_id in sorted(unsaved, key=lambda key: key in self._records):
+                    self._write(record_id)
+                    unsaved.remove(record_id)
+                self._has_failed = False
+            except OSError as error:
+                if not self._has_failed:
+                    log.warning(
+                        "cannot write in %s (%s), so it is kept in memory", self._folder, error.strerror
+                    )
+                with self._lock:
+                    self._unsaved |= {key for key in unsaved if key in self._records}
+                self._has_failed = True
+
+    def _write(self, record_id: int) -> None:
+        path = self._folder / f"{record_id}{SUFFIX}"
+        if (record := self.get(record_id)) is None:
+            path.unlink(missing_ok=True)
+            return
+        for folder in self._folder.parent, self._folder:
+            make_private_folder(folder)
+        write_durably(path, msgpack.packb({"format": FORMAT, **record.model_dump()}))
+
+    def _read(self, kind: type[Kept]) -> list[Kept]:
+        records = []
+        for path in self._folder.glob("*"):
+            try:
+                fields = None if path.suffix == PARTIAL_SUFFIX else msgpack.unpackb(path.read_bytes())
+                if fields is None:
+                    path.unlink()
+                elif (version := fields["format"]) > FORMAT:
+                    raise OnlearnError(f"{path} has format {version}, newer than {FORMAT}: upgrade onlearn")
+                else:
+                    records.append(kind.model_validate(fields))
+            except (OSError, ValueError, KeyError, TypeError, msgpack.UnpackException):
+                log.warning("%s is damaged, and is passed over: delete it", path)
+        return records

@@ -1,0 +1,164 @@
+"""One region under watch: its last look, and the answer that has held."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import cv2
+import numpy as np
+
+from onlearn.camera_demo.cameras.frames import Frame, Picture
+from onlearn.camera_demo.recent import RecentPictures
+from onlearn.camera_demo.site.layout import HOLD_SECONDS, Region
+from onlearn.camera_demo.watching.asking import sendable
+from onlearn.camera_demo.watching.change import has_changed, thumbnail
+from onlearn.camera_demo.watching.holding import Answer, Change, Hold
+from onlearn.camera_demo.watching.steadying import Steadier, Track
+from onlearn.runtime import OnlearnError, Prediction
+from onlearn.trainer import pixels
+from onlearn.trainer.prediction import Detections
+from onlearn.trainer.samples import Box
+
+DEFAULT_QUESTION = "default"
+CELLS, FINE_CELLS = 24, 64  # along a thumbnail's longer side; more where a small thing matters
+REFRESH_SECONDS = 60  # for a change too faint to notice, as at night
+INBOX_GAP_SECONDS = 2
+MOST_RECENT = 600
+PICTURE_SIDE = 720
+TOP_SHOWN = 3
+
+Fault = Literal["waiting", "untaught", "gone", "lost", "outside"]
+
+
+@dataclass(frozen=True)
+class Look:
+    """What one snapshot made of a region in one frame."""
+
+    thumbnail: np.ndarray
+    picture: Picture
+    result: Prediction | Detections
+    at: float
+
+
+class RegionWatch:
+    """With no region it watches the whole frame. Only its camera's thread changes it."""
+
+    def __init__(self, region: Region | None, finds: bool) -> None:
+        self.region, self.finds = region, finds
+        self.name = region.name if region else None
+        self.question = region.question if region else DEFAULT_QUESTION
+        self.look: Look | None = None
+        self.tracks: list[Track] | None = None
+        """The things that count, in pixels of its `image`."""
+        self.fault: Fault | None = "waiting"
+        self.view = no_answer("waiting")
+        self.recent = RecentPictures(MOST_RECENT)
+        self.cannot_find: int | None = None
+        """A snapshot that need not be asked again."""
+        self._hold = Hold(region.hold if region else HOLD_SECONDS)
+        self._steadier = Steadier()
+        self._unanswered: tuple[np.ndarray, Picture] | None = None
+        self._offered: tuple[Look | None, float] = None, -INBOX_GAP_SECONDS
+
+    def fits(self, frame: Frame) -> bool:
+        x, y, width, height = self.region.box if self.region else (0, 0, 0, 0)
+        return x + width <= frame.bgr.shape[1] and y + height <= frame.bgr.shape[0]
+
+    def image(self, frame: Frame) -> bytes | np.ndarray:
+        """What is asked about, and so what is taught. An array is BGR."""
+        if not self.fits(frame):
+            raise OnlearnError(f"the region {self.name!r} lies outside the picture: move it")
+        return sendable(self._cut(frame)) if self.region else frame.picture.jpeg
+
+    def is_due(self, frame: Frame, snapshot: int, now: float) -> bool:
+        if (look := self.look) is None or look.result.snapshot != snapshot or now - look.at > REFRESH_SECONDS:
+            return True
+        return has_changed(look.thumbnail, self._thumbnail(frame))
+
+    def saw(self, frame: Frame, result: Prediction | Detections, now: float) -> None:
+        self.look = Look(self._thumbnail(frame), self._picture(frame), result, now)
+
+    def advance(self, frame: Frame, now: float) -> Change | None:
+        """Count the last look as this frame's answer."""
+        assert self.look
+        self.fault, result = None, self.look.result
+        answer: Answer
+        if isinstance(result, Prediction):
+            answer = result.label
+        else:
+            self.tracks = self._steadier.add(result.objects, frame.number, frame.time)
+            answer = dict(Counter(track.label for track in self.tracks))
+        change = self._hold.add(answer, now)
+        if not self._hold.is_current:
+            self.view = no_answer("waiting")
+        elif answer == self._hold.answer:  # or else the last view stays, with the confidence that was its own
+            self.view = no_answer("answered") | {"snapshot": result.snapshot} | self._details(result, frame)
+        return change
+
+    def has_news_for_inbox(self, now: float) -> bool:
+        """At most one look in a while, and always the one that the region comes to rest on."""
+        look, at = self._offered
+        if self.look is look or now - at < INBOX_GAP_SECONDS:
+            return False
+        self._offered = self.look, now
+        return True
+
+    def interrupt(self, fault: Fault) -> None:
+        self.fault, self.look, self.tracks, self.view = fault, None, None, no_answer(fault)
+        self._hold.interrupt()
+        self._steadier.clear()
+
+    def keep_recent(self, frame: Frame) -> None:
+        """Until a region changes, its frames share one JPEG."""
+        if self.region is None:
+            self.recent.add(frame.picture)
+        elif self.fits(frame):
+            picture = self.look.picture if self.look else self._unanswered_picture(frame)
+            self.recent.add(Picture(frame.number, frame.time, picture.jpeg, picture.size))
+
+    def _unanswered_picture(self, frame: Frame) -> Picture:
+        now = self._thumbnail(frame)
+        if self._unanswered is None or has_changed(self._unanswered[0], now):
+            self._unanswered = now, self._picture(frame)
+        return self._unanswered[1]
+
+    def _picture(self, frame: Frame) -> Picture:
+        if self.region is None:
+            return frame.picture
+        shrunk = pixels.fit(self._cut(frame), PICTURE_SIDE)
+        jpeg = cv2.imencode(".jpg", shrunk, pixels.JPEG_OPTIONS)[1].tobytes()
+        return Picture(frame.number, frame.time, jpeg, (shrunk.shape[1], shrunk.shape[0]))
+
+    def objects(self, frame: Frame) -> list[dict[str, Any]] | None:
+        """With boxes in the camera's own pixels."""
+
+        def placed(box: Box) -> Box:
+            if self.region is None:
+                return frame.in_camera_pixels(box)
+            return box._replace(x=box.x + self.region.box[0], y=box.y + self.region.box[1])
+
+        if self.tracks is None:
+            return None
+        return [
+            {"id": track.id, "label": track.label, "confidence": track.confidence}
+            | {"box": [round(side, 1) for side in placed(track.box)]}
+            for track in self.tracks
+        ]
+
+    def _details(self, result: Prediction | Detections, frame: Frame) -> dict[str, Any]:
+        if isinstance(result, Detections):
+            return {"counts": self._hold.answer, "objects": self.objects(frame)}
+        top = [{"label": label, "confidence": confidence} for label, confidence in result.top[:TOP_SHOWN]]
+        return {"label": result.label, "confidence": result.confidence, "top": top}
+
+    def _cut(self, frame: Frame) -> np.ndarray:
+        return pixels.cut(frame.bgr, Box(*self.region.box) if self.region else None)
+
+    def _thumbnail(self, frame: Frame) -> np.ndarray:
+        return thumbnail(self._cut(frame), CELLS if self.region and not self.finds else FINE_CELLS)
+
+
+def no_answer(state: Fault | Literal["answered"]) -> dict[str, Any]:
+    return {"state": state, "top": []} | dict.fromkeys(
+        ["label", "confidence", "snapshot", "counts", "objects"]
+    )

@@ -1,0 +1,137 @@
+"""One camera under watch: from its latest frame to a published report."""
+
+import logging
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from onlearn.camera_demo.cameras.feed import Feed
+from onlearn.camera_demo.cameras.frames import Frame, Picture
+from onlearn.camera_demo.preferences import Preferences
+from onlearn.camera_demo.recent import Stills
+from onlearn.camera_demo.selection import Selector
+from onlearn.camera_demo.site.layout import Region
+from onlearn.camera_demo.watching.asking import Asker
+from onlearn.camera_demo.watching.events import Event, Events
+from onlearn.camera_demo.watching.inbox import Inbox
+from onlearn.camera_demo.watching.looking import look
+from onlearn.camera_demo.watching.publishing import Publisher, Report
+from onlearn.camera_demo.watching.regions import RegionWatch, no_answer
+from onlearn.camera_demo.watching.whole_frame import NO_ANSWER, WholeFrame
+from onlearn.trainer.errors import NotFound, OnlearnError
+
+log = logging.getLogger(__name__)
+
+NEAREST_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class Shared:
+    """By all cameras."""
+
+    asker: Asker
+    publisher: Publisher
+    events: Events
+    inbox: Inbox
+    fps: float
+
+
+class Watcher:
+    def __init__(self, name: str, feed: Feed, preferences: Preferences, shared: Shared) -> None:
+        self.name, self.feed, self._preferences, self._shared = name, feed, preferences, shared
+        self.regions: dict[str, RegionWatch] = {}
+        """Replaced and never changed, so that any thread may read it."""
+        self.whole, self.shows_boxes = WholeFrame(), bool(preferences.get("boxes"))
+        self.selector, self.stills = Selector(feed), Stills()
+        self.size: tuple[int, int] | None = None
+        self._interval = 1 / shared.fps
+
+    def set_regions(self, regions: Sequence[Region]) -> None:
+        """One that is as it was keeps its answer."""
+        kept = {name: watch for name, watch in self.regions.items() if watch.region in regions}
+        self.regions = {one.name: kept.get(one.name) or RegionWatch(one, one.find) for one in regions}
+
+    def switch_boxes(self, is_on: bool) -> None:
+        if is_on != self.shows_boxes:
+            self.shows_boxes = is_on
+            try:
+                self._preferences.set("boxes", is_on)
+            except OnlearnError as error:
+                log.warning("%s", error)
+
+    def watch_of(self, region: str | None) -> RegionWatch:
+        """None is the whole frame."""
+        if region is None and self.regions:
+            raise OnlearnError(f"the camera {self.name!r} has regions: name one")
+        if (watch := self.whole.naming if region is None else self.regions.get(region)) is None:
+            raise NotFound(f"the camera {self.name!r} has no region {region!r}")
+        return watch
+
+    def recent(self, frame: int | None, at: float | None, region: str | None = None) -> Picture:
+        """A published frame by its number, or the one nearest to a time, or else the last."""
+        pictures = self.watch_of(region).recent
+        if frame is not None:
+            return pictures.numbered(frame)
+        return pictures.nearest(time.time() if at is None else at, NEAREST_SECONDS + self._interval)
+
+    def view_of(self, watch: RegionWatch) -> dict[str, Any]:
+        """A lost camera has no answer, even while its thread is still waiting for the daemon."""
+        return no_answer("lost") if self.feed.state == "lost" else watch.view
+
+    def run(self, stop: threading.Event) -> None:
+        number, has_failed = 0, False
+        while not stop.is_set():
+            if (frame := self.feed.frame_after(number, patience=0.5)) is None:
+                if self.feed.state != "live":
+                    self._interrupt(is_lost=self.feed.state == "lost")
+                continue
+            number, start = frame.number, time.monotonic()
+            try:
+                is_answered, has_failed = self._process(frame, start), False
+            except Exception:  # if the thread ended, its last answers would stand for ever
+                if not has_failed:
+                    log.exception("a frame of %s could not be processed", self.name)
+                self._interrupt(is_lost=False)
+                is_answered, has_failed = False, True
+            spent = time.monotonic() - start
+            # On a slow device, leave half to learning. A daemon that is gone needs no share.
+            rest = max(1 / self._shared.fps - spent, spent if is_answered else min(spent, 1))
+            self._interval = spent + rest
+            stop.wait(rest)
+
+    def _interrupt(self, is_lost: bool) -> None:
+        for watch in self.whole.naming, self.whole.finding, *self.regions.values():
+            watch.interrupt("lost" if is_lost else "waiting")
+        self.whole.clear()
+
+    def _process(self, frame: Frame, now: float) -> bool:
+        """Whether the daemon has answered."""
+        self.size = frame.bgr.shape[1], frame.bgr.shape[0]
+        regions, naming, finding = self.regions, self.whole.naming, self.whole.finding
+        watches = list(regions.values()) or [naming, finding][: 1 + self.shows_boxes]
+        for unused in {naming, finding}.difference(watches):
+            unused.interrupt("waiting")
+        look(self._shared.asker, frame, watches, now)
+        events = []
+        for watch in watches:
+            if not watch.finds:
+                watch.keep_recent(frame)
+            # Counts take the place of the whole frame's answer, as on the page.
+            if event := self._advance(watch, frame, now, is_heeded=watch is not naming or not finding.look):
+                events.append(event)
+        if regions:
+            self.whole.clear()
+        whole = NO_ANSWER if regions else self.whole.advance(frame, now)
+        answers = {name: {"question": watch.question, **watch.view} for name, watch in regions.items()}
+        self._shared.publisher.publish(Report(self.name, frame.number, frame.time, whole, answers, events))
+        return any(watch.look for watch in watches)
+
+    def _advance(self, watch: RegionWatch, frame: Frame, now: float, is_heeded: bool) -> Event | None:
+        if watch.look is None:
+            return None
+        change = watch.advance(frame, now)
+        if is_heeded and not watch.finds and watch.has_news_for_inbox(now):
+            self._shared.inbox.consider(self.name, watch.name, watch.question, watch.look)
+        return self._shared.events.add(self.name, watch, change, frame.time) if change and is_heeded else None

@@ -1,0 +1,123 @@
+"""The cameras under watch, kept in step with the site file if there is one."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from onlearn.camera_demo.cameras.feed import Feed
+from onlearn.camera_demo.preferences import Preferences
+from onlearn.camera_demo.site.document import Document
+from onlearn.camera_demo.site.layout import Region
+from onlearn.camera_demo.site.site_file import SiteFile
+from onlearn.camera_demo.watching.watcher import Shared, Watcher
+from onlearn.trainer.errors import NotFound, OnlearnError
+
+log = logging.getLogger(__name__)
+
+FOLLOW_SECONDS = 0.5
+SAVE_SECONDS = 10
+
+
+class Watchers:
+    """Each camera has two threads of its own, so one that hangs holds up no other."""
+
+    def __init__(self, shared: Shared, preferences_folder: Path) -> None:
+        self.shared, self._preferences_folder = shared, preferences_folder
+        self.file: SiteFile | None = None
+        self.cameras: dict[str, Watcher] = {}
+        """Replaced and never changed, so that any thread may read it."""
+        self._stops: dict[Watcher, threading.Event] = {}
+        self._threads: list[threading.Thread] = []
+        self._lock = threading.Lock()
+
+    def named(self, name: str | None) -> Watcher:
+        """None is the first."""
+        cameras = self.cameras
+        if watcher := next(iter(cameras.values()), None) if name is None else cameras.get(name):
+            return watcher
+        raise NotFound("there is no camera yet" if name is None else f"there is no camera {name!r}")
+
+    def start(self, watched: SiteFile | Feed) -> None:
+        """A lone feed is a site of one camera with no regions, and no file."""
+        if isinstance(watched, Feed):
+            name = watched.source.name.encode(errors="replace").decode()  # a file's may not be Unicode
+            self.cameras = {name: self._start(name, watched, [])}
+        else:
+            self.file = watched
+            self._match(watched)
+
+    @contextmanager
+    def editing(self, has_secret: bool = False) -> Iterator[Document]:
+        if self.file is None:
+            raise OnlearnError("cameras and regions need a site file: start the app with --site")
+        with self._lock:
+            try:
+                with self.file.editing(has_secret) as document:
+                    yield document
+            finally:  # a refused change may still have brought in a hand edit
+                self._match(self.file)
+
+    def run(self, stop: threading.Event) -> None:
+        saved_at = time.monotonic()
+        while not stop.wait(FOLLOW_SECONDS):
+            if self.file:
+                self._follow(self.file)
+            if time.monotonic() - saved_at > SAVE_SECONDS:
+                self._save()
+                saved_at = time.monotonic()
+
+    def close(self) -> None:
+        for watcher in list(self._stops):
+            self._stop(watcher)
+        self._save()  # now too, in case a thread outlasts the user's patience
+        for thread in self._threads:
+            thread.join()
+        self._save()
+
+    def _follow(self, file: SiteFile) -> None:
+        with self._lock:
+            cameras, problem = file.cameras, file.problem
+            file.follow()
+            if file.cameras is not cameras:
+                log.info("%s has changed, and is in use", file.path)
+                try:
+                    self._match(file)
+                except OnlearnError as error:
+                    log.warning("%s", error)
+            if file.problem and file.problem != problem:
+                log.warning("%s; going on with the site as it was", file.problem)
+
+    def _match(self, file: SiteFile) -> None:
+        cameras = {}
+        for camera, source in file.cameras:
+            if (watcher := self.cameras.get(camera.name)) and watcher.feed.source is source:
+                watcher.set_regions(camera.regions)
+            else:
+                watcher = self._start(camera.name, Feed(source, None), camera.regions)
+            cameras[camera.name] = watcher
+        self.cameras = cameras
+        for watcher in self._stops.keys() - cameras.values():
+            self._stop(watcher)
+
+    def _start(self, name: str, feed: Feed, regions: list[Region]) -> Watcher:
+        watcher = Watcher(
+            name, feed, Preferences(self._preferences_folder, feed.source.identity), self.shared
+        )
+        watcher.set_regions(regions)
+        stop = self._stops[watcher] = threading.Event()
+        threads = [threading.Thread(target=run, args=[stop], daemon=True) for run in (feed.run, watcher.run)]
+        for thread in threads:
+            thread.start()
+        self._threads = [thread for thread in self._threads if thread.is_alive()] + threads
+        return watcher
+
+    def _stop(self, watcher: Watcher) -> None:
+        self._stops.pop(watcher).set()
+        watcher.selector.close()
+
+    def _save(self) -> None:
+        self.shared.events.save()
+        self.shared.inbox.save()

@@ -1,0 +1,108 @@
+"""When a region is looked at, when its answer changes, and what the inbox keeps."""
+
+import numpy as np
+import pytest
+from cameras import scene
+
+from onlearn.camera_demo.cameras.frames import Frame, Picture
+from onlearn.camera_demo.site.layout import Region
+from onlearn.camera_demo.watching.holding import Change, Hold
+from onlearn.camera_demo.watching.inbox import Inbox
+from onlearn.camera_demo.watching.records import Record, Records
+from onlearn.camera_demo.watching.regions import Look, RegionWatch
+from onlearn.runtime import OnlearnError, Prediction
+
+RNG = np.random.default_rng(0)
+
+
+def frame(*discs, light=1.0):
+    noisy = light * scene(*discs) + RNG.normal(0, 4, (320, 480, 3))
+    return Frame(1, 0, noisy.clip(0, 255).astype(np.uint8), (0, 0))
+
+
+@pytest.mark.parametrize("region", [None, Region(name="a", box=[140, 100, 120, 120], question="q")])
+def test_a_look_is_due_after_a_move_a_snapshot_or_a_minute_and_not_for_noise(region):
+    watch = RegionWatch(region, finds=False)
+    watch.saw(frame(("red", 200, 160)), Prediction("red", 1, [], snapshot=1), now=0)
+    assert not any(watch.is_due(frame(("red", 200, 160)), 1, now=5) for _ in range(20))
+    assert watch.is_due(frame(("red", 210, 160)), 1, now=5)
+    assert watch.is_due(frame(("red", 200, 160)), 2, now=5)
+    assert watch.is_due(frame(("red", 200, 160)), 1, now=61)
+    assert watch.is_due(frame(("red", 200, 160), ("blue", 400, 160)), 1, now=5) is (region is None)
+
+
+def test_dusk_is_noticed_though_no_frame_differs_from_the_last():
+    watch, looks = RegionWatch(Region(name="a", box=[0, 0, 200, 200], question="q"), finds=False), 0
+    for light in np.linspace(1, 0.5, 100):
+        if watch.is_due(now := frame(light=light), 1, now=0):
+            watch.saw(now, Prediction("day", 1, [], snapshot=1), now=0)
+            looks += 1
+    assert 10 < looks < 30
+
+
+def changes(answers):
+    """At four frames a second, by frame. A dash is a gap."""
+    hold = Hold(1)
+    seen = (hold.interrupt() if one == "-" else hold.add(one, n / 4) for n, one in enumerate(answers))
+    return {n: change for n, change in enumerate(seen) if change}
+
+
+def test_an_answer_changes_only_once_it_has_held():
+    assert changes("baaaaa" + "bbbba" + "bbbbbb") == {15: Change("a", "b")}
+
+
+def test_a_gap_is_no_change_but_what_happened_in_it_is():
+    assert changes("aaaaa" + "bb--bbb" + "a--" + "bbbbb") == {19: Change("a", "b")}
+
+
+def test_an_answer_that_is_never_seen_again_goes_though_no_other_holds():
+    assert changes("aaaaa" + "bc" * 8) == {17: Change("a", "b")}
+
+
+def offer(inbox, level, label=None, confidence=0.5, snapshot=1, region="a"):
+    picture, answer = Picture(1, 0, bytes([level]), (1, 1)), Prediction(label, confidence, [], snapshot)
+    inbox.consider("camera", region, "q", Look(np.full((24, 24, 3), level, np.uint8), picture, answer, 0))
+    return [item.picture[0] for item in inbox.items.all()]
+
+
+def test_the_inbox_takes_what_is_unknown_or_doubtful_and_new(tmp_path):
+    inbox = Inbox(tmp_path)
+    offer(inbox, 10), offer(inbox, 12), offer(inbox, 50, "mug", 0.6), offer(inbox, 90, "mug", 0.99)
+    assert offer(inbox, 10, "mug", 0.99) == [10, 50]
+    assert offer(inbox, 10, "mug", 0.99, snapshot=2) == [50]
+
+
+def test_a_full_inbox_grows_more_varied_and_a_busy_region_pushes_out_no_other(tmp_path):
+    inbox = Inbox(tmp_path, most=4)
+    offer(inbox, 7, region="quiet")
+    for level in range(20, 250, 10):
+        held = offer(inbox, level)
+    assert len(held) == 4 and held[0] == 7 and min(np.diff(sorted(held[1:]))) >= 50
+
+
+def test_what_is_dismissed_stays_out_after_a_restart_and_a_still_scene_writes_nothing(tmp_path):
+    inbox = Inbox(tmp_path)
+    offer(inbox, 10), offer(inbox, 50)
+    inbox.settle(inbox.items.all()[0])
+    inbox.save()
+    files = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")}
+    inbox = Inbox(tmp_path)
+    assert offer(inbox, 11) == offer(inbox, 51, snapshot=2) == [50]
+    inbox.save()
+    assert files == {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")}
+
+
+def test_records_are_bounded_on_disk_and_outlast_damage_and_a_disk_that_takes_no_writes(tmp_path):
+    (folder := tmp_path / "records").write_text("in the way")
+    records = Records(folder, Record, most=3)
+    for number in range(1, 7):
+        records.put(Record(id=number))
+        records.save()
+        if number == 4:
+            folder.unlink()
+    assert sorted(path.stem for path in folder.iterdir()) == ["4", "5", "6"]
+    (folder / "5.msgpack").write_bytes(b"\x82")
+    assert [record.id for record in Records(folder, Record, most=3).all()] == [4, 6]
+    (folder / "5.msgpack").write_bytes(b"\x81\xa6format\x02")
+    with pytest.raises(OnlearnError, match="upgrade onlearn"):
+        Records(folder, Record, most=3)
