@@ -1,6 +1,7 @@
 """A consistent copy of a state folder, made without its lock, so that its daemon may be running."""
 
 import logging
+import shutil
 import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -11,8 +12,9 @@ from onlearn.export.file_names import FOLDER, POINTER, snapshot_name
 from onlearn.export.integrity import is_intact
 from onlearn.trainer.errors import OnlearnError, explaining_storage
 from onlearn.trainer.storage.durable import make_private_folder, write_durably
+from onlearn.trainer.storage.questions import RECORD_NAME, question_folders
 from onlearn.trainer.storage.selection import Selection
-from onlearn.trainer.storage.state_folder import CAMERAS_NAME, FirstUse
+from onlearn.trainer.storage.state_folder import CAMERAS_NAME, QUESTIONS_NAME, FirstUse
 from onlearn.trainer.storage.store import Store
 
 log = logging.getLogger(__name__)
@@ -22,27 +24,38 @@ PAUSE_SECONDS = 0.1
 
 
 def backup(state: Path, output: Path) -> dict[str, Any]:
-    """The database is written last, so `onlearn run` refuses a copy that was cut short."""
+    """The outer database is written last, so `onlearn run` refuses a copy that was cut short."""
     if output.exists() and (not output.is_dir() or any(output.iterdir())):
         raise OnlearnError(f"{output} is not empty: give a new folder")
+    with Store.reading(state):
+        if output.resolve().is_relative_to(state.resolve()):
+            raise OnlearnError(f"{output} is inside the state folder: give one that would outlive it")
+    first_use, questions = FirstUse(output), {}
+    try:
+        with explaining_storage(output):
+            make_private_folder(output)
+            make_private_folder(output / FOLDER)
+            for name, folder in list(question_folders(state).items())[1:]:
+                make_private_folder(output / QUESTIONS_NAME)
+                questions[name] = _copy_question(folder, output / QUESTIONS_NAME / folder.name)
+            return _copy_question(state, output) | ({"questions": questions} if questions else {})
+    except BaseException:
+        shutil.rmtree(output / QUESTIONS_NAME, ignore_errors=True)
+        first_use.undo()
+        raise
+
+
+def _copy_question(folder: Path, output: Path) -> dict[str, Any]:
+    """Each is copied as it is at one moment."""
     deadline = time.monotonic() + PATIENCE_SECONDS
     while True:
         with ExitStack() as stack:
-            store = stack.enter_context(Store.reading(state))
-            if output.resolve().is_relative_to(state.resolve()):
-                raise OnlearnError(f"{output} is inside the state folder: give one that would outlive it")
+            store = stack.enter_context(Store.reading(folder))
             # An open file can be read even after the daemon has deleted it.
             needed = {path: _open(path, stack) for path in _needed(store)}
-            if not all(needed.values()) and time.monotonic() < deadline:
-                time.sleep(PAUSE_SECONDS)  # the daemon was replacing it
-                continue
-            first_use = FirstUse(output)
-            try:
-                with explaining_storage(output):
-                    return _copy(store, needed, output)
-            except BaseException:
-                first_use.undo()
-                raise
+            if all(needed.values()) or time.monotonic() > deadline:
+                return _copy(store, needed, output)
+        time.sleep(PAUSE_SECONDS)  # the daemon was replacing it
 
 
 def _needed(store: Store) -> list[Path]:
@@ -84,8 +97,9 @@ def _copy(store: Store, needed: dict[Path, BinaryIO | None], output: Path) -> di
         with suppress(FileNotFoundError):  # an older one, which the daemon has thinned out meanwhile
             for path in _files_of(store, number, weight_files):
                 copy(path)
-    with suppress(FileNotFoundError):
-        copy(store.folder / CAMERAS_NAME)
+    for name in CAMERAS_NAME, RECORD_NAME:
+        with suppress(FileNotFoundError):
+            copy(store.folder / name)
     if (pointer := store.snapshots.pointer()) is not None:
         write_durably(output / FOLDER / POINTER, f"{pointer}\n".encode())
     write_durably(output / history.FILE_NAME, store.snapshots.log_file())

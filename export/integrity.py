@@ -90,7 +90,7 @@ def _version(path: Path) -> tuple[int, ...]:
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-@functools.lru_cache(maxsize=64)
+@functools.lru_cache(maxsize=256)
 def _read_graph(path: Path, version: tuple[int, ...]) -> tuple[bool, list[str]]:
     data = path.read_bytes()
     if data[-SEAL_LENGTH:].startswith(SEAL_START):
@@ -110,7 +110,7 @@ def _has_all_its_fields(data: bytes) -> bool:
         return False
 
 
-@functools.lru_cache(maxsize=64)
+@functools.lru_cache(maxsize=256)
 def _matches_name(path: Path, version: tuple[int, ...]) -> bool:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest().startswith(path.stem)

@@ -7,21 +7,29 @@ import numpy as np
 
 Item = TypeVar("Item")
 
+LEAST_SECONDS_APART = 1  # the clock may also have been set back
 
-def to_drop(numbers: Sequence[int], keep: int, protected: Collection[int] = ()) -> list[int]:
-    """Which of these rising numbers to drop so that `keep` remain, dense near the newest, sparse far back."""
+
+def to_drop(
+    numbers: Sequence[int], keep: int, protected: Collection[int] = (), times: Sequence[float] | None = None
+) -> list[int]:
+    """Which of these rising numbers to drop so that `keep` remain, dense near the newest, sparse far back.
+
+    With `times`, age is in seconds, so that a burst thins itself out and spares what came before it.
+    """
     left, dropped = np.array(numbers), []
+    places = left if times is None else np.diff([0, *times]).clip(LEAST_SECONDS_APART).cumsum()
     while len(left) > keep:
         # What goes is the one whose loss leaves the smallest gap for its age.
         cost = np.full(len(left), np.inf)
-        cost[1:-1] = (left[2:] - left[:-2]) / (left[-1] - left[1:-1])
+        cost[1:-1] = (places[2:] - places[:-2]) / (places[-1] - places[1:-1])
         cost[0] = 1e9 if keep > 2 else 0  # the first stays, to compare with, unless there is no room
         cost[np.isin(left, list(protected))] = np.inf
         index = cost.argmin()
         if np.isinf(cost[index]):
             break
         dropped.append(int(left[index]))
-        left = np.delete(left, index)
+        left, places = np.delete(left, index), np.delete(places, index)
     return dropped
 
 

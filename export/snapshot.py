@@ -2,14 +2,16 @@
 
 import functools
 import json
+import re
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import onnxruntime
 
-from onlearn.export.file_names import FORMAT, MARGIN_SCALE_INPUT, METADATA_KEY
+from onlearn.export.file_names import FINDER_PATTERN, FORMAT, MARGIN_SCALE_INPUT, METADATA_KEY
 from onlearn.export.integrity import check_finder, check_intact
 from onlearn.export.providers import CUDA, providers_for
 from onlearn.trainer import pixels
@@ -63,7 +65,12 @@ class Snapshot:
             self.run([np.zeros((self.image_size, self.image_size, 3), np.uint8)] * size)
 
     def run(self, images: Sequence[np.ndarray], margin_scale: float | None = None) -> Outputs:
-        """`images` are RGB, of any size."""
+        """`images` are RGB, of any size. Many go in parts: a large batch is slower, and keeps its memory."""
+        starts = range(0, len(images), self.best_batch)
+        parts = [self._run(images[start : start + self.best_batch], margin_scale) for start in starts]
+        return Outputs(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def _run(self, images: Sequence[np.ndarray], margin_scale: float | None) -> Outputs:
         frames = [pixels.resize(image, self.image_size) for image in images]
         size = next((size for size in self._padded_sizes if size >= len(frames)), len(frames))
         batch = np.stack(frames + frames[:1] * (size - len(frames)))
@@ -78,6 +85,8 @@ class Snapshot:
         return self.predict_each([image], [top])[0]
 
     def predict_each(self, images: Sequence[np.ndarray], tops: Sequence[int]) -> list[Prediction]:
+        if not images:
+            return []
         outputs = self.run(images)
         return [
             Prediction.ranked(self.labels, probabilities, known, top, self.number)
@@ -100,23 +109,32 @@ class Snapshot:
     def _locate(self, inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
         try:
             check_finder(path := self.finder_path)
-            return _finder_session(path, path.stat().st_mtime_ns, self._device, self._spin).run(None, inputs)
+            return _finder_session(_FinderFile.at(path), self._device, self._spin).run(None, inputs)
         except Exception as error:
             raise OnlearnError(
                 f"cannot find with {self.path} ({_one_line(error)}): its finder must be whole and beside it"
             ) from error
 
     def _classify(self, crops: list[np.ndarray]) -> np.ndarray:
-        starts = range(0, len(crops), self.best_batch)
-        return np.concatenate(
-            [self.run(crops[n : n + self.best_batch], MARGIN_SCALE).probabilities for n in starts]
-        )
+        return self.run(crops, MARGIN_SCALE).probabilities
 
 
-@functools.lru_cache(maxsize=1)
-def _finder_session(path: Path, modified: int, device: str, spin: bool) -> onnxruntime.InferenceSession:
+@dataclass(frozen=True)
+class _FinderFile:
+    path: Path = field(compare=False)
+    identity: object
+
+    @classmethod
+    def at(cls, path: Path) -> Self:
+        """In a state folder its name is its hash, so the questions that have the same one share a session."""
+        is_named_by_hash = re.fullmatch(FINDER_PATTERN, path.name)
+        return cls(path, path.name if is_named_by_hash else (path, path.stat().st_mtime_ns))
+
+
+@functools.lru_cache(maxsize=2)  # one for each preset
+def _finder_session(file: _FinderFile, device: str, spin: bool) -> onnxruntime.InferenceSession:
     """Opened at the first `find`, and kept from one snapshot to the next."""
-    return open_session(path, providers_for(device), spin)
+    return open_session(file.path, providers_for(device), spin)
 
 
 def _one_line(error: Exception) -> str:

@@ -1,5 +1,6 @@
 """The snapshots folder. A snapshot is staged, committed and exposed, in that order."""
 
+import time
 from pathlib import Path
 from typing import Literal
 
@@ -76,8 +77,11 @@ class SnapshotFolder:
     def commit(self, number: int, weight_files: list[str]) -> None:
         with self._store.transaction():
             self._index.add(number, weight_files)
-            dropped = [] if self._keep == "all" else to_drop(self.numbers(), self._keep, [self.pinned or 0])
-            self._index.drop(dropped)
+            if self._keep != "all":
+                numbers = self.numbers()
+                logged = {line["snapshot"]: line["time"] for line in self._index.summaries(numbers)}
+                times = [logged.get(kept, time.time()) for kept in numbers]  # the new one has no line yet
+                self._index.drop(to_drop(numbers, self._keep, [self.pinned or 0], times))
 
     def expose(self, number: int) -> None:
         rename_durably(self._staged(number), self.path(number))

@@ -3,15 +3,20 @@
 import logging
 import signal
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 
 from rich.console import Console
 from rich.text import Text
+
+from onlearn.trainer.samples import DEFAULT_QUESTION
 
 STYLES = {logging.WARNING: "yellow", logging.ERROR: "red"}
 
 log_console = Console(stderr=True)
 """Progress bars share it, so that a message appears above them."""
+_question: ContextVar[str] = ContextVar("question", default="")
 
 
 class _TerminalHandler(logging.Handler):
@@ -20,7 +25,8 @@ class _TerminalHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         clock = logging.Formatter().formatTime(record, "%H:%M:%S ")
         level = f"{record.levelname.lower()}: " if record.levelno in STYLES else ""
-        line = Text.assemble((clock, "dim"), (level + self.format(record), STYLES.get(record.levelno, "")))
+        text = level + _question.get() + self.format(record)
+        line = Text.assemble((clock, "dim"), (text, STYLES.get(record.levelno, "")))
         with suppress(OSError):  # the log may be on the disk that is full
             log_console.print(line, soft_wrap=True)
 
@@ -30,6 +36,16 @@ def start_logging() -> None:
     logger.handlers, logger.propagate = [_TerminalHandler()], False
     logger.setLevel(logging.INFO)
     logging.getLogger("PIL").setLevel(logging.CRITICAL)  # it logs what it also raises
+
+
+@contextmanager
+def logging_about(question: str | None) -> Iterator[None]:
+    """What this thread logs meanwhile starts with its name, unless it is the default one."""
+    token = _question.set("" if question in (None, DEFAULT_QUESTION) else f"[{question}] ")
+    try:
+        yield
+    finally:
+        _question.reset(token)
 
 
 def stop_on(*signals: signal.Signals) -> threading.Event:

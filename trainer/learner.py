@@ -13,9 +13,11 @@ from onlearn.trainer.finding.finder import MARGIN_SCALE, NOTHING_FINDABLE
 from onlearn.trainer.pipeline.driver import Driver
 from onlearn.trainer.pipeline.model import Model
 from onlearn.trainer.pipeline.progress import status
+from onlearn.trainer.pipeline.sharing import Shared
 from onlearn.trainer.pipeline.stages import Stages
 from onlearn.trainer.prediction import Detections, Prediction
 from onlearn.trainer.samples import (
+    DEFAULT_QUESTION,
     Boxes,
     Role,
     check_label,
@@ -24,10 +26,14 @@ from onlearn.trainer.samples import (
     clean_name,
     clean_role,
     crop_within,
+    crops_within,
 )
 from onlearn.trainer.settings import LearnerSettings
 from onlearn.trainer.storage.arrivals import Teaching
+from onlearn.trainer.storage.questions import Questions
 from onlearn.trainer.storage.state_folder import FirstUse, StateFolder
+
+Name = str | int
 
 CHECKPOINT_EVERY = 2000  # samples; evicted ones stay on disk until checkpoints have passed them
 
@@ -45,9 +51,12 @@ class Learner:
             if folder is not None:
                 on_failure.callback(FirstUse(Path(folder)).undo)
             self._state = on_failure.enter_context(closing(StateFolder(folder, check=given.resumed_from)))
-            self._stages = Stages.open(given, self._state.store)
+            self._questions = on_failure.enter_context(closing(Questions(self._state)))
+            self.settings = given.resumed_from(self._state.store.note("learner"))
+            self._shared = Shared(self.settings)
+            self._stages = Stages.open(given, self._state.store, self._shared)
             on_failure.pop_all()
-        self.settings, self._driver = self._stages.settings, Driver(self._stages)
+        self._drivers = {self._state: Driver(self._stages)}
 
     @overload
     def learn(self, image: np.ndarray, *, boxes: Boxes, **options: Any) -> list[int]: ...
@@ -56,36 +65,41 @@ class Learner:
     def learn(
         self,
         image: np.ndarray,
-        label: str | int | None = None,
-        domain: str | int | None = None,
+        label: Name | None = None,
+        domain: Name | None = None,
         **options: Any,
     ) -> int: ...
 
     def learn(  # type: ignore[misc]
         self,
         image: np.ndarray,
-        label: str | int | None = None,
-        domain: str | int | None = None,
+        label: Name | None = None,
+        domain: Name | None = None,
         *,
         unknown: bool = False,
         boxes: Boxes | None = None,
         complete: bool = False,
         role: Role | None = None,
         keep: bool = False,
+        question: Name | None = None,
     ) -> int | list[int]:
         """Store a sample and return its id. Each full stream batch is trained on.
 
         With `unknown` and no label, the image is an example of what must be answered "unknown".
         With `boxes` and no label, each box is a sample, and their ids are returned.
+        A `question` is made on its first use.
         """
         cleaned = None if boxes is None else clean_boxes(boxes)
         check_label(label, unknown, cleaned, complete)
         name = None if label is None else clean_name(label, "label")
         teaching = Teaching(name, clean_domain(domain), clean_role(role), keep, cleaned, complete)
-        stages, store = self._stages, self._state.store
-        teaching.require_support(self.settings, stages.backbone.can_find)
+        teaching.require_support(self.settings, self._stages.backbone.can_find)
+        arrivals = teaching.arrivals(pixels.as_rgb(image), None, self.settings)
+        self._questions.add(_clean(question))
+        stages = self._driver(question).stages
+        store = stages.store
         store.check_limits(teaching.labels, teaching.domain)
-        ids = store.accept(teaching.arrivals(pixels.as_rgb(image), None, self.settings))
+        ids = store.accept(arrivals)
         if ids[-1] - store.admitted_through() >= self.settings.stream_batch:
             while stages.admit():
                 pass
@@ -94,65 +108,120 @@ class Learner:
             stages.checkpoint(CHECKPOINT_EVERY)
         return teaching.ids(ids[0])
 
-    def flush(self) -> str | None:
-        """Train on all that is left and put the trained network in service.
+    def flush(self, *, question: Name | None = None) -> str | None:
+        """Train on all that is left, in one question or in all, and put the trained networks in service.
 
-        Return None or, if the guard kept the earlier network, its reason.
+        Return None or, if the guard kept an earlier network, its reason.
         """
-        return self._driver.finish()
+        reasons = [
+            self._driver(name).finish() for name in (self._questions if question is None else [question])
+        ]
+        return next(filter(None, reasons), None)
 
-    def predict(self, image: np.ndarray, top: int = 5) -> Prediction:
-        """Ask the network in service, which knows every class so far even before a flush."""
+    @overload
+    def predict(
+        self, image: np.ndarray, top: int = 5, *, crops: Sequence[Sequence[int]], question: Name | None = None
+    ) -> list[Prediction]: ...
+
+    @overload
+    def predict(self, image: np.ndarray, top: int = 5, *, question: Name | None = None) -> Prediction: ...
+
+    def predict(
+        self,
+        image: np.ndarray,
+        top: int = 5,
+        *,
+        crops: Sequence[Sequence[int]] | None = None,
+        question: Name | None = None,
+    ) -> Prediction | list[Prediction]:
+        """Ask the network in service, which knows every class so far even before a flush.
+
+        With `crops`, an answer for each of them.
+        """
         if top < 1:
             raise ValueError("top must be at least 1")
-        model = self._model()
-        embedding = self._embed(model, [pixels.as_rgb(image)])
-        [probabilities], [margin] = model.readout.probabilities(embedding), model.readout.margins(embedding)
-        return Prediction.ranked(model.labels, probabilities, margin >= 0, top)
+        (stages, model), image = self._model(question), pixels.as_rgb(image)
+        boxes = [None] if crops is None else crops_within(crops, image.shape[1], image.shape[0])
+        if not boxes:
+            return []
+        embeddings = _embed(stages, model, [pixels.cut(image, box) for box in boxes])
+        rows = zip(model.readout.probabilities(embeddings), model.readout.margins(embeddings), strict=True)
+        answers = [Prediction.ranked(model.labels, shares, margin >= 0, top) for shares, margin in rows]
+        return answers[0] if crops is None else answers
 
     def find(
-        self, image: np.ndarray, min_confidence: float | None = None, *, crop: Sequence[int] | None = None
+        self,
+        image: np.ndarray,
+        min_confidence: float | None = None,
+        *,
+        crop: Sequence[int] | None = None,
+        question: Name | None = None,
     ) -> Detections:
         """The taught things in the image, or in its `crop`. Boxes are in pixels of the whole image."""
         if min_confidence is not None and not (
             isinstance(min_confidence, int | float) and 0 <= min_confidence <= 1
         ):
             raise ValueError("min_confidence must be a number from 0 to 1")
-        image, model = pixels.as_rgb(image), self._model()
+        (stages, model), image = self._model(question), pixels.as_rgb(image)
         if model.finder is None:
             raise OnlearnError(NOTHING_FINDABLE)
         objects = model.finder.find(
             image,
             None if crop is None else crop_within(crop, image.shape[1], image.shape[0]),
-            self._stages.current.lessons.source.frame_pass.locate,
-            lambda crops: model.readout.probabilities(self._embed(model, crops), MARGIN_SCALE),
+            stages.backbone.frame_pass.locate,
+            lambda crops: model.readout.probabilities(_embed(stages, model, crops), MARGIN_SCALE),
             model.labels,
             min_confidence,
         )
         return Detections(objects)
 
-    def _model(self) -> Model:
-        while self._stages.admit():
-            pass
-        if (model := self._stages.recovering(self._driver.model)) is None:
-            raise OnlearnError("there is no model yet: teach something, and with a trained readout flush it")
-        return model
-
-    def _embed(self, model: Model, images: list[np.ndarray]) -> np.ndarray:
-        squares = np.stack([pixels.resize(image, self.settings.image_size) for image in images])
-        return self._stages.backbone.embed_images(model.embedder, squares)
-
-    def status(self) -> dict[str, Any]:
+    def status(self, *, question: Name | None = None) -> dict[str, Any]:
         """`accepted`, `backlog`, `quarantined`, `discarded_steps` and `classes`, as the daemon gives them."""
-        return status(self._state.store, self._stages.trained, self._stages.discarded_steps)
+        stages = self._driver(question).stages
+        return status(stages.store, stages.trained, stages.discarded_steps)
+
+    def questions(self) -> list[dict[str, Any]]:
+        """Each has its `name` and `preset`."""
+        notes = {name: self._questions[name].store.note("learner") for name in self._questions}
+        return [{"name": name, "preset": note["preset"]} for name, note in notes.items()]
+
+    def add_question(self, name: Name, preset: str | None = None) -> None:
+        """`learn` adds one too, with the learner's preset."""
+        self._questions.add(_clean(name), preset)
 
     def close(self) -> None:
         """Save the training state and release the folder."""
-        with closing(self._state):
-            self._stages.checkpoint()
+        with closing(self._state), closing(self._questions):
+            for driver in self._drivers.values():
+                driver.stages.checkpoint()
+
+    def _driver(self, question: Name | None) -> Driver:
+        """A question is opened when it is first used."""
+        state = self._questions[_clean(question)]
+        if state not in self._drivers:
+            settings = self.settings.with_fixed_of(state.store.note("learner"))
+            self._drivers[state] = Driver(Stages.open(settings, state.store, self._shared))
+        return self._drivers[state]
+
+    def _model(self, question: Name | None) -> tuple[Stages, Model]:
+        driver = self._driver(question)
+        while driver.stages.admit():
+            pass
+        if (model := driver.stages.recovering(driver.model)) is None:
+            raise OnlearnError("there is no model yet: teach something, and with a trained readout flush it")
+        return driver.stages, model
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _clean(question: Name | None) -> str:
+    return DEFAULT_QUESTION if question is None else clean_name(question, "question")
+
+
+def _embed(stages: Stages, model: Model, images: list[np.ndarray]) -> np.ndarray:
+    squares = np.stack([pixels.resize(image, stages.settings.image_size) for image in images])
+    return stages.backbone.embed_images(model.embedder, squares)

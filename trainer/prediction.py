@@ -30,6 +30,11 @@ class Prediction:
         best = [(labels[i], float(probabilities[i])) for i in np.argsort(-probabilities, kind="stable")[:top]]
         return cls(best[0][0] if known else None, best[0][1], best, snapshot)
 
+    @classmethod
+    def of_reply(cls, reply: dict[str, Any]) -> Self:
+        ranked = [(entry["label"], entry["confidence"]) for entry in reply["top"]]
+        return cls(reply["label"], reply["confidence"], ranked, reply["snapshot"])
+
     def as_reply(self) -> dict[str, Any]:
         return {
             "label": self.label,

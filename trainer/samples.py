@@ -15,6 +15,7 @@ Use = Literal["train", "probe", "unknown", "copy", "quarantined"]
 Boxes = Sequence[Mapping[str, Any]]
 """As a user gives them: each has a `label`, and a `box` of x, y, width and height."""
 
+DEFAULT_QUESTION = "default"
 NO_CLASS = 0
 """That of an example of what must be answered "unknown"."""
 NO_DOMAIN = 0
@@ -194,3 +195,16 @@ def clean_domain(value: object) -> str | None:
     if value is None or (isinstance(value, str) and not value.strip()):
         return None
     return clean_name(value, "domain")
+
+
+def crops_within(crops: Sequence[Sequence[int]], width: int, height: int) -> list[Box]:
+    """An error names the crop that is at fault."""
+    if len(crops) > MAX_BOXES:
+        raise ValueError(f"there are {len(crops)} crops, and a request may have {MAX_BOXES}")
+    boxes = []
+    for index, crop in enumerate(crops):
+        try:
+            boxes.append(crop_within(crop, width, height))
+        except ValueError as error:
+            raise ValueError(f"crops[{index}]: {error}") from None
+    return boxes

@@ -75,6 +75,9 @@ FIXED = (
     "seed",
 )
 
+# The questions of one folder share a trunk, and with it these.
+OF_THE_TRUNK = ("backbone", "weights", "image_size", "train_blocks", "readout", "seed", "device", "precision")
+
 Settings = TypeVar("Settings", bound=BaseModel)
 Layout = Literal["centre", "frame", "none"]
 Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -283,6 +286,39 @@ class LearnerSettings(BaseModel):
                     "that exists: leave it out, or change it with `onlearn rebuild`"
                 )
         return LearnerSettings(**{**remembered, **given})
+
+    def shares_trunk_with(self, other: "LearnerSettings") -> bool:
+        return all(getattr(self, name) == getattr(other, name) for name in OF_THE_TRUNK)
+
+    def for_question(self, preset: str | None) -> "LearnerSettings":
+        """These, with another preset if one is given."""
+        own = validated(
+            LearnerSettings, changed_settings(self.model_dump(), {"preset": preset or self.preset})
+        )
+        if not self.shares_trunk_with(own):
+            raise SettingsError(
+                f"the preset {preset} needs another trunk than {self.preset}, and questions share one: "
+                "give it a daemon of its own"
+            )
+        return own
+
+    def with_fixed_of(self, remembered: Mapping[str, Any]) -> "LearnerSettings":
+        """A question keeps what cannot change, and follows the daemon in all else."""
+        own = validated(LearnerSettings, remembered)
+        return LearnerSettings(**self.model_dump() | own.model_dump(include=set(FIXED)))
+
+
+def changed_settings(remembered: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """What came with the old preset, backbone or method does not carry over to a new one."""
+    remembered = validated(LearnerSettings, remembered).model_dump()
+    stale: set[str] = set()
+    if given.get("preset", remembered["preset"]) != remembered["preset"]:
+        stale |= {*PRESETS[remembered["preset"]], *PRESETS.get(given["preset"], ())}
+    if given.get("backbone", remembered["backbone"]) != remembered["backbone"]:
+        stale |= MLP_DEFAULTS.keys()
+    usual = LearnerSettings(**{name: remembered[name] for name in ("preset", "method", "readout")})
+    stale |= {name for name in CRITIC_DEFAULTS if remembered[name] == getattr(usual, name)}
+    return {name: value for name, value in remembered.items() if name not in stale} | dict(given)
 
 
 def validated(model: type[Settings], values: Mapping[str, Any]) -> Settings:

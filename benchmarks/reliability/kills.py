@@ -1,15 +1,16 @@
-"""SIGKILLs and power cuts at random moments, under a live stream."""
+"""SIGKILLs and power cuts at random moments, under a live stream to several questions."""
 
 import socket
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import psutil
@@ -19,11 +20,17 @@ from onlearn.benchmarks.reliability.lessons import CLASSES, RUN_LENGTH, accuracy
 from onlearn.benchmarks.reliability.virtual_disk import VirtualDisk
 from onlearn.runtime import Client, DaemonError
 from onlearn.runtime.client.local_daemon import LocalDaemon
+from onlearn.trainer.samples import DEFAULT_QUESTION
+from onlearn.trainer.storage.questions import question_folders
+from onlearn.trainer.storage.state_folder import QUESTIONS_NAME
 
 # So that at any moment a checkpoint or a publication is likely to be under way.
 FLAGS = flags(consolidate_interval=0.5, snapshot_interval=0, write_budget_gb=1000)
 VICTIMS = ("learner", "server", "supervisor", "all three")
 RATE = 100
+OTHER_QUESTIONS = ("second", "third")
+PASSING_QUESTION = "passing"
+TURNS_FOR_ANOTHER = 8  # the default question gets a sample at each turn, and each other at one of these
 LONGEST_PEACE_SECONDS = 2
 SHARE_DURING_A_START = 0.15
 ORPHAN_SECONDS = 5
@@ -44,10 +51,10 @@ def _campaign(
     folder: Path, state: Path, victims: list[str], seed: int, disk: VirtualDisk | None
 ) -> dict[str, Any]:
     rng, done, tally = np.random.default_rng(seed), threading.Event(), Counter[str](victims)
-    with LocalDaemon(state, folder / "log", *FLAGS) as daemon, ThreadPoolExecutor(1) as pool:
-        ids = [daemon.client.learn(*lesson(0))]
+    with LocalDaemon(state, folder / "log", *FLAGS) as daemon, ThreadPoolExecutor(2) as pool:
+        first = daemon.client.learn(*lesson(0))
         daemon.client.flush()
-        streaming = pool.submit(_stream, daemon, done)
+        streaming, managing = (pool.submit(work, daemon, done) for work in (_stream, _manage))
         try:
             for victim, following in zip(victims, [*victims[1:], None], strict=True):
                 time.sleep(rng.uniform(0, LONGEST_PEACE_SECONDS))
@@ -60,11 +67,21 @@ def _campaign(
                 require(daemon.client.predict(lesson(0)[0]).top, "a valid snapshot is served")
         finally:
             done.set()
-        ids += streaming.result()
+        sent = streaming.result()
+        sent[DEFAULT_QUESTION][first] = 0
+        tally["questions made and deleted"] = managing.result()
         flushed = daemon.client.flush()
-        require(daemon.client.status()["accepted"] == len(set(ids)) == len(ids), "each sample counts once")
-        require(daemon.client.server_status()["snapshot"] == flushed["snapshot"], "the newest is served")
-    check_at_rest(state, {sample: number for number, sample in enumerate(ids)})
+        for name, acknowledged in sent.items():
+            accepted = daemon.client.status(question=name)["accepted"]
+            require(accepted == len(acknowledged), "each sample counts once")
+            serving = daemon.client.server_status(question=name)["snapshot"]
+            require(serving == flushed["questions"][name]["snapshot"], "the newest is served")
+    folders = question_folders(state)
+    require(folders.keys() == sent.keys(), "the questions are those that were made and not deleted")
+    require(set((state / QUESTIONS_NAME).iterdir()) < set(folders.values()), "none is left half made")
+    for name, acknowledged in sent.items():
+        check_at_rest(folders[name], acknowledged)
+    ids = sent[DEFAULT_QUESTION]
     require("Traceback" not in daemon.log_path.read_text(), "nothing fails but by the kills")
 
     with LocalDaemon(folder / "undisturbed", folder / "undisturbed.log", *FLAGS) as peer:
@@ -75,17 +92,47 @@ def _campaign(
     return {**tally, "samples": len(ids), "snapshots": flushed["snapshot"], **scores}
 
 
-def _stream(daemon: LocalDaemon, done: threading.Event) -> list[Any]:
-    def lessons() -> Iterator[tuple[np.ndarray, str, str]]:
+def _stream(daemon: LocalDaemon, done: threading.Event) -> dict[str, dict[int, int]]:
+    """By question and sample id, the number of the lesson that was acknowledged."""
+    order: list[tuple[str, int]] = []
+
+    def lessons() -> Iterator[dict[str, Any]]:
         for number in count(1):
             if done.wait(1 / RATE) and number >= CLASSES * RUN_LENGTH:
                 return
-            yield lesson(number)
+            turn = number % TURNS_FOR_ANOTHER
+            for question in DEFAULT_QUESTION, *OTHER_QUESTIONS[turn : turn + 1]:
+                order.append((question, number))
+                image, label, domain = lesson(number)
+                yield {"image": image, "label": label, "domain": domain, "question": question}
 
-    with Client(daemon.learn, daemon.predict, timeout=0.5, retries=400) as client:
+    with _patient_client(daemon) as client:
         outcomes = list(client.learn_many(lessons()))
-    require(all(isinstance(outcome, int) for outcome in outcomes), "no sample is refused")
-    return outcomes
+    sent: dict[str, dict[int, int]] = defaultdict(dict)
+    for (question, number), outcome in zip(order, outcomes, strict=True):
+        require(isinstance(outcome, int), "no sample is refused")
+        require(outcome not in sent[question], "no id is given twice")
+        sent[question][cast(int, outcome)] = number
+    return sent
+
+
+def _manage(daemon: LocalDaemon, done: threading.Event) -> int:
+    """Make a question, rename it and delete it, again and again. Return how often."""
+    rounds, renamed = 0, f"{PASSING_QUESTION}, renamed"
+    with _patient_client(daemon) as client:
+        while not done.wait(0.5):
+            client.learn(*lesson(0), question=PASSING_QUESTION)
+            for change in partial(client.rename_question, PASSING_QUESTION), client.delete_question:
+                with suppress(DaemonError):  # a kill took the first reply, and the repeat finds it done
+                    change(renamed)
+            names = {question["name"] for question in client.questions()}
+            require(names.isdisjoint({PASSING_QUESTION, renamed}), "a deleted question stays deleted")
+            rounds += 1
+    return rounds
+
+
+def _patient_client(daemon: LocalDaemon) -> Client:
+    return Client(daemon.learn, daemon.predict, timeout=0.5, retries=400)
 
 
 def _kill(daemon: LocalDaemon, victim: str, disk: VirtualDisk | None, tally: Counter[str]) -> None:

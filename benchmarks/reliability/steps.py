@@ -24,6 +24,7 @@ from onlearn.runtime.learner.worker import Worker
 from onlearn.runtime.settings import DaemonSettings
 from onlearn.trainer import LearnerSettings, pixels
 from onlearn.trainer.samples import Arrival
+from onlearn.trainer.storage.questions import Questions
 from onlearn.trainer.storage.state_folder import StateFolder
 
 LEARNER = LearnerSettings.model_validate(SMALL | {"memory": 30, "probes": 0})
@@ -73,8 +74,8 @@ def _answers(state: Path) -> np.ndarray:
 
 def _flush(folder: Path, on_open: Callable[[StateFolder], None] = lambda state: None) -> None:
     with closing(StateFolder(folder)) as state:
-        worker, stop = Worker(state, LEARNER, DAEMON), threading.Event()
-        flushed = worker.link.submit(FlushThrough(state.store.last_id()))
+        worker, stop = Worker(Questions(state), LEARNER, DAEMON), threading.Event()
+        flushed = worker.link.at_start[0].submit(FlushThrough(state.store.last_id()))
         on_open(state)
         worker.run(stop, lambda _: stop.set() if flushed.done() else None)
 

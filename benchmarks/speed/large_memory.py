@@ -74,12 +74,6 @@ def _fill(stages: Stages, images: list[np.ndarray], classes: int) -> None:
         row = centres[sample.class_id] + spread * rng.standard_normal(len(real), np.float32)
         version.put(sample, Embedded(row.astype(np.float16)[None]))
     version.save(version.embeddings)
-    training, stages.train_stage.training = (
-        stages.train_stage.training,
-        None,
-    )  # so that the stream is passed without a step
-    while stages.train(partial=True):
-        pass
-    stages.train_stage.training = training
+    stages.memory.mark_trained(stages.store.last_id())  # with no step
     for sample in part:
         stages.cache.take_in([sample], as_cached(features[:1]))

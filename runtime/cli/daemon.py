@@ -3,7 +3,7 @@
 import logging
 import signal
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -11,13 +11,17 @@ from onlearn.export.file_names import snapshots_in
 from onlearn.runtime.cli.options import AsJson, Device, Predict, Target
 from onlearn.runtime.cli.setting_flags import Config, given_settings, with_settings
 from onlearn.runtime.display import print_json, say
-from onlearn.runtime.process import stop_on
+from onlearn.runtime.process import logging_about, stop_on
 from onlearn.runtime.settings import DaemonSettings, checked_device
 from onlearn.runtime.supervisor.child_main import Plan
 from onlearn.runtime.supervisor.supervisor import supervise
 from onlearn.runtime.wire import endpoints
 from onlearn.runtime.wire.listener import Access
 from onlearn.trainer.settings import LearnerSettings, validated
+from onlearn.trainer.storage.questions import name_of
+
+if TYPE_CHECKING:
+    from onlearn.export.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +45,9 @@ def run(
 @with_settings(LearnerSettings, hidden=True)
 def rebuild(
     state: Annotated[Path, typer.Argument(metavar="STATE", help="A state folder whose daemon is stopped.")],
+    question: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only this one. It takes no setting but --preset.")
+    ] = None,
     config: Config = None,
     as_json: AsJson = False,
     **flags: Any,
@@ -51,15 +58,20 @@ def rebuild(
     """
     from onlearn.runtime.cli.rebuilding import rebuild_folder
 
-    result = rebuild_folder(state, given_settings(config, flags))
+    whole = rebuild_folder(state, given_settings(config, flags), question)
     if as_json:
-        print_json(result)
+        print_json(whole)
         return
-    say("Trained again on {samples:,} samples. The newest snapshot is {snapshot}.".format(**result))
-    if not result["published"]:
-        say(f"It has the untrained network, since the trained one was held back: {result['reason']}.")
-    if result["pinned"]:
-        say(f"Snapshot {result['pinned']} is pinned, and stays in service until `onlearn snapshots unpin`.")
+    for name, result in whole.get("questions", {"": whole}).items():
+        about = name and f"{name}: "
+        say(
+            about
+            + "Trained again on {samples:,} samples. The newest snapshot is {snapshot}.".format(**result)
+        )
+        if not result["published"]:
+            say(f"It has the untrained network, since the trained one was held back: {result['reason']}.")
+        if pinned := result["pinned"]:
+            say(f"Snapshot {pinned} is pinned, and stays in service until `onlearn snapshots unpin`.")
 
 
 def serve(
@@ -82,6 +94,13 @@ def serve(
     """Answer predictions without learning. In a folder, follow new snapshots."""
     from onlearn.runtime.server import server
 
+    def announce(folder: Path, snapshot: "Snapshot | None") -> None:
+        with logging_about(None if folder == target else name_of(folder)):
+            log.info(
+                "serving %s",
+                f"snapshot {snapshot.number} with {snapshot.provider}" if snapshot else "nothing",
+            )
+
     server.serve(
         target,
         predict,
@@ -91,9 +110,7 @@ def serve(
         on_ready=lambda: log.info(
             "server ready on %s%s", predict, "" if snapshots_in(target) else "; no snapshot yet"
         ),
-        on_swap=lambda snapshot: log.info(
-            "serving %s", f"snapshot {snapshot.number} with {snapshot.provider}" if snapshot else "nothing"
-        ),
+        on_swap=announce,
     )
 
 

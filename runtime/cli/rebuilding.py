@@ -4,39 +4,73 @@ from collections.abc import Mapping
 from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
+
+from rich.progress import Progress
 
 from onlearn.export.publisher import Publisher
 from onlearn.runtime.display import progress_bars
 from onlearn.runtime.settings import DaemonSettings
 from onlearn.trainer import LearnerSettings, OnlearnError
+from onlearn.trainer.errors import SettingsError
 from onlearn.trainer.pipeline.driver import Driver
-from onlearn.trainer.pipeline.rebuild import changed_settings, start_over
+from onlearn.trainer.pipeline.rebuild import start_over
 from onlearn.trainer.pipeline.stages import Stages
-from onlearn.trainer.settings import validated
+from onlearn.trainer.samples import DEFAULT_QUESTION
+from onlearn.trainer.settings import changed_settings, flag, validated
+from onlearn.trainer.storage.questions import Questions, question_folder, question_folders
 from onlearn.trainer.storage.state_folder import StateFolder
 from onlearn.trainer.storage.store import Store
 
 
-def rebuild_folder(folder: Path, given: Mapping[str, Any]) -> dict[str, Any]:
-    with Store.reading(folder) as store:  # a refusal must not make the folder, or upgrade it
-        if not store.trainable_count():
-            raise OnlearnError(f"{folder} holds no samples to train on: teach it something")
-        settings = validated(LearnerSettings, changed_settings(store.note("learner"), given))
-    with closing(StateFolder(folder)) as state, progress_bars() as bars:
-        store = state.store
-        start_over(store, settings, partial(bars.track, description="reading"))
-        stages = Stages.open(settings, store)
-        keep = validated(DaemonSettings, store.note("daemon") or {}).keep_snapshots
-        publisher = Publisher(settings, stages.backbone, store, keep)
-        driver, training = Driver(stages, publisher), bars.add_task("training", total=store.last_id())
-        refusal = driver.finish(lambda sample_id: bars.update(training, completed=sample_id))
-        if publisher.latest is None or driver.is_behind or not driver.stamp().has_model:
-            raise OnlearnError(f"training gave no model ({refusal}): rebuild with other settings")
-        return {
-            "samples": sum(counts.stored for counts in store.class_counts().values()),
-            "snapshot": publisher.latest["snapshot"],
-            "pinned": store.note("pinned"),
-            "published": not refusal,
-            **({"reason": refusal} if refusal else {}),
-        }
+def rebuild_folder(folder: Path, given: Mapping[str, Any], question: str | None = None) -> dict[str, Any]:
+    """That question or all. Where there are others than the default, `questions` has each one's result."""
+    plans = _plans(folder, given, question)  # a refusal must not make the folder, or upgrade it
+    with closing(StateFolder(folder)) as root, closing(Questions(root)) as questions, progress_bars() as bars:
+        keep = validated(DaemonSettings, root.store.note("daemon") or {}).keep_snapshots
+        results = {}
+        for name, settings in plans.items():
+            store = questions[name].store
+            start_over(store, settings, partial(bars.track, description="reading"))
+            if store.trainable_count():
+                results[name] = _train(store, settings, keep, bars)
+    is_one = question is not None or list(results) == [DEFAULT_QUESTION]
+    return next(iter(results.values())) | ({} if is_one else {"questions": results})
+
+
+def _plans(folder: Path, given: Mapping[str, Any], question: str | None) -> dict[str, LearnerSettings]:
+    """By question. Each keeps its preset, unless it is the one that a new preset is given for."""
+    folders = question_folders(folder) if question is None else {question: question_folder(folder, question)}
+    has_others = len(question_folders(folder)) > 1
+    if question and has_others and (shared := given.keys() - {"preset"}):
+        raise SettingsError(f"{flag(min(shared))} holds for all questions: leave out --question")
+    with Store.reading(folder) as store:
+        for_default = given if DEFAULT_QUESTION in folders else {}
+        daemon = validated(LearnerSettings, changed_settings(store.note("learner"), for_default))
+    plans, samples = {}, 0
+    for name, own in folders.items():
+        with Store.reading(own) as store:
+            preset = (question and given.get("preset")) or store.note("learner")["preset"]
+            plans[name] = daemon if name == DEFAULT_QUESTION else daemon.for_question(preset)
+            samples += store.trainable_count()
+    if not samples:
+        raise OnlearnError(f"{folder} holds no samples to train on: teach it something")
+    return plans
+
+
+def _train(
+    store: Store, settings: LearnerSettings, keep: int | Literal["all"], bars: Progress
+) -> dict[str, Any]:
+    stages = Stages.open(settings, store)
+    publisher = Publisher(settings, stages.backbone, store, keep)
+    driver, training = Driver(stages, publisher), bars.add_task("training", total=store.last_id())
+    refusal = driver.finish(lambda sample_id: bars.update(training, completed=sample_id))
+    if publisher.latest is None or driver.is_behind or not driver.stamp().has_model:
+        raise OnlearnError(f"training gave no model ({refusal}): rebuild with other settings")
+    return {
+        "samples": sum(counts.stored for counts in store.class_counts().values()),
+        "snapshot": publisher.latest["snapshot"],
+        "pinned": store.note("pinned"),
+        "published": not refusal,
+        **({"reason": refusal} if refusal else {}),
+    }

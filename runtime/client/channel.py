@@ -72,7 +72,9 @@ class Channel:
         ids: list[str] = []
         try:
             for request in requests:
-                request_id = uuid.uuid4().hex
+                request_id = (isinstance(request, dict) and request.get("id")) or uuid.uuid4().hex
+                if request_id in self._flights:
+                    raise ValueError(f"the id {request_id!r} is given to two requests at once")
                 self._flights[request_id] = self._launch(request, request_id)
                 ids.append(request_id)
                 while ids and (outcome := self._first_outcome(ids, wait, block=len(ids) >= window)):

@@ -26,7 +26,8 @@ Labelled = tuple[Image, Name] | tuple[Image, Name, Name | None] | tuple[Image, N
 Boxes = Sequence[Mapping[str, Any]]
 """Each has a `label`, and a `box` of x, y, width and height."""
 
-PAGE = 64  # samples in a reply, and ids in a request
+PAGE = 64  # samples in a reply
+MOST_IDS = 512  # in a request
 
 
 class Chosen(TypedDict, total=False):
@@ -38,6 +39,7 @@ class Chosen(TypedDict, total=False):
     until: float | None
     quarantined: bool | None
     unknown: bool | None
+    question: Name | None
 
 
 class Client:
@@ -46,6 +48,8 @@ class Client:
     A request with no answer after `timeout` seconds is sent again, `retries` times. It still counts once.
     An image is a file's bytes, a path, or a uint8 array in the given channel `order`.
     `key` is a file from `onlearn keys add`, for a daemon that has `--keys`.
+    `question` is the one that a call is about if it names none.
+    A call that changes something takes an `id`: made again with the same one, it counts once.
     """
 
     def __init__(
@@ -56,7 +60,9 @@ class Client:
         timeout: float = 10.0,
         retries: int = 2,
         key: str | os.PathLike[str] | None = None,
+        question: Name | None = None,
     ) -> None:
+        self.question = question
         held = None if key is None else Key.read(Path(key))
         self._learner = Channel(learn, timeout, retries, held)
         self._server = Channel(predict, timeout, retries, held)
@@ -83,6 +89,8 @@ class Client:
         crop: Sequence[int] | None = None,
         order: Order = "rgb",
         wait: bool = True,
+        question: Name | None = None,
+        id: str | None = None,
     ) -> int | list[int]:
         """Return the sample's id once it is on disk. With `wait` off, a full backlog raises `busy`.
 
@@ -90,27 +98,25 @@ class Client:
         With `boxes` and no label, each box is a sample, and their ids are returned.
         """
         request = _learn_request(image, order, label=label, domain=domain, role=role, keep=keep, crop=crop)
-        return _ids(
-            self._learner.ask(request | {"unknown": unknown, "boxes": boxes, "complete": complete}, wait)
-        )
+        request |= {"unknown": unknown, "boxes": boxes, "complete": complete, "id": id}
+        return _ids(self._learner.ask(request | self._about(question), wait))
+
+    @overload
+    def learn_many(self, samples: Iterable[Labelled], **options: Any) -> Iterator[int | DaemonError]: ...
 
     @overload
     def learn_many(
-        self, samples: Iterable[Labelled], *, order: Order = ..., window: int = ..., unknown: bool = ...
-    ) -> Iterator[int | DaemonError]: ...
-
-    @overload
-    def learn_many(
-        self, samples: Iterable[Mapping[str, Any]], *, order: Order = ..., window: int = ...
+        self, samples: Iterable[Mapping[str, Any]], **options: Any
     ) -> Iterator[int | list[int] | DaemonError]: ...
 
-    def learn_many(
+    def learn_many(  # type: ignore[misc]
         self,
         samples: Iterable[Labelled | Mapping[str, Any]],
         *,
         order: Order = "rgb",
         window: int = 32,
         unknown: bool = False,
+        question: Name | None = None,
     ) -> Iterator[int | list[int] | DaemonError]:
         """Send samples, `window` at a time, as the result is iterated.
 
@@ -125,40 +131,53 @@ class Client:
                     sample = dict(zip(("image", "label", "domain", "role"), sample, strict=False))
                 unlabelled = {"label": None, "unknown": True} if unknown else {}
                 try:
-                    yield _learn_request(**{"order": order, **sample, **unlabelled})
+                    yield _learn_request(**{"order": order, **self._about(question), **sample, **unlabelled})
                 except DaemonError as error:
                     yield error
 
         for reply in self._learner.pipeline(requests(), window, wait=True):
             yield reply if isinstance(reply, DaemonError) else _ids(reply)
 
-    def flush(self, timeout: float | None = None) -> dict[str, Any]:
-        """Wait until all that was sent is learned and served, for as long as the daemon answers."""
-        return self._patiently({"op": "flush"}, timeout)
+    def flush(self, timeout: float | None = None, *, question: Name | None = None) -> dict[str, Any]:
+        """Wait until all that was sent is learned and served, for as long as the daemon answers.
 
-    def rename_class(self, label: Name, to: Name) -> dict[str, Any]:
+        With no question here or in the client, that goes for every question.
+        """
+        return self._patiently({"op": "flush"}, question, timeout)
+
+    def rename_class(
+        self, label: Name, to: Name, *, question: Name | None = None, id: str | None = None
+    ) -> dict[str, Any]:
         """Onto a class that exists, it is a merge. Like every correction, it returns once it is served."""
-        return self._patiently({"op": "rename_class", "label": label, "to": to})
+        return self._patiently({"op": "rename_class", "label": label, "to": to, "id": id}, question)
 
-    def delete_class(self, label: Name) -> dict[str, Any]:
-        return self._patiently({"op": "delete_class", "label": label})
+    def delete_class(
+        self, label: Name, *, question: Name | None = None, id: str | None = None
+    ) -> dict[str, Any]:
+        return self._patiently({"op": "delete_class", "label": label, "id": id}, question)
 
-    def relabel_samples(self, to: Name, **chosen: Unpack[Chosen]) -> dict[str, Any]:
-        return self._correct_samples({"op": "relabel_samples", "to": to}, chosen)
+    def relabel_samples(self, to: Name, *, id: str | None = None, **chosen: Unpack[Chosen]) -> dict[str, Any]:
+        return self._correct_samples({"op": "relabel_samples", "to": to}, chosen, id)
 
-    def delete_samples(self, **chosen: Unpack[Chosen]) -> dict[str, Any]:
-        return self._correct_samples({"op": "delete_samples"}, chosen)
+    def delete_samples(self, *, id: str | None = None, **chosen: Unpack[Chosen]) -> dict[str, Any]:
+        return self._correct_samples({"op": "delete_samples"}, chosen, id)
 
-    def release_samples(self, **chosen: Unpack[Chosen]) -> dict[str, Any]:
+    def release_samples(self, *, id: str | None = None, **chosen: Unpack[Chosen]) -> dict[str, Any]:
         """Have quarantined samples tried again: all, or those chosen. Each gets a new id."""
-        return self._correct_samples({"op": "release_samples"}, chosen)
+        return self._correct_samples({"op": "release_samples"}, chosen, id)
+
+    def confirm_samples(
+        self, ids: Sequence[int], *, question: Name | None = None, id: str | None = None
+    ) -> dict[str, Any]:
+        """Say that their labels are right, so that `suspects` leaves them out. It makes no snapshot."""
+        return self._correct_samples({"op": "confirm_samples"}, Chosen(ids=ids, question=question), id)
 
     def samples(self, *, images: bool = False, **chosen: Unpack[Chosen]) -> Iterator[dict[str, Any]]:
         """Newest first, fetched as they are iterated."""
         return self._pages(chosen, PAGE, images=images)
 
     def _pages(self, chosen: Chosen, limit: int, **wanted: bool) -> Iterator[dict[str, Any]]:
-        for part in _in_parts(chosen):
+        for part in self._in_parts(chosen):
             request = {"op": "samples", "limit": limit, **wanted, **part}
             while page := self._learner.ask(request)["samples"]:
                 yield from page
@@ -176,45 +195,91 @@ class Client:
         listed = [sample for part in selections for sample in self.samples(**part)]
         # A frame's boxes have ids in a row, so if some are left out, one lies next to one that is chosen.
         beside = {sample["id"] + step for sample in listed if sample.get("complete") for step in (-1, 1)}
-        left_out = Chosen(ids=list(beside - {sample["id"] for sample in listed}))
+        left_out = Chosen(ids=list(beside - {s["id"] for s in listed}), question=chosen.get("question"))
         full_size = partial(self._pages, limit=MOST_AT_FULL_SIZE, images=True, full_size=True)
         by_domain = any(sample["domain"] for sample in listed)
         return as_files(chain.from_iterable(map(full_size, selections)), by_domain, full_size(left_out))
 
     def count_samples(self, **chosen: Unpack[Chosen]) -> int:
-        return sum(
-            self._learner.ask({"op": "samples", "limit": 0, **part})["count"] for part in _in_parts(chosen)
-        )
+        parts = self._in_parts(chosen)
+        return sum(self._learner.ask({"op": "samples", "limit": 0, **part})["count"] for part in parts)
 
     def suspects(
         self, limit: int = 20, *, images: bool = False, **chosen: Unpack[Chosen]
     ) -> list[dict[str, Any]]:
         """The samples most likely to be mislabelled, the likeliest first."""
-        return self._patiently({"op": "suspects", "limit": limit, "images": images, **chosen})["samples"]
+        request = {"op": "suspects", "limit": limit, "images": images, **chosen}
+        return self._patiently(request, chosen.get("question"))["samples"]
 
-    def snapshots(self) -> dict[str, Any]:
-        return self._learner.ask({"op": "snapshots"})
+    def nearest(
+        self,
+        image: Image,
+        limit: int = 8,
+        *,
+        crop: Sequence[int] | None = None,
+        images: bool = False,
+        order: Order = "rgb",
+        question: Name | None = None,
+    ) -> list[dict[str, Any]]:
+        """The samples in the memory that it is most like, each with its `similarity`."""
+        request = {"op": "nearest", "image": _image(image, order), "crop": crop}
+        return self._patiently(request | {"limit": limit, "images": images}, question)["samples"]
 
-    def pin(self, snapshot: int) -> dict[str, Any]:
+    def snapshots(self, *, question: Name | None = None) -> dict[str, Any]:
+        return self._learner.ask({"op": "snapshots"} | self._about(question))
+
+    def pin(self, snapshot: int, *, question: Name | None = None) -> dict[str, Any]:
         """Serve this snapshot, and keep it, until `unpin`. Learning goes on."""
-        return self._patiently({"op": "pin", "snapshot": snapshot})
+        return self._patiently({"op": "pin", "snapshot": snapshot}, question)
 
-    def unpin(self) -> dict[str, Any]:
-        return self._patiently({"op": "unpin"})
+    def unpin(self, *, question: Name | None = None) -> dict[str, Any]:
+        return self._patiently({"op": "unpin"}, question)
 
-    def history(self) -> list[dict[str, Any]]:
-        return self._learner.ask({"op": "history"})["history"]
+    def history(self, *, question: Name | None = None) -> list[dict[str, Any]]:
+        return self._learner.ask({"op": "history"} | self._about(question))["history"]
 
-    def status(self) -> dict[str, Any]:
+    def status(self, *, question: Name | None = None) -> dict[str, Any]:
         """The learner's status."""
-        return self._learner.ask({"op": "status"})
+        return self._learner.ask({"op": "status"} | self._about(question))
 
+    def questions(self) -> list[dict[str, Any]]:
+        return self._learner.ask({"op": "questions"})["questions"]
+
+    def add_question(self, name: Name, preset: str | None = None) -> dict[str, Any]:
+        """`learn` adds one too, with the daemon's preset."""
+        return self._learner.ask({"op": "add_question", "question": name, "preset": preset})
+
+    def rename_question(self, name: Name, to: Name, *, id: str | None = None) -> dict[str, Any]:
+        return self._learner.ask({"op": "rename_question", "question": name, "to": to, "id": id})
+
+    def delete_question(self, name: Name, *, id: str | None = None) -> dict[str, Any]:
+        """With all its samples and snapshots."""
+        return self._patiently({"op": "delete_question", "id": id}, name)
+
+    @overload
     def predict(
-        self, image: Image, top: int = 5, *, crop: Sequence[int] | None = None, order: Order = "rgb"
-    ) -> Prediction:
-        reply = self._server.ask({"op": "predict", "image": _image(image, order), "top": top, "crop": crop})
-        ranked = [(entry["label"], entry["confidence"]) for entry in reply["top"]]
-        return Prediction(reply["label"], reply["confidence"], ranked, reply["snapshot"])
+        self, image: Image, top: int = 5, *, crops: Sequence[Sequence[int]], **options: Any
+    ) -> list[Prediction]: ...
+
+    @overload
+    def predict(self, image: Image, top: int = 5, **options: Any) -> Prediction: ...
+
+    def predict(  # type: ignore[misc]
+        self,
+        image: Image,
+        top: int = 5,
+        *,
+        crop: Sequence[int] | None = None,
+        crops: Sequence[Sequence[int]] | None = None,
+        order: Order = "rgb",
+        question: Name | None = None,
+    ) -> Prediction | list[Prediction]:
+        """With `crops`, an answer for each of them."""
+        request = {"op": "predict", "image": _image(image, order), "top": top, "crop": crop, "crops": crops}
+        reply = self._server.ask(request | self._about(question))
+        return (
+            Prediction.of_reply(reply) if crops is None else list(map(Prediction.of_reply, reply["answers"]))
+        )
 
     def find(
         self,
@@ -223,29 +288,47 @@ class Client:
         *,
         crop: Sequence[int] | None = None,
         order: Order = "rgb",
+        question: Name | None = None,
     ) -> Detections:
         """The taught things in the image, or in its `crop`. Boxes are in pixels of the whole image."""
-        request = {"op": "find", "image": _image(image, order), "crop": crop}
+        request = {"op": "find", "image": _image(image, order), "crop": crop, **self._about(question)}
         return Detections.of_reply(self._server.ask(request | {"min_confidence": min_confidence}))
 
-    def server_status(self) -> dict[str, Any]:
+    def server_status(self, *, question: Name | None = None) -> dict[str, Any]:
         """The prediction server's status."""
-        return self._server.ask({"op": "status"})
+        return self._server.ask({"op": "status"} | self._about(question))
 
-    def _correct_samples(self, request: dict[str, Any], chosen: Chosen) -> dict[str, Any]:
-        replies = [self._patiently(request | part) for part in _in_parts(chosen)]
+    def _about(self, question: Name | None) -> dict[str, Any]:
+        return {"question": self.question if question is None else question}
+
+    def _in_parts(self, chosen: Chosen) -> list[dict[str, Any]]:
+        if unknown := chosen.keys() - Chosen.__annotations__.keys():  # ignored, it would choose too much
+            raise TypeError(f"samples cannot be chosen by {unknown.pop()}")
+        whole = {**chosen, **self._about(chosen.get("question"))}
+        if (given := chosen.get("ids")) is None:
+            return [whole]
+        ids = sorted(set(given), reverse=True)
+        return [whole | {"ids": ids[n : n + MOST_IDS]} for n in range(0, max(len(ids), 1), MOST_IDS)]
+
+    def _correct_samples(self, request: dict[str, Any], chosen: Chosen, id: str | None) -> dict[str, Any]:
+        replies = [
+            self._patiently(request | part | {"id": id and f"{id}/{index}"}, part["question"])
+            for index, part in enumerate(self._in_parts(chosen))
+        ]
         return replies[-1] | {"samples": sum(reply["samples"] for reply in replies)}
 
-    def _patiently(self, request: dict[str, Any], timeout: float | None = None) -> dict[str, Any]:
+    def _patiently(
+        self, request: dict[str, Any], question: Name | None, timeout: float | None = None
+    ) -> dict[str, Any]:
         """Wait for the reply for as long as the daemon answers."""
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
-        request = request | {"id": uuid.uuid4().hex}
+        request = request | self._about(question) | {"id": request.get("id") or uuid.uuid4().hex}
         while (left := deadline - time.monotonic()) > 0:
             self._learner.send(packed(request))  # again each time, in case the learner has restarted
             if reply := self._learner.await_reply(request["id"], min(left, self._learner.timeout)):
                 return reply
             if time.monotonic() < deadline:
-                self.status()
+                self._learner.ask({"op": "status"})
         raise DaemonError("timeout", f"the {request['op']} did not end in {timeout} s: wait longer")
 
     def close(self) -> None:
@@ -267,15 +350,6 @@ def status_or_code(ask: Callable[[], dict[str, Any]]) -> dict[str, Any] | str:
         if error.code not in ("timeout", "refused"):
             raise
         return error.code
-
-
-def _in_parts(chosen: Chosen) -> list[dict[str, Any]]:
-    if unknown := chosen.keys() - Chosen.__annotations__.keys():  # ignored, it would choose too much
-        raise TypeError(f"samples cannot be chosen by {unknown.pop()}")
-    if (given := chosen.get("ids")) is None:
-        return [dict(chosen)]
-    ids = sorted(set(given), reverse=True)
-    return [{**chosen, "ids": ids[start : start + PAGE]} for start in range(0, max(len(ids), 1), PAGE)]
 
 
 def _learn_request(image: Image, order: Order, **fields: Any) -> dict[str, Any]:

@@ -12,21 +12,21 @@ from typing import Any, NamedTuple, get_args
 import zmq
 
 from onlearn.runtime.learner import queries
-from onlearn.runtime.learner.backlog import FEW_SAMPLES, Backlog
-from onlearn.runtime.learner.link import Correct, FlushThrough, WorkerLink
+from onlearn.runtime.learner.backlog import FEW_SAMPLES
+from onlearn.runtime.learner.link import Compare, Correct, FlushThrough, QuestionLink, Remove
+from onlearn.runtime.learner.open_questions import OpenQuestions, Question, summary
 from onlearn.runtime.learner.pending_replies import PendingReplies
 from onlearn.runtime.settings import DaemonSettings
 from onlearn.runtime.wire import requests
 from onlearn.runtime.wire.listener import Listener
-from onlearn.runtime.wire.payloads import frame_of
+from onlearn.runtime.wire.payloads import frame_of, image_of
 from onlearn.runtime.wire.protocol import Request, RequestError, refusing_bad_values
-from onlearn.trainer import LearnerSettings, OnlearnError
+from onlearn.trainer import OnlearnError, pixels
 from onlearn.trainer.errors import Damaged, DiskFull, FolderMoved, LimitReached, storage_fault
 from onlearn.trainer.pipeline.progress import status
 from onlearn.trainer.samples import Arrival
 from onlearn.trainer.storage.arrivals import Teaching
 from onlearn.trainer.storage.disk_space import free_bytes
-from onlearn.trainer.storage.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -54,20 +54,13 @@ class _Waiting(NamedTuple):
 
 
 class Intake:
-    def __init__(
-        self,
-        listeners: list[Listener],
-        store: Store,
-        link: WorkerLink,
-        learner: LearnerSettings,
-        settings: DaemonSettings,
-    ) -> None:
+    def __init__(self, listeners: list[Listener], questions: OpenQuestions, settings: DaemonSettings) -> None:
         self._listeners = {listener.socket: listener for listener in listeners}
-        self._store, self._link, self._learner, self._settings = store, link, learner, settings
-        self._pending = PendingReplies(link, store.folder, self._refuse)
-        self._group: list[_Waiting] = []
-        common = settings.common_backlog
-        self._backlog = Backlog(common, settings.backlog - common, store.last_id())
+        self._questions, self._settings, self._root = questions, settings, questions.default.link.store
+        self._pending = PendingReplies(self._refuse)
+        self._groups: dict[Question, list[_Waiting]] = {}
+        self._managed: deque[bytes | None] = deque(maxlen=MOST_HELD)
+        """The digests of the last renames and deletions of questions, which a repeat must not refuse."""
         self._held: deque[Request] = deque()
         self._subscription = {"received": 0, "dropped": 0, "refused": 0}
         self._complaints: dict[str, float] = {}
@@ -110,113 +103,145 @@ class Intake:
             self._wasted_seconds += time.thread_time() - start
 
     def _dispatch(self, request: Request, asked: requests.LearnSocket) -> None:
+        if isinstance(asked, requests.OfQuestions):
+            self._manage(request, asked)
+            return
+        link = self._questions[asked.question].link
         match asked:
             case requests.Status():
-                request.reply(**self._status())
+                request.reply(**self._status(link))
             case requests.Samples():
-                request.reply(**queries.samples(self._store, asked))
+                request.reply(**queries.samples(link.store, asked))
             case requests.Snapshots():
-                request.reply(**queries.snapshots(self._store))
+                request.reply(**queries.snapshots(link.store))
             case requests.History():
-                request.reply(**queries.history(self._store))
+                request.reply(**queries.history(link.store))
+            case requests.ConfirmSamples():
+                request.reply(samples=link.store.confirm(asked.ids))
             case requests.Flush():
-                self._pending.submit(request, FlushThrough(self._store.last_id()))
+                links = [link] if asked.question else self._questions.links()
+                self._pending.submit(request, {each: FlushThrough(each.store.last_id()) for each in links})
+            case requests.Nearest():
+                image = pixels.resize(image_of(asked, link.settings.image_size), link.settings.image_size)
+                self._pending.submit(request, {link: Compare(asked, image)})
             case requests.Suspects() | requests.Pin() | requests.Unpin():
-                self._pending.submit(request, asked)
+                self._pending.submit(request, {link: asked})
             case _ if isinstance(asked, requests.Correction):
                 digest = request.digest(
                     "op", "label", "to", "ids", "since", "until", "quarantined", "unknown"
                 )
-                self._pending.submit(request, Correct(asked, digest.hex() if digest else None))
+                self._pending.submit(request, {link: Correct(asked, digest.hex() if digest else None)})
 
-    def _status(self) -> dict[str, Any]:
-        worker = self._link.status
-        return status(self._store, worker.trained, worker.discarded_steps) | {
+    def _manage(self, request: Request, asked: requests.OfQuestions) -> None:
+        digest = request.digest("op", "question", "to")
+        match asked:
+            case requests.ListQuestions():
+                request.reply(questions=list(map(summary, self._questions.links())))
+            case requests.AddQuestion():
+                self._require_disk(self._questions.default.link)
+                request.reply(**summary(self._questions.add(asked.question, asked.preset).link))
+            case _ if digest and digest in self._managed:
+                request.reply(question=asked.question)
+            case requests.RenameQuestion():
+                self._questions.rename(asked.question, asked.to)
+                self._managed.append(digest)
+                request.reply(question=asked.question)
+            case requests.DeleteQuestion():
+                link = self._questions.delete(asked.question)
+                self._managed.append(digest)
+                self._pending.follow(request, {link: link.submit(Remove())})
+
+    def _status(self, link: QuestionLink) -> dict[str, Any]:
+        worker = link.status
+        return status(link.store, worker.trained, worker.discarded_steps) | {
             "snapshot": worker.snapshot,
             "pinned": worker.pointer or None,
+            "up_to_date": worker.shown_through == link.store.last_id(),
             "device": worker.device,
-            "finds_objects": self._learner.has_object_views,
+            "finds_objects": link.settings.has_object_views,
             "subscription": self._subscription if self._settings.publishers else None,
             "bytes_written": worker.bytes_written,
             "over_budget": worker.is_over_budget,
-            "disk_full": self._is_disk_full(),
-            "folder_moved": self._is_folder_moved(),
+            "disk_full": _is_disk_full(link),
+            "folder_moved": _is_folder_moved(link),
         }
-
-    def _is_folder_moved(self) -> bool:
-        with suppress(FolderMoved):
-            self._store.require_in_place()
-            return False
-        return True
-
-    def _is_disk_full(self) -> bool:
-        with suppress(FolderMoved):
-            return free_bytes(self._store.folder) < self._link.status.room_for_samples
-        return False
 
     def _learn(self, request: Request, asked: requests.Learn) -> None:
         teaching = Teaching(asked.label, asked.domain, asked.role, asked.keep, asked.boxes, asked.complete)
         box_keys = () if asked.boxes is None else ("boxes", "complete")  # stored digests have neither
         digest = request.digest("label", "domain", "role", "keep", "crop", *box_keys)
-        teaching.require_support(self._learner, self._link.status.can_find)
-        if digest and (earlier := self._store.earlier_id(digest)):
+        question = self._questions.get(asked.question)
+        link = (question or self._questions.default).link  # a new one will have the same settings
+        teaching.require_support(link.settings, link.status.can_find)
+        if question and digest and (earlier := link.store.earlier_id(digest)):
             _acknowledge(request, teaching, earlier)
             return
-        is_new_pair = self._store.check_limits(teaching.labels, teaching.domain)
-        self._require_room(request.client, teaching)
-        settings = self._learner
+        is_new_pair = not question or link.store.check_limits(teaching.labels, teaching.domain)
+        self._require_disk(link)
+        if question:
+            self._require_place(question, request.client, teaching)
+        settings = link.settings
         size = None if asked.boxes else settings.image_size
         with refusing_bad_values():
             arrivals = teaching.arrivals(*frame_of(asked, size, settings.frame_size), settings, digest)
+        if question is None:  # only now, so that a request that is refused leaves no question behind
+            assert asked.question
+            question = self._questions.add(asked.question)
         request.frames[-1] = request.fields["image"] = b""  # a group of large images would add up
-        self._group.append(_Waiting(request, teaching, arrivals))
+        self._groups.setdefault(question, []).append(_Waiting(request, teaching, arrivals))
         for _ in arrivals:
-            self._backlog.add(request.client)
+            question.backlog.add(request.client)
         if is_new_pair:
             self._commit()
 
-    def _require_room(self, client: bytes, teaching: Teaching) -> None:
-        self._store.require_in_place()
-        if self._is_disk_full():
+    def _require_disk(self, link: QuestionLink) -> None:
+        link.store.require_in_place()
+        if _is_disk_full(link):
             raise DiskFull("the disk is almost full: make room on it, or delete classes or samples")
-        self._backlog.follow(self._link.status.trained)
-        is_within_budget = not self._link.status.is_over_budget
-        if is_within_budget and self._backlog.length < self._backlog.common:
+
+    def _require_place(self, question: Question, client: bytes, teaching: Teaching) -> None:
+        link, backlog = question
+        backlog.follow(link.status.trained)
+        is_within_budget = not link.status.is_over_budget
+        if is_within_budget and backlog.length < backlog.common:
             return
-        unsaved = Counter(arrival.label for waiting in self._group for arrival in waiting.arrivals)
+        group = self._groups.get(question, ())
+        unsaved = Counter(arrival.label for waiting in group for arrival in waiting.arrivals)
         is_priority = teaching.keep or any(
-            self._store.seen(label) + unsaved[label] < FEW_SAMPLES for label in teaching.labels
+            link.store.seen(label) + unsaved[label] < FEW_SAMPLES for label in teaching.labels
         )
         if not (is_within_budget or is_priority):
             self._complain(
                 "budget", "--sample-budget-gb is spent, so the stream is slowed", BUDGET_COMPLAINT_SECONDS
             )
             raise RequestError("busy", "--sample-budget-gb is spent: send this one again later, or raise it")
-        if not self._backlog.has_place(client, is_priority):
+        if not backlog.has_place(client, is_priority):
             raise RequestError(
-                "busy", f"{self._backlog.length} samples are waiting to be learned: send this one again later"
+                "busy", f"{backlog.length} samples are waiting to be learned: send this one again later"
             )
 
     def _commit(self) -> None:
-        group, self._group = self._group, []
-        if not group:
-            return
+        while self._groups:
+            self._commit_group(*self._groups.popitem())
+
+    def _commit_group(self, question: Question, group: list[_Waiting]) -> None:
+        link, backlog = question
         try:
-            ids = self._store.accept([arrival for waiting in group for arrival in waiting.arrivals])
+            ids = link.store.accept([arrival for waiting in group for arrival in waiting.arrivals])
         except sqlite3.Error as error:
             for waiting in group:
                 self._refuse(waiting.request, error)
             return
         finally:
-            self._backlog.take_back(self._store.last_id())
-        self._link.wake()
+            backlog.take_back(link.store.last_id())
+        link.wake()
         for request, teaching, arrivals in group:
             _acknowledge(request, teaching, ids[0])
             del ids[: len(arrivals)]
 
     def _refuse(self, request: Request, error: Exception) -> None:
-        if isinstance(error, sqlite3.Error):
-            error = storage_fault(error, self._store.folder) or error
+        if isinstance(error, sqlite3.Error | OSError):
+            error = storage_fault(error, self._root.folder) or error
         if isinstance(error, OnlearnError):
             error = RequestError(CODES.get(type(error), "bad_request"), str(error))
         is_busy = isinstance(error, RequestError) and error.code == "busy"
@@ -233,6 +258,19 @@ class Intake:
         if time.monotonic() - self._complaints.get(kind, -float("inf")) > every_seconds:
             self._complaints[kind] = time.monotonic()
             log.warning("%s", text)
+
+
+def _is_folder_moved(link: QuestionLink) -> bool:
+    with suppress(FolderMoved):
+        link.store.require_in_place()
+        return False
+    return True
+
+
+def _is_disk_full(link: QuestionLink) -> bool:
+    with suppress(FolderMoved):
+        return free_bytes(link.store.folder) < link.status.room_for_samples
+    return False
 
 
 def _acknowledge(request: Request, teaching: Teaching, first_id: int) -> None:

@@ -6,13 +6,17 @@ from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import Any, NamedTuple
 
-from onlearn.runtime.wire.requests import Correction, Pin, Suspects, Unpin
+import numpy as np
+
+from onlearn.runtime.wire.requests import Correction, Nearest, Pin, Suspects, Unpin
+from onlearn.trainer.settings import LearnerSettings
+from onlearn.trainer.storage.state_folder import StateFolder
 
 Reply = Future[dict[str, Any]]
 
 
 class WorkerStatus(NamedTuple):
-    """As of the end of the worker's last slice."""
+    """Of one question, as of the end of the worker's last slice."""
 
     device: str
     can_find: bool
@@ -22,10 +26,15 @@ class WorkerStatus(NamedTuple):
     """The newest."""
     pointer: int | None
     """The snapshot to serve: None for the newest, and 0 for none."""
+    shown_through: int
+    """The last sample that the newest snapshot is known to include, with every correction until then."""
     bytes_written: int
     is_over_budget: bool
     room_for_samples: int
     """The free bytes that the disk must have for a sample to be taken."""
+
+    def for_a_new_question(self) -> "WorkerStatus":
+        return self._replace(trained=0, discarded_steps=0, shown_through=0, snapshot=None, pointer=None)
 
 
 class FlushThrough(NamedTuple):
@@ -38,28 +47,45 @@ class Correct(NamedTuple):
     """A digest by which a repeat is recognised."""
 
 
-Command = FlushThrough | Correct | Pin | Unpin | Suspects
+class Compare(NamedTuple):
+    asked: Nearest
+    image: np.ndarray
 
 
-class WorkerLink:
-    def __init__(self, status: WorkerStatus) -> None:
-        self.status = status
-        """The worker replaces it before it resolves a reply, so it is never older than one."""
+class Remove(NamedTuple):
+    """The question has been deleted, and this is its last command."""
+
+
+Command = FlushThrough | Correct | Compare | Remove | Pin | Unpin | Suspects
+
+
+class QuestionLink:
+    status: WorkerStatus
+    """The worker replaces it before it resolves a reply, so it is never older than one."""
+
+    def __init__(self, name: str, state: StateFolder, daemon: LearnerSettings, wake: threading.Event) -> None:
+        self.name, self.state, self.store, self.wake = name, state, state.store, wake.set
+        remembered = state.store.note("learner")
+        self.settings = daemon.with_fixed_of(remembered) if remembered else daemon
+        self.is_deleted = False
         self._commands: SimpleQueue[tuple[Command, Reply]] = SimpleQueue()
-        self._wake = threading.Event()
 
     def submit(self, command: Command) -> Reply:
         self._commands.put((command, reply := Reply()))
         self.wake()
         return reply
 
-    def wake(self) -> None:
-        self._wake.set()
-
     def take(self) -> Iterator[tuple[Command, Reply]]:
         """Those that are waiting now."""
-        self._wake.clear()
         return (self._commands.get() for _ in range(self._commands.qsize()))
 
-    def wait(self, seconds: float) -> None:
-        self._wake.wait(seconds)
+
+class WorkerLink:
+    def __init__(self, settings: LearnerSettings) -> None:
+        self.settings, self.wake = settings, threading.Event()
+        self.at_start: list[QuestionLink] = []
+        self.added: SimpleQueue[QuestionLink] = SimpleQueue()
+        """By intake, which stores their samples before the worker has opened them."""
+
+    def link_to(self, name: str, state: StateFolder) -> QuestionLink:
+        return QuestionLink(name, state, self.settings, self.wake)

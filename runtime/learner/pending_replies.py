@@ -1,13 +1,13 @@
 """Replies that wait for the worker, and then for the server to load what the worker made."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Any
 
 from onlearn.export.file_names import FOLDER, snapshot_name
 from onlearn.export.integrity import is_intact
-from onlearn.runtime.learner.link import Command, Reply, WorkerLink
+from onlearn.runtime.learner.link import Command, QuestionLink, Reply
 from onlearn.runtime.server import served_snapshot
 from onlearn.runtime.wire.protocol import Request, RequestError
 
@@ -19,19 +19,20 @@ SERVER_PATIENCE_SECONDS = 60
 @dataclass
 class _Waiting:
     request: Request
-    reply: Reply
+    replies: dict[QuestionLink, Reply]
+    """Only a flush of all questions has several."""
     done_at: float | None = None
 
 
 class PendingReplies:
-    def __init__(self, link: WorkerLink, folder: Path, refuse: Callable[[Request, Exception], None]) -> None:
-        self._link, self._folder, self._refuse = link, folder, refuse
+    def __init__(self, refuse: Callable[[Request, Exception], None]) -> None:
+        self._refuse = refuse
         self._waiting: list[_Waiting] = []
 
     def __bool__(self) -> bool:
         return bool(self._waiting)
 
-    def submit(self, request: Request, command: Command) -> None:
+    def submit(self, request: Request, commands: Mapping[QuestionLink, Command]) -> None:
         """A repeat is answered by the first one's reply."""
         if request.id and any(
             (w.request.route, w.request.frames) == (request.route, request.frames) for w in self._waiting
@@ -40,16 +41,23 @@ class PendingReplies:
         own = sum(waiting.request.client == request.client for waiting in self._waiting)
         if len(self._waiting) >= MOST_WAITING or own >= MOST_WAITING_PER_CLIENT:
             raise RequestError("busy", "too many requests are waiting: send this one again later")
-        self._waiting.append(_Waiting(request, self._link.submit(command)))
+        self.follow(request, {link: link.submit(command) for link, command in commands.items()})
+
+    def follow(self, request: Request, replies: dict[QuestionLink, Reply]) -> None:
+        self._waiting.append(_Waiting(request, replies))
 
     def answer(self) -> None:
-        self._waiting = [w for w in self._waiting if not (w.reply.done() and self._answered(w))]
+        self._waiting = [w for w in self._waiting if not self._answered(w)]
 
     def _answered(self, waiting: _Waiting) -> bool:
+        if not all(reply.done() for reply in waiting.replies.values()):
+            return False
         waiting.done_at = waiting.done_at or time.monotonic()
+        first, *others = waiting.replies
+        links = [first, *(link for link in others if not link.is_deleted)]
         try:
-            reply = waiting.reply.result()
-            if "snapshot" in reply and not self._is_served(reply["snapshot"] or 0):
+            results = {link: waiting.replies[link].result() for link in links}
+            if not all(_is_served(link, result) for link, result in results.items()):
                 if time.monotonic() - waiting.done_at < SERVER_PATIENCE_SECONDS:
                     return False
                 raise RequestError(
@@ -58,15 +66,35 @@ class PendingReplies:
         except Exception as error:
             self._refuse(waiting.request, error)
             return True
-        pinned = self._link.status.pointer if "snapshot" in reply else None
-        waiting.request.reply(**reply, **({"pinned": pinned} if pinned else {}))
+        replies = {link.name: _with_pin(link, result) for link, result in results.items()}
+        waiting.request.reply(**(_of_all(replies) if links[1:] else replies[first.name]))
         return True
 
-    def _is_served(self, snapshot: int) -> bool:
-        serving, pointer = served_snapshot.read(self._folder), self._link.status.pointer
-        if pointer is None:
-            return serving >= snapshot
-        # In place of a pinned snapshot that is damaged, the server has another.
-        return serving == pointer or bool(
-            pointer and not is_intact(self._folder / FOLDER / snapshot_name(pointer))
-        )
+
+def _is_served(link: QuestionLink, result: dict[str, Any]) -> bool:
+    if "snapshot" not in result or link.is_deleted:
+        return True
+    serving, pointer = served_snapshot.read(link.store.folder), link.status.pointer
+    if pointer is None:
+        return serving >= (result["snapshot"] or 0)
+    # In place of a pinned snapshot that is damaged, the server has another.
+    return serving == pointer or bool(
+        pointer and not is_intact(link.store.folder / FOLDER / snapshot_name(pointer))
+    )
+
+
+def _with_pin(link: QuestionLink, result: dict[str, Any]) -> dict[str, Any]:
+    return (
+        result | {"pinned": link.status.pointer} if "snapshot" in result and link.status.pointer else result
+    )
+
+
+def _of_all(flushes: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    """The default question's reply, but that `published` speaks for all that have been taught."""
+    default = next(iter(flushes.values()))
+    taught = {name: flush for name, flush in flushes.items() if flush["snapshot"]}
+    if taught:
+        reasons = [f"{name}: {flush['reason']}" for name, flush in taught.items() if not flush["published"]]
+        default = {key: value for key, value in default.items() if key != "reason"}
+        default |= {"published": False, "reason": "; ".join(reasons)} if reasons else {"published": True}
+    return default | {"questions": flushes}

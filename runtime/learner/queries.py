@@ -6,8 +6,9 @@ from typing import Any
 import cv2
 
 from onlearn.export.retention import evenly
-from onlearn.runtime.wire.requests import MOST_AT_FULL_SIZE, Listing, Samples, Suspects
+from onlearn.runtime.wire.requests import MOST_AT_FULL_SIZE, Listing, Nearest, Samples, Suspects
 from onlearn.trainer.memory.mislabels import Suspicion
+from onlearn.trainer.storage.selection import Selection
 from onlearn.trainer.storage.store import Store
 
 MOST_HISTORY_LINES = 200
@@ -23,12 +24,18 @@ def samples(store: Store, asked: Samples) -> dict[str, Any]:
 
 
 def suspects(store: Store, asked: Suspects, found: Mapping[int, Suspicion]) -> dict[str, Any]:
-    labels = store.labels()
-    judged = [row for row in store.newest(asked.selection, -1) if row["id"] in found]
+    labels, open_to_doubt = store.labels(), found.keys() - store.confirmed()
+    judged = [row for row in store.newest(asked.selection, -1) if row["id"] in open_to_doubt]
     listed = sorted(judged, key=lambda row: -found[row["id"]].doubt)[: asked.limit]
     for row in listed:
         row.update(doubt=round(found[row["id"]].doubt, 3), likelier=labels[found[row["id"]].likelier])
     return {"count": len(judged), "samples": _with_images(store, asked, listed)}
+
+
+def nearest(store: Store, asked: Nearest, found: Mapping[int, float]) -> dict[str, Any]:
+    rows = {row["id"]: row for row in store.newest(Selection(ids=tuple(found)), -1)}
+    listed = [rows[key] | {"similarity": round(similarity, 3)} for key, similarity in found.items()]
+    return {"samples": _with_images(store, asked, listed)}
 
 
 def snapshots(store: Store) -> dict[str, Any]:
@@ -39,7 +46,9 @@ def history(store: Store) -> dict[str, Any]:
     return {"history": store.snapshots.summaries(evenly(store.snapshots.logged(), MOST_HISTORY_LINES))}
 
 
-def _with_images(store: Store, asked: Listing, listed: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def _with_images(
+    store: Store, asked: Listing | Nearest, listed: list[dict[str, Any]]
+) -> list[dict[str, Any]]:
     for row in listed if asked.images else ():
         mask = store.derived.mask(row["id"])
         row["image"] = store.image_file(row["id"])

@@ -1,211 +1,78 @@
-"""The learner's loop in the daemon: carry out commands, run the stage that is due, and report."""
+"""The learner's loop in the daemon. The questions that have work get equal shares of its time."""
 
-import logging
 import threading
 import time
 from collections.abc import Callable
-from typing import Any
 
-from onlearn.export.publisher import Publisher
-from onlearn.runtime.learner import corrections, queries
-from onlearn.runtime.learner.link import Correct, FlushThrough, Reply, WorkerLink, WorkerStatus
-from onlearn.runtime.learner.progress_log import ProgressLog
-from onlearn.runtime.learner.scheduling import Situation, SnapshotNeed, StageScheduler
+from onlearn.runtime.learner.link import QuestionLink, WorkerLink
+from onlearn.runtime.learner.question_worker import QuestionWorker
 from onlearn.runtime.learner.write_budget import WriteBudget
 from onlearn.runtime.settings import DaemonSettings
-from onlearn.runtime.wire.requests import Pin, Suspects, Unpin
-from onlearn.trainer.errors import DiskFull, FolderMoved, OnlearnError
-from onlearn.trainer.pipeline.driver import Driver
-from onlearn.trainer.pipeline.progress import Progress
-from onlearn.trainer.pipeline.stages import Stages
+from onlearn.trainer.pipeline.sharing import Shared
 from onlearn.trainer.settings import LearnerSettings
-from onlearn.trainer.storage.state_folder import StateFolder
-
-log = logging.getLogger(__name__)
+from onlearn.trainer.storage.questions import Questions
 
 IDLE_SECONDS = 0.1
 LONG_IDLE_SECONDS = 0.5
-POLL_SECONDS = 1
 SECONDS_FOR_REQUESTS_AFTER_A_CRASH = 1
 
 
 class Worker:
     """Other threads see only its `link`."""
 
-    def __init__(self, state: StateFolder, learner: LearnerSettings, settings: DaemonSettings) -> None:
-        self._store, self._disk = state.store, state.disk
-        self._stages = stages = Stages.open(learner, state.store)
-        self._device = str(stages.backbone.device)
-        self._publisher = Publisher(stages.settings, stages.backbone, state.store, settings.keep_snapshots)
-        self._driver = Driver(stages, self._publisher)
-        self._publisher.follow_correction(self._driver.stamp())
-        self._writes = WriteBudget(state.store, settings)
-        self._scheduler = StageScheduler(settings)
-        self._progress_log = ProgressLog(stages, self._publisher.latest)
-        self._flushes: list[tuple[int, Reply]] = []
-        self._pause: OnlearnError | None = None
-        """Why no stage may run."""
-        self._owes_erasure = True  # a stop may have come just after a deletion
-        self._failed_export: tuple[int, str] | None = None  # the model's revision, and the reason
-        self._last_polled = -float("inf")
-        self._disk.poll()
-        self.link = WorkerLink(self._status())
+    def __init__(self, questions: Questions, learner: LearnerSettings, settings: DaemonSettings) -> None:
+        self._questions, self._settings, self._shared = questions, settings, Shared(learner)
+        self._writes = WriteBudget(questions.root.store, settings)
+        self._seconds: dict[QuestionWorker, float] = {}
+        """The time that each has had."""
+        self.link = WorkerLink(learner)
+        self.link.at_start = [self.link.link_to(name, questions[name]) for name in questions]
+        for link in self.link.at_start:
+            self._open(link)
 
     def run(self, stop: threading.Event, heartbeat: Callable[[str], None]) -> None:
-        actions: dict[str, Callable[[], object]] = {
-            "snapshot": self._snapshot,
-            "admit": self._stages.admit,
-            "train": lambda: self._stages.train(partial=True),
-            "consolidate": self._consolidate,
-        }
-        if self._stages.follows_a_crash:  # it may crash again at once, and clients must get a word in
+        default = next(iter(self._seconds))
+        # It may crash again at once, and clients must get a word in.
+        if any(worker.follows_a_crash for worker in self._seconds):
             stop.wait(SECONDS_FOR_REQUESTS_AFTER_A_CRASH)
         while not stop.is_set():
             heartbeat("learning")
-            self._take_commands()
-            self._poll()
-            progress = self._stages.progress()
-            self._settle_flushes(progress)
-            self.link.status = self._status()
-            if stage := None if self._pause else self._scheduler.choose(self._situation(progress)):
-                with self._scheduler.running(stage):
-                    actions[stage]()
-            else:
-                is_pending = self._driver.is_behind or progress.trained < progress.accepted
-                self.link.wait(IDLE_SECONDS if is_pending else LONG_IDLE_SECONDS)
-        if not self._reason_to_pause():
-            with self._writes.charging("requested"):
-                self._stages.checkpoint()
+            self.link.wake.clear()
+            while not self.link.added.empty():
+                self._open(self.link.added.get())
+            if not self._turn():
+                is_pending = any(worker.is_pending for worker in self._seconds)
+                self.link.wake.wait(IDLE_SECONDS if is_pending else LONG_IDLE_SECONDS)
+            if not default.is_paused:
+                self._writes.poll()
+        saved = [worker.checkpoint() for worker in self._seconds]
+        if all(saved):
             self._writes.save()
 
-    def _status(self) -> WorkerStatus:
-        latest = self._publisher.latest
-        return WorkerStatus(
-            device=self._device,
-            can_find=self._stages.backbone.can_find,
-            trained=self._stages.trained,
-            discarded_steps=self._stages.discarded_steps,
-            snapshot=latest["snapshot"] if latest else None,
-            pointer=self._publisher.pointer,
-            bytes_written=self._writes.total,
-            is_over_budget=not self._writes.allows("samples"),
-            room_for_samples=self._disk.room_for_samples,
-        )
+    def _open(self, link: QuestionLink) -> None:
+        self._rest_all_but(None)
+        worker = QuestionWorker(link, self._questions, self._shared, self._writes, self._settings)
+        self._seconds[worker] = 0
 
-    def _situation(self, progress: Progress) -> Situation:
-        publisher, stamp, need = self._publisher, self._driver.stamp(), SnapshotNeed.NONE
-        has_failed = self._failed_export is not None and self._failed_export[0] == stamp.revision
-        if publisher.is_behind(stamp) and not has_failed:
-            if publisher.is_urgent(stamp) or progress.last_urgent > publisher.revision:
-                need = SnapshotNeed.AWAITED
-            elif self._writes.allows("readouts") or publisher.lacks_a_class(stamp):
-                need = SnapshotNeed.ROUTINE
-        flush = min((through for through, _ in self._flushes), default=None)
-        return Situation(progress, need, self._writes.allows("networks"), flush)
+    def _turn(self) -> bool:
+        """Every question's commands, and then one slice. Return whether there was one."""
+        due = {}
+        for worker in list(self._seconds):
+            if stage := worker.attend():
+                due[worker] = stage
+            if worker.is_removed:
+                del self._seconds[worker]
+        self._rest_all_but(max(self._seconds, key=lambda worker: worker.last_used))
+        if not due:
+            return False
+        chosen, start = min(due, key=self._seconds.__getitem__), time.monotonic()
+        chosen.run(due[chosen])
+        self._seconds[chosen] += time.monotonic() - start
+        # Waiting earns no credit, so one that wakes up goes next and then takes turns.
+        least = min(self._seconds[worker] for worker in due)
+        self._seconds = {w: s - least if w in due else -IDLE_SECONDS for w, s in self._seconds.items()}
+        return True
 
-    def _reason_to_pause(self) -> OnlearnError | None:
-        try:
-            self._store.require_in_place()
-        except FolderMoved as error:
-            return error
-        if not self._disk.has_room_to_work:
-            return DiskFull("the disk is too full to learn: make room on it, or delete classes or samples")
-        return None
-
-    def _poll(self) -> None:
-        earlier, self._pause = self._pause, self._reason_to_pause()
-        if self._pause and not earlier:
-            log.error("learning pauses, since %s", self._pause)
-        elif earlier and not self._pause:
-            log.info("learning resumes")
-        if isinstance(self._pause, FolderMoved):
-            return
-        if time.monotonic() - self._last_polled > POLL_SECONDS:
-            self._last_polled = time.monotonic()
-            self._disk.poll()
-            self._publisher.inspect()
-        if self._owes_erasure:
-            with self._disk.using_reserve():
-                self._owes_erasure = not self._store.empty_log()
-        if not self._pause:
-            self._writes.poll()
-
-    def _take_commands(self) -> None:
-        for command, reply in self.link.take():
-            if isinstance(command, FlushThrough):
-                self._flushes.append((command.sample_id, reply))
-                continue
-            try:
-                self._store.require_in_place()
-                is_short = self._disk.free < self._disk.room_for_samples
-                with self._disk.using_reserve(), self._writes.charging("requested"):
-                    result = self._carry_out(command)
-                    if is_short:
-                        self._store.shrink()
-                self._answer(reply, result)
-            except OnlearnError as refusal:  # any other may have left the memory out of step
-                reply.set_exception(refusal)
-
-    def _carry_out(self, command: Correct | Pin | Unpin | Suspects) -> dict[str, Any]:
-        if isinstance(command, Suspects):
-            return queries.suspects(self._store, command, self._stages.suspicions())
-        result: dict[str, Any] = {}
-        if isinstance(command, Correct):
-            result["samples"] = self._stages.correct(
-                corrections.change_for(command.correction), command.request
-            )
-            log.info("%s, samples: %d", command.correction.op.replace("_", " "), result["samples"])
-            self._publisher.follow_correction(self._driver.stamp())
-            self._owes_erasure = not self._store.empty_log()
-        else:
-            self._publisher.pin(number := command.snapshot if isinstance(command, Pin) else None)
-            log.info("%s", f"pinned to snapshot {number}" if number else "following the newest snapshot")
-        return result | {"snapshot": self._bring_snapshot_up_to_date()}
-
-    def _settle_flushes(self, progress: Progress) -> None:
-        waiting, self._flushes = self._flushes, []
-        for through, reply in waiting:
-            is_learned = through <= progress.consolidated and not progress.owes_a_lesson
-            needs_writing = self._driver.is_behind or not is_learned
-            if self._pause and (needs_writing or isinstance(self._pause, FolderMoved)):
-                reply.set_exception(self._pause)
-            elif is_learned:
-                snapshot = self._bring_snapshot_up_to_date()
-                reason = self._driver.refusal if snapshot else "nothing has been taught"
-                if self._failed_export and self._driver.is_behind:
-                    reason = self._failed_export[1]
-                result = {"snapshot": snapshot, "published": not reason}
-                self._answer(reply, result | {"reason": reason} if reason else result)
-            else:
-                self._flushes.append((through, reply))
-
-    def _answer(self, reply: Reply, result: dict[str, Any]) -> None:
-        self.link.status = self._status()
-        reply.set_result(result)
-
-    def _bring_snapshot_up_to_date(self) -> int | None:
-        """Whatever the budgets say. Return its number, or None if there is no class."""
-        if self._driver.is_behind:
-            self._snapshot(is_requested=True)
-        return self._status().snapshot if self._driver.stamp().has_model else None
-
-    def _snapshot(self, is_requested: bool = False) -> None:
-        """A new readout for the network in service."""
-        is_first = self._publisher.latest is None  # it brings the trunk's weights
-        is_in_turn = self._writes.allows("readouts") and not (is_requested or is_first)
-        with self._writes.charging("readouts" if is_in_turn else "requested"):
-            reason = self._driver.publish()
-        self._failed_export = (self._driver.stamp().revision, reason) if reason else None
-        self._report("the new readout", reason, is_consolidated=False)
-
-    def _consolidate(self) -> None:
-        with self._writes.charging("requested" if self._flushes else "networks"):
-            if self._driver.consolidate():
-                self._report("the newly trained network", self._driver.refusal, is_consolidated=True)
-
-    def _report(self, what: str, refusal: str | None, is_consolidated: bool) -> None:
-        self._scheduler.note_snapshot()
-        if refusal:
-            log.warning("%s was not published: %s", what, refusal)
-        elif self._publisher.latest and self._driver.stamp().has_model:
-            self._progress_log.on_snapshot(self._publisher.latest, is_consolidated)
+    def _rest_all_but(self, latest: QuestionWorker | None) -> None:
+        for worker in self._seconds.keys() - {latest}:
+            worker.rest_if_idle()

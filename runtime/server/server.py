@@ -9,20 +9,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onlearn.export.snapshot import Snapshot
-from onlearn.runtime.server.snapshot_loader import SnapshotLoader
+from onlearn.runtime.server.served_questions import NO_COUNTS, OnSwap, Served, ServedQuestions
 from onlearn.runtime.wire.listener import Access, Listener, Sockets
-from onlearn.runtime.wire.payloads import frame_of, image_of
+from onlearn.runtime.wire.payloads import crops_of, frame_of, image_of
 from onlearn.runtime.wire.protocol import Request, RequestError
 from onlearn.runtime.wire.requests import Find, Predict, Status
-from onlearn.trainer import Detections, pixels
+from onlearn.trainer import Detections, Prediction, pixels
 from onlearn.trainer.errors import OnlearnError
 from onlearn.trainer.finding.finder import NOTHING_FINDABLE
 
 
 class Query(NamedTuple):
     request: Request
-    image: np.ndarray
-    top: int
+    asked: Predict
+    images: list[np.ndarray]
 
 
 def serve(
@@ -32,86 +32,100 @@ def serve(
     access: Access,
     stop: threading.Event,
     on_ready: Callable[[], None],
-    on_swap: Callable[[Snapshot | None], None],
+    on_swap: OnSwap,
     heartbeat: Callable[[str], None] = lambda loop: None,
 ) -> None:
     with Sockets(access) as sockets:
         listener = sockets.listen(endpoint, "predict")
-        loader = SnapshotLoader(target, device, on_swap)
-        thread = threading.Thread(target=loader.follow, args=(stop, heartbeat), name="loader", daemon=True)
+        questions = ServedQuestions(target, device, on_swap)
+        thread = threading.Thread(target=questions.follow, args=(stop, heartbeat), name="loader", daemon=True)
         thread.start()
         on_ready()
-        served = {"predictions": 0, "unknown": 0, "seconds": 0.0}
         while not stop.is_set():
             heartbeat("answering")
             if listener.socket.poll(200):
-                _answer_waiting(listener, loader, served)
+                _answer_waiting(listener, questions)
         thread.join()
 
 
-def _answer_waiting(listener: Listener, loader: SnapshotLoader, served: dict[str, float]) -> None:
+def _answer_waiting(listener: Listener, questions: ServedQuestions) -> None:
     """Predictions that are already there share a run, and go first. A lone one waits for nothing."""
-    snapshot, start = loader.current, time.perf_counter()
-    queries: list[Query] = []
-    searches: list[tuple[Request, Find]] = []
-    for _ in range(snapshot.best_batch if snapshot else 1):
-        request = listener.receive()
+    start, taken, room = time.perf_counter(), 0, 1
+    batches: dict[Snapshot, tuple[Served, list[Query]]] = {}
+    searches: list[tuple[Request, Find, Served | None]] = []
+    while not taken or (taken < room and listener.socket.poll(0)):
+        request, taken = listener.receive(), taken + 1
         try:
             asked = request.parse(Predict, Find, Status)
+            served = questions.get(asked.question)
+            snapshot = served.loader.current if served else None
+            room = snapshot.best_batch if snapshot else 1
             if isinstance(asked, Predict):
-                queries.append(_query(request, asked, snapshot))
+                images = _images(asked, snapshot)
+                if served is None or snapshot is None:
+                    raise _no_model(asked, "no snapshot is in service: teach something first")
+                batches.setdefault(snapshot, (served, []))[1].append(Query(request, asked, images))
+                taken += len(images[1:])
             elif isinstance(asked, Find):
-                searches.append((request, asked))
+                searches.append((request, asked, served))
             else:
-                request.reply(**_status(snapshot), **served)
+                request.reply(**_status(snapshot), **(served.counts if served else NO_COUNTS))
         except Exception as error:
             request.fail(error)
-        if not listener.socket.poll(0):
-            break
-    if snapshot and queries:
-        _predict(queries, snapshot, loader, served, start)
-    for request, asked in searches:
+    for snapshot, (served, queries) in batches.items():
+        _predict(queries, snapshot, served, start)
+    for request, asked, served in searches:
         try:
-            request.reply(**_find(asked, snapshot, loader).as_reply())
+            request.reply(**_find(asked, served).as_reply())
         except Exception as error:
             request.fail(error)
 
 
-def _predict(
-    queries: list[Query], snapshot: Snapshot, loader: SnapshotLoader, served: dict[str, float], start: float
-) -> None:
-    requests, images, tops = zip(*queries, strict=True)
+def _predict(queries: list[Query], snapshot: Snapshot, served: Served, start: float) -> None:
+    images = [image for query in queries for image in query.images]
+    tops = [query.asked.top for query in queries for _ in query.images]
     try:
         try:
             predictions = snapshot.predict_each(images, tops)
         except OnlearnError as error:
-            predictions = loader.leave_gpu(snapshot, error).predict_each(images, tops)
+            predictions = served.loader.leave_gpu(snapshot, error).predict_each(images, tops)
     except Exception as error:
-        for request in requests:
-            request.fail(error)
+        for query in queries:
+            query.request.fail(error)
         return
-    for request, prediction in zip(requests, predictions, strict=True):
-        request.reply(**prediction.as_reply())
-        served["predictions"] += 1
-        served["unknown"] += prediction.label is None
-        served["seconds"] += time.perf_counter() - start
+    for request, asked, own in queries:
+        answers, predictions = predictions[: len(own)], predictions[len(own) :]
+        request.reply(**_reply(asked, answers, snapshot))
+        served.counts["predictions"] += len(answers)
+        served.counts["unknown"] += sum(answer.label is None for answer in answers)
+        served.counts["seconds"] += time.perf_counter() - start
 
 
-def _query(request: Request, asked: Predict, snapshot: Snapshot | None) -> Query:
-    image = image_of(asked, snapshot.image_size if snapshot else 1)
-    if snapshot is None:
-        raise RequestError("no_model", "no snapshot is in service: teach something first")
-    return Query(request, pixels.resize(image, snapshot.image_size), asked.top)
+def _reply(asked: Predict, answers: list[Prediction], snapshot: Snapshot) -> dict[str, Any]:
+    replies = [answer.as_reply() for answer in answers]
+    return replies[0] if asked.crops is None else {"answers": replies, "snapshot": snapshot.number}
 
 
-def _find(asked: Find, snapshot: Snapshot | None, loader: SnapshotLoader) -> Detections:
+def _images(asked: Predict, snapshot: Snapshot | None) -> list[np.ndarray]:
+    size = snapshot.image_size if snapshot else 1
+    images = [image_of(asked, size)] if asked.crops is None else crops_of(asked, asked.crops)
+    return [pixels.resize(image, size) for image in images]
+
+
+def _find(asked: Find, served: Served | None) -> Detections:
     image, crop = frame_of(asked, None)  # whole, since a small thing is named from its own pixels
-    if snapshot is None or not snapshot.finds:
-        raise RequestError("no_model", NOTHING_FINDABLE)
+    if served is None or (snapshot := served.loader.current) is None or not snapshot.finds:
+        raise _no_model(asked, NOTHING_FINDABLE)
     try:
         return snapshot.find(image, asked.min_confidence, crop)
     except OnlearnError as error:
-        return loader.leave_gpu(snapshot, error).find(image, asked.min_confidence, crop)
+        return served.loader.leave_gpu(snapshot, error).find(image, asked.min_confidence, crop)
+
+
+def _no_model(asked: Predict | Find, cause: str) -> RequestError:
+    return RequestError(
+        "no_model", f"for the question {asked.question!r} {cause}" if asked.question else cause
+    )
 
 
 def _status(snapshot: Snapshot | None) -> dict[str, Any]:

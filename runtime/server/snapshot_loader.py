@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -16,7 +15,6 @@ from onlearn.trainer.network.graphs.sessions import CPU
 
 log = logging.getLogger(__name__)
 
-WATCH_SECONDS = 0.04
 SOON_SECONDS = 1
 RARELY_SECONDS = 10
 
@@ -29,23 +27,20 @@ class SnapshotLoader:
         self.current: Snapshot | None = None
         self._loaded: tuple[Path, int] | None = None
         self._failed: set[Path] = set()
+        self._seen, self._due = 0, 0.0
         providers_for(device)  # a device that is not there is an error now, not at the first snapshot
         if target.is_file():
             self._load(target)
-        with contextlib.suppress(FileNotFoundError):  # one was thinned out just now; `follow` looks again
+        with contextlib.suppress(FileNotFoundError):  # one was thinned out just now; `poll` looks again
             self.look()
 
-    def follow(self, stop: threading.Event, heartbeat: Callable[[str], None]) -> None:
+    def poll(self) -> None:
         """Look when the folder changes; again soon, in case a file was half copied; and then rarely."""
-        seen, due = None, 0.0
-        while not stop.wait(WATCH_SECONDS):
-            heartbeat("loading")
-            with contextlib.suppress(OnlearnError, OSError):  # if the folder is away, the session still works
-                modified = folder_of(self.target).stat().st_mtime_ns
-                if modified != seen or time.monotonic() > due:
-                    self.look()
-                    due = time.monotonic() + (SOON_SECONDS if modified != seen else RARELY_SECONDS)
-                    seen = modified
+        modified = folder_of(self.target).stat().st_mtime_ns
+        if modified != self._seen or time.monotonic() > self._due:
+            self.look()
+            self._due = time.monotonic() + (SOON_SECONDS if modified != self._seen else RARELY_SECONDS)
+            self._seen = modified
 
     def look(self) -> None:
         failed: dict[Path, OnlearnError] = {}

@@ -23,6 +23,7 @@ from onlearn.runtime.settings import DaemonSettings
 from onlearn.runtime.wire.listener import Listener, Sockets
 from onlearn.trainer.errors import OnlearnError, explaining_storage
 from onlearn.trainer.settings import LearnerSettings, validated
+from onlearn.trainer.storage.questions import Questions, question_folders
 from onlearn.trainer.storage.state_folder import StateFolder
 
 log = logging.getLogger("onlearn.runtime")  # this module runs as __main__
@@ -108,7 +109,8 @@ def _end_with_supervisor() -> None:
 def _be_server(plan: Plan, reports: Reports, stop: threading.Event) -> None:
     from onlearn.runtime.server.server import serve
 
-    served_snapshot.write(plan.folder, 0)
+    for folder in question_folders(plan.folder).values():
+        served_snapshot.write(folder, 0)
     serve(
         plan.folder,
         plan.daemon.predict,
@@ -116,7 +118,7 @@ def _be_server(plan: Plan, reports: Reports, stop: threading.Event) -> None:
         plan.daemon.access,
         stop,
         on_ready=lambda: reports.tell(ready=True),
-        on_swap=lambda snapshot: served_snapshot.write(plan.folder, snapshot.number if snapshot else 0),
+        on_swap=lambda folder, snapshot: served_snapshot.write(folder, snapshot.number if snapshot else 0),
         heartbeat=reports.heartbeat,
     )
 
@@ -134,14 +136,16 @@ def _be_learner(plan: Plan, reports: Reports, stop: threading.Event) -> None:
             listener = sockets.listen(daemon.learn, "teach")
             subscription = sockets.subscribe(daemon.publishers) if daemon.publishers else None
             reports.tell(plan=plan.as_json())
-            _learn(state, plan, [listener, *filter(None, [subscription])], reports, stop)
+            with closing(Questions(state)) as questions:
+                _learn(questions, plan, [listener, *filter(None, [subscription])], reports, stop)
 
 
 def _learn(
-    state: StateFolder, plan: Plan, listeners: list[Listener], reports: Reports, stop: threading.Event
+    questions: Questions, plan: Plan, listeners: list[Listener], reports: Reports, stop: threading.Event
 ) -> None:
     from onlearn.runtime.learner.intake import Intake
     from onlearn.runtime.learner.link import WorkerLink
+    from onlearn.runtime.learner.open_questions import OpenQuestions
     from onlearn.runtime.learner.worker import Worker
 
     if stop.is_set():
@@ -152,7 +156,7 @@ def _learn(
     def take_in() -> None:
         try:
             if link := made.get():
-                Intake(listeners, state.store, link, learner, daemon).run(stop, reports.heartbeat)
+                Intake(listeners, OpenQuestions(questions, link, daemon), daemon).run(stop, reports.heartbeat)
         finally:
             stop.set()  # a learner that cannot hear must be restarted
 
@@ -161,13 +165,14 @@ def _learn(
     try:
         if hasattr(os, "nice"):
             os.nice(LEARNER_NICENESS)  # on Linux this leaves out intake, which has started already
-        worker = Worker(state, learner, daemon)
-        state.store.set_note("daemon", daemon.model_dump(exclude_unset=True, exclude={"insecure"}))
+        worker = Worker(questions, learner, daemon)
+        questions.root.store.set_note("daemon", daemon.model_dump(exclude_unset=True, exclude={"insecure"}))
+        links = worker.link.at_start
+        accepted = sum(link.store.last_id() for link in links)
         made.put(worker.link)
-        accepted = state.store.last_id()
         log.info(
             "learning with %s, %s, on %s; %s",
-            *(learner.backbone, learner.method, worker.link.status.device),
+            *(learner.backbone, learner.method, links[0].status.device),
             f"resumed at {accepted:,} samples" if accepted else "nothing taught yet",
         )
         reports.tell(ready=True)

@@ -3,7 +3,9 @@
 import json
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
 from socketserver import ThreadingMixIn
 from typing import Any
 from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
@@ -12,12 +14,25 @@ from prometheus_client import CollectorRegistry, make_wsgi_app
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric, SummaryMetricFamily
 from prometheus_client.registry import Collector
 
+from onlearn.runtime.client.channel import DaemonError
 from onlearn.runtime.client.client import Client, status_or_code
 from onlearn.runtime.settings import DaemonSettings
 from onlearn.runtime.wire import endpoints
 from onlearn.trainer.errors import SettingsError
+from onlearn.trainer.samples import DEFAULT_QUESTION
+from onlearn.trainer.storage.questions import question_folders
 
 TIMEOUT_SECONDS = 2
+Status = dict[str, Any]
+Kind = type[CounterMetricFamily] | type[GaugeMetricFamily]
+
+PER_QUESTION: list[tuple[Kind, str, str, str]] = [
+    (CounterMetricFamily, "samples_accepted", "accepted", "Samples acknowledged"),
+    (GaugeMetricFamily, "backlog", "backlog", "Samples that training has not reached"),
+    (GaugeMetricFamily, "snapshot_newest", "snapshot", "0 for none"),
+    (GaugeMetricFamily, "quarantined", "quarantined", "Samples that were set aside"),
+    (CounterMetricFamily, "discarded_steps", "discarded_steps", "Steps that were not finite"),
+]
 PER_CLASS = {
     "seen": "Samples acknowledged",
     "stored": "Samples in the memory",
@@ -28,17 +43,17 @@ PER_CLASS = {
 
 
 class _Daemon(Collector):
-    def __init__(self, settings: DaemonSettings) -> None:
-        self.settings = settings
+    def __init__(self, folder: Path, settings: DaemonSettings) -> None:
+        self._folder, self._settings = folder, settings
 
-    def statuses(self) -> list[dict[str, Any] | None]:
-        learn, predict, key = self.settings.learn, self.settings.predict, self.settings.access.own_key
+    def statuses(self, questions: Iterable[str] = (DEFAULT_QUESTION,)) -> list[dict[str, Status]]:
+        """The learner's and the server's, by question. A process that does not answer has none."""
+        learn, predict, key = self._settings.learn, self._settings.predict, self._settings.access.own_key
         with Client(learn, predict, timeout=TIMEOUT_SECONDS, retries=0, key=key) as client:
-            replies = map(status_or_code, (client.status, client.server_status))
-            return [reply if isinstance(reply, dict) else None for reply in replies]
+            return [dict(_asked(ask, questions)) for ask in (client.status, client.server_status)]
 
     def collect(self) -> Iterator[Metric]:
-        learner, server = self.statuses()
+        learner, server = self.statuses(question_folders(self._folder))
         up = GaugeMetricFamily("onlearn_up", "Whether the process answers", labels=["process"])
         up.add_metric(["learner"], bool(learner))
         up.add_metric(["server"], bool(server))
@@ -46,34 +61,52 @@ class _Daemon(Collector):
         if learner:
             yield from _learner_metrics(learner)
         if server:
-            yield GaugeMetricFamily("onlearn_snapshot_in_service", "0 for none", server["snapshot"] or 0)
-            yield SummaryMetricFamily(
-                "onlearn_prediction_seconds",
-                "From request to reply",
-                server["predictions"],
-                server["seconds"],
-            )
-            yield CounterMetricFamily("onlearn_unknown_predictions", "Those with no label", server["unknown"])
+            yield from _server_metrics(server)
 
 
-def _learner_metrics(status: dict[str, Any]) -> Iterator[Metric]:
-    yield CounterMetricFamily("onlearn_samples_accepted", "Samples acknowledged", status["accepted"])
-    yield GaugeMetricFamily("onlearn_backlog", "Samples that training has not reached", status["backlog"])
-    yield GaugeMetricFamily("onlearn_snapshot_newest", "0 for none", status["snapshot"] or 0)
-    yield GaugeMetricFamily("onlearn_quarantined", "Samples that were set aside", status["quarantined"])
-    yield CounterMetricFamily(
-        "onlearn_discarded_steps", "Steps that were not finite", status["discarded_steps"]
-    )
+def _asked(ask: Callable[..., Status], questions: Iterable[str]) -> Iterator[tuple[str, Status]]:
+    for name in questions:
+        with suppress(DaemonError):  # it has just been renamed or deleted
+            if isinstance(status := status_or_code(partial(ask, question=name)), str):
+                return
+            yield name, status
+
+
+def _learner_metrics(statuses: dict[str, Status]) -> Iterator[Metric]:
+    for kind, name, key, meaning in PER_QUESTION:
+        yield _by_question(kind(f"onlearn_{name}", meaning), statuses, key)
+    status = statuses[DEFAULT_QUESTION]
     yield GaugeMetricFamily("onlearn_disk_full", "Whether samples are refused for it", status["disk_full"])
     yield CounterMetricFamily("onlearn_written_bytes", "In the folder's life", status["bytes_written"])
     for key, meaning in PER_CLASS.items():
-        family = GaugeMetricFamily(f"onlearn_class_{key}", meaning, labels=["class"])
-        for label, row in status["classes"].items():
-            if row[key] is not None:
-                family.add_metric([label], row[key])
+        family = GaugeMetricFamily(f"onlearn_class_{key}", meaning)
+        for question, own in statuses.items():
+            for label, row in own["classes"].items():
+                if row[key] is not None:
+                    family.add_sample(family.name, _labels(question) | {"class": label}, row[key])
         yield family
     for key, count in (status["subscription"] or {}).items():
         yield CounterMetricFamily(f"onlearn_subscription_{key}", f"Published messages {key}", count)
+
+
+def _server_metrics(statuses: dict[str, Status]) -> Iterator[Metric]:
+    yield _by_question(GaugeMetricFamily("onlearn_snapshot_in_service", "0 for none"), statuses, "snapshot")
+    seconds = SummaryMetricFamily("onlearn_prediction_seconds", "From request to reply")
+    yield _by_question(_by_question(seconds, statuses, "predictions", "_count"), statuses, "seconds", "_sum")
+    unknown = CounterMetricFamily("onlearn_unknown_predictions", "Those with no label")
+    yield _by_question(unknown, statuses, "unknown")
+
+
+def _by_question(family: Metric, statuses: dict[str, Status], key: str, suffix: str = "") -> Metric:
+    name = family.name + ("_total" if family.type == "counter" else suffix)
+    for question, status in statuses.items():
+        family.add_sample(name, _labels(question), status[key] or 0)
+    return family
+
+
+def _labels(question: str) -> dict[str, str]:
+    """The default question's series have no such label, so a daemon with one question shows none."""
+    return {} if question == DEFAULT_QUESTION else {"question": question}
 
 
 class _Server(ThreadingMixIn, WSGIServer):
@@ -88,13 +121,13 @@ class _QuietHandler(WSGIRequestHandler):
 
 
 @contextmanager
-def serving_metrics(settings: DaemonSettings) -> Iterator[None]:
+def serving_metrics(folder: Path, settings: DaemonSettings) -> Iterator[None]:
     host, port = endpoints.host_and_port(address := settings.metrics)
     if not settings.insecure and not endpoints.is_loopback(host):
         raise SettingsError(
             f"anyone who can reach {address} could read its labels: bind 127.0.0.1, or add --insecure"
         )
-    daemon, registry = _Daemon(settings), CollectorRegistry()
+    daemon, registry = _Daemon(folder, settings), CollectorRegistry()
     registry.register(daemon)
     prometheus = make_wsgi_app(registry)
 

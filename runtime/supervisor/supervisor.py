@@ -144,7 +144,7 @@ def supervise(plan: Plan, companion: Callable[[Plan], AbstractContextManager[obj
             if "plan" in report and server.process is None:  # the learner holds the folder
                 server.start(plan := Plan.from_json(report["plan"]))
                 if plan.daemon.metrics:
-                    stack.enter_context(serving_metrics(plan.daemon))
+                    stack.enter_context(serving_metrics(plan.folder, plan.daemon))
                 stack.enter_context(companion(plan))
             elif not stop.is_set():
                 if child is learner and server.process and report.get("kind") in SPARING_THE_SERVER:

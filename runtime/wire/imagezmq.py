@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 MAX_HEADER_BYTES = 4096
-PASSED_ON = ("label", "domain", "role", "keep", "crop", "top")
+PASSED_ON = ("label", "domain", "role", "keep", "crop", "top", "question")
 
 
 def is_one(frames: list[bytes]) -> bool:

@@ -6,7 +6,7 @@ from onlearn.runtime.wire import images
 from onlearn.runtime.wire.protocol import RequestError, refusing_bad_values
 from onlearn.runtime.wire.requests import RawPixels, WithImage
 from onlearn.trainer import pixels
-from onlearn.trainer.samples import Box, crop_within
+from onlearn.trainer.samples import Box, crop_within, crops_within
 
 CHANNELS = {"rgb": 3, "bgr": 3, "gray": 1}
 
@@ -14,6 +14,13 @@ CHANNELS = {"rgb": 3, "bgr": 3, "gray": 1}
 def image_of(request: WithImage, size: int) -> np.ndarray:
     """RGB, cropped if the request says so, for a network that takes `size` pixels a side."""
     return pixels.cut(*frame_of(request, size))
+
+
+def crops_of(request: WithImage, crops: list[list[int]]) -> list[np.ndarray]:
+    """From one decode."""
+    image, _ = frame_of(request, None)
+    with refusing_bad_values():
+        return [pixels.cut(image, box) for box in crops_within(crops, image.shape[1], image.shape[0])]
 
 
 def frame_of(request: WithImage, size: int | None, longest: int = 0) -> tuple[np.ndarray, Box | None]:

@@ -22,12 +22,14 @@ from onlearn.trainer.storage.selection import Selection
 MOST_LISTED = 200
 MOST_AT_FULL_SIZE = 16
 LARGEST_ID = 2**63 - 1
+CROP = "[x, y, width, height] in whole pixels, none negative"
 
 Name = Annotated[str, BeforeValidator(lambda value, info: clean_name(value, info.field_name))]
 Label = Annotated[Name, Field(description="a string or an integer")]
 Domain = Annotated[str | None, BeforeValidator(clean_domain)]
 Switch = Annotated[bool, Field(description="true or false")]
 Time = Annotated[float | None, Field(allow_inf_nan=False, description="a time in Unix seconds")]
+Crop = Annotated[list[NonNegativeInt], Field(min_length=4, max_length=4)]
 Id = Annotated[int, Field(ge=1, le=LARGEST_ID)]
 
 
@@ -45,6 +47,7 @@ class RawPixels(_Fields):
 
 class Operation(_Fields):
     op: ClassVar[str]
+    question: Name | None = None
 
     @classmethod
     def read(cls, fields: Mapping[Any, Any]) -> Self:
@@ -65,14 +68,19 @@ class WithImage(Operation):
         Discriminator(lambda value: "raw" if isinstance(value, dict) else "file"),
         Field(description="the bytes of an image file, or a map of data, shape and order"),
     ]
-    crop: list[NonNegativeInt] | None = Field(
-        None, min_length=4, max_length=4, description="[x, y, width, height] in whole pixels, none negative"
-    )
+    crop: Crop | None = Field(None, description=CROP)
 
 
 class Predict(WithImage):
     op = "predict"
     top: PositiveInt = Field(5, description="a positive integer")
+    crops: list[Crop] | None = Field(None, description=f"a list of crops, each {CROP}")
+
+    @model_validator(mode="after")
+    def _check_crops(self) -> Self:
+        if self.crop and self.crops is not None:
+            raise ValueError("crops are in pixels of the whole image: leave out crop")
+        return self
 
 
 class Find(WithImage):
@@ -143,6 +151,17 @@ class Suspects(Listing):
     op = "suspects"
 
 
+class Nearest(WithImage):
+    op = "nearest"
+    limit: int = Field(8, ge=0, le=MOST_LISTED, description=f"an integer from 0 to {MOST_LISTED}")
+    images: Switch = False
+
+
+class ConfirmSamples(Operation):
+    op = "confirm_samples"
+    ids: list[NonNegativeInt] = Field(description="a list of sample ids")
+
+
 class RenameClass(Operation):
     op = "rename_class"
     label: Label
@@ -186,5 +205,28 @@ class Unpin(Operation):
     op = "unpin"
 
 
+class ListQuestions(Operation):
+    op = "questions"
+
+
+class AddQuestion(Operation):
+    op = "add_question"
+    question: Label
+    preset: Literal["object", "scene"] | None = Field(None, description='"object" or "scene"')
+
+
+class RenameQuestion(Operation):
+    op = "rename_question"
+    question: Label
+    to: Label
+
+
+class DeleteQuestion(Operation):
+    op = "delete_question"
+    question: Label
+
+
 Correction = RenameClass | DeleteClass | RelabelSamples | DeleteSamples | ReleaseSamples
-LearnSocket = Learn | Flush | Status | Samples | Suspects | Snapshots | History | Correction | Pin | Unpin
+Lists = Samples | Suspects | Nearest | Snapshots | History
+OfQuestions = ListQuestions | AddQuestion | RenameQuestion | DeleteQuestion
+LearnSocket = Learn | Flush | Status | Lists | Correction | ConfirmSamples | Pin | Unpin | OfQuestions

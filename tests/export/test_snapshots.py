@@ -253,6 +253,17 @@ def test_retention_is_dense_near_the_present_and_still_reaches_far_back():
     assert (ages[2:] / ages[1:-1]).max() < 4
 
 
+def test_a_burst_of_corrections_spares_the_last_snapshot_from_before_it():
+    hourly = [3600 * n for n in range(1, 41)]
+    times = dict(enumerate(hourly + [hourly[-1] + 600 + 3 * n for n in range(40)], 1))
+    by_time, by_number = [], []
+    for number in times:
+        by_time, by_number = [*by_time, number], [*by_number, number]
+        by_time = sorted({*by_time} - {*to_drop(by_time, 20, times=[times[n] for n in by_time])})
+        by_number = sorted({*by_number} - {*to_drop(by_number, 20)})
+    assert 40 in by_time and 40 not in by_number
+
+
 def test_the_log_is_mended_after_a_torn_line_and_thins_out(state):
     log = history.History(state.store)
     with state.database.transaction():

@@ -6,8 +6,8 @@ from onlearn.export.publisher import Publisher
 from onlearn.trainer.pipeline.driver import Driver
 
 
-def stages_of(learner):
-    return learner._stages
+def stages_of(learner, question=None):
+    return learner._driver(question).stages
 
 
 def state_of(learner):

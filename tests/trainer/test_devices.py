@@ -53,7 +53,7 @@ def test_a_step_stays_on_its_device_and_never_waits_for_it(device, name):
         model = architectures.create_model(settings.backbone, settings.image_size, from_scratch=True)
         backbone = Backbone(model, settings, torch.device(device))
         training = Training(copy.deepcopy(backbone.untrained.tail), backbone.width, settings)
-        feed = ReplayBatches(FeatureCache(stages.memory, backbone))
+        feed = ReplayBatches(FeatureCache(stages.memory, backbone, stages.cache.room))
         if settings.views == "paper":
             feed = PaperBatches(stages.store.images, backbone, training)
         stored, rng = list(stages.memory.reservoir), np.random.default_rng(0)
@@ -113,7 +113,7 @@ def test_running_out_of_memory_anywhere_loses_no_sample(every):
         if (
             isinstance(module, Tail | Trunk)
             and next(calls) % every == 0
-            and stages_of(learner).cache.budget > 50_000
+            and stages_of(learner).cache.room.budget > 50_000
         ):
             raise torch.OutOfMemoryError
 
@@ -122,7 +122,7 @@ def test_running_out_of_memory_anywhere_loses_no_sample(every):
             for sample in SAMPLES:
                 learner.learn(*sample)
             assert learner.flush() is None
-        assert stages_of(learner).cache.budget < 1_000_000
+        assert stages_of(learner).cache.room.budget < 1_000_000
         assert [row["stored"] for row in learner.status()["classes"].values()] == [15, 15]
         assert [learner.predict(image).top[0][0] for image, *_ in SAMPLES[::15]] == ["red", "green"]
 
@@ -152,5 +152,5 @@ def test_a_cache_that_outgrows_the_gpu_shrinks(device):
                 learner.learn(*sample)
         finally:
             torch.cuda.set_per_process_memory_fraction(1.0)
-        assert stages_of(learner).cache.budget < learner.settings.cache_mb * 1e6
+        assert stages_of(learner).cache.room.budget < learner.settings.cache_mb * 1e6
         assert learner.flush() is None

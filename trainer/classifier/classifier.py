@@ -32,6 +32,9 @@ class Classifier(Protocol):
     def tensors(self) -> dict[str, Tensor]:
         """What cannot be made again from the embeddings."""
 
+    def rest(self) -> None:
+        """Free what can."""
+
 
 class SolvedClassifier:
     """The product's own: solved in closed form from the memory's embeddings."""
@@ -60,3 +63,6 @@ class SolvedClassifier:
 
     def tensors(self) -> dict[str, Tensor]:
         return {}
+
+    def rest(self) -> None:
+        self.statistics.rest()

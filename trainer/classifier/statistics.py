@@ -9,6 +9,7 @@ from torch import Tensor
 from onlearn.trainer.samples import NO_DOMAIN, Embedded
 
 CHANGES_AT_ONCE = 256  # each addition is a pass over two large matrices
+MOST_ADDED_AT_ONCE = 1024
 
 
 class Member(NamedTuple):
@@ -35,10 +36,14 @@ class Statistics:
     def __init__(self, trained_width: int) -> None:
         self.trained_width = trained_width
         self.members: dict[int, Member] = {}
+        self.rest()
+
+    def rest(self) -> None:
+        """Free the sums. `settle` makes them again."""
         self.classes: dict[int, Totals] = {}
         # Sums of outer products: of row - class mean, of view - original, and of trained - untrained.
         self.within, self.moved, self.drift = (torch.zeros(0, dtype=torch.float64) for _ in range(3))
-        self._changes: list[tuple[int, Member]] = []
+        self._changes = [(1, member) for member in self.members.values()]
 
     def put(self, key: int, member: Member) -> None:
         self.remove(key)
@@ -53,8 +58,10 @@ class Statistics:
 
     def settle(self) -> None:
         changes, self._changes = self._changes, []
-        if not changes:
-            return
+        for start in range(0, len(changes), MOST_ADDED_AT_ONCE):
+            self._add(changes[start : start + MOST_ADDED_AT_ONCE])
+
+    def _add(self, changes: list[tuple[int, Member]]) -> None:
         width = self.trained_width
         touched = {member.class_id for _, member in changes}
         within, moved, drift = self._mean_terms(touched, 1), [], []

@@ -8,7 +8,6 @@ from onlearn.trainer import pixels
 from onlearn.trainer.finding.finder import PATCHES
 from onlearn.trainer.finding.patch_rows import coverage, patch_rows, row_type
 from onlearn.trainer.memory.memory import Memory
-from onlearn.trainer.network.frame_pass import FramePass
 from onlearn.trainer.samples import MASK_SIDE, NO_CLASS, Sample
 from onlearn.trainer.seeds import Purpose, generator
 from onlearn.trainer.storage.frames import BoxedFrame
@@ -21,7 +20,7 @@ VIEW_GRID = (20, 15)  # columns and rows
 class LessonRows:
     def __init__(self, memory: Memory, cache: FeatureCache) -> None:
         self._memory, self._cache, self._backbone = memory, cache, cache.backbone
-        self.frame_pass = FramePass(cache.backbone)
+        self._frame_pass = cache.backbone.frame_pass
 
     def nothing(self) -> np.ndarray:
         return np.zeros(0, row_type(self._backbone.width))
@@ -47,7 +46,7 @@ class LessonRows:
         patch = self._backbone.patch_size
         ids = np.array([s.id for s in samples if s.id in by_id and s.class_id != NO_CLASS], np.int64)
         boxes = np.array([by_id[key] for key in ids.tolist()]).reshape(-1, 4)
-        tokens = self.frame_pass.patches(pixels.to_patches(frame, patch, PATCHES))
+        tokens = self._frame_pass.patches(pixels.to_patches(frame, patch, PATCHES))
         scale = np.tile(np.divide(tokens.shape[1::-1], frame.shape[1::-1]), 2)
         # Boxes that are not in the lesson, such as those that wait, teach nothing.
         is_usable = _is_clear_of(np.array([*by_id.values()]).reshape(-1, 4) * scale, tokens.shape)
@@ -56,7 +55,7 @@ class LessonRows:
         for view in (from_afar, crowded) if len(boxes) and self._memory.settings.has_object_views else ():
             scene = emptied(*self._other_frame(samples[0], rng) or stored, np.multiply(VIEW_GRID, patch))
             picture, shown, indices = view(frame, boxes, scene, patch, rng)
-            rows.append(patch_rows(self.frame_pass.patches(picture), shown / patch, ids[indices], rng))
+            rows.append(patch_rows(self._frame_pass.patches(picture), shown / patch, ids[indices], rng))
         return np.concatenate(rows)
 
     def _other_frame(self, sample: Sample, rng: np.random.Generator) -> BoxedFrame | None:

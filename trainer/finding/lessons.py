@@ -25,7 +25,7 @@ ZOOMS = (1.2, 2.0)
 class Lessons:
     def __init__(self, memory: Memory, cache: FeatureCache) -> None:
         self._memory, self._backbone, self._masks = memory, cache.backbone, cache.views.masks
-        self._store, self.source = memory.store, LessonRows(memory, cache)
+        self._store, self._source = memory.store, LessonRows(memory, cache)
         self._can_find = cache.backbone.can_find and memory.settings.readout == "solved"
         kind = row_type(cache.backbone.width)
         self._rows = {key: np.frombuffer(data, kind) for key, data in memory.store.derived.lessons().items()}
@@ -66,7 +66,7 @@ class Lessons:
 
     def make(self, key: Key, is_suspect: bool = False) -> None:
         """A lesson that is suspected of crashing the learner is left empty."""
-        rows = self.source.nothing() if is_suspect else self.source.rows(self._memory.still_held(key))
+        rows = self._source.nothing() if is_suspect else self._source.rows(self._memory.still_held(key))
         self._rows[key] = rows
         chosen = self._choose()
         # What is no longer chosen goes on teaching until its successor is made.

@@ -90,7 +90,8 @@ class Memory:
         self.signatures = {sample.id: signatures[sample.id] for sample in held}
         """Embeddings by the untrained network, which stay comparable for ever."""
         self._similarity = Similarity(self.signatures)
-        self.probes = Probes(settings.probes, self._similarity, [s for s in held if s.use == "probe"])
+        probes = [sample for sample in held if sample.use == "probe"]
+        self.probes = Probes(settings.probes, self._similarity, probes, by_time=settings.preset == "scene")
         self.unknowns = [sample for sample in held if sample.use == "unknown"]
         """Examples of what must be answered "unknown", oldest first."""
         self.revision: int = store.note("revision") or 0

@@ -9,6 +9,7 @@ from onlearn.trainer.samples import Sample, Use
 FIRST_TO_TRAINING = 10  # a smaller class needs every sample, and one probe would tell nothing
 TRAINED_PER_PROBE = 5
 TRAINED_PER_FOLLOWER = 3
+PROBES_IN_A_RUN = 3  # by time: one run after 10 trained samples, another after 20, after 40 and so on
 ALIKE = 0.3
 LEAKED = 0.45
 MOST_COMPARED = 500
@@ -16,8 +17,11 @@ MOST_EXPLICIT_PER_CLASS = 1000
 
 
 class Probes:
-    def __init__(self, per_class: int, similarity: Similarity, members: Iterable[Sample] = ()) -> None:
-        self.per_class, self.similarity = per_class, similarity
+    def __init__(
+        self, per_class: int, similarity: Similarity, members: Iterable[Sample] = (), by_time: bool = False
+    ) -> None:
+        """`by_time` is for a fixed view, all of whose frames resemble one another."""
+        self.per_class, self.similarity, self.by_time = per_class, similarity, by_time
         self.by_class: dict[int, list[Sample]] = {}
         for probe in members:
             self.by_class.setdefault(probe.class_id, []).append(probe)
@@ -41,6 +45,9 @@ class Probes:
         if "probe" in beside:
             return sum(trained.values()) >= FIRST_TO_TRAINING
         probes = self._automatic(sample.class_id)
+        if self.by_time:
+            runs = (sum(trained.values()) // FIRST_TO_TRAINING).bit_length()
+            return len(probes) < min(runs * PROBES_IN_A_RUN, self.per_class)
         counts = Counter(probe.domain_id for probe in probes)
         own = counts[sample.domain_id]
         total, in_domain = sum(trained.values()), trained.get(sample.domain_id, 0)
@@ -75,7 +82,7 @@ class Probes:
     def remove_leaked(self, class_id: int, stored: Sequence[Sample]) -> list[Sample]:
         """Remove and return the automatic probes that resemble a trained sample, and would flatter."""
         probes = self._automatic(class_id)
-        if not probes or not stored:
+        if self.by_time or not probes or not stored:
             return []
         nearest = self.similarity.resemblance(probes, stored[-MOST_COMPARED:]).max(1)
         leaked = [probe for probe, alike in zip(probes, nearest, strict=True) if alike > LEAKED]

@@ -4,6 +4,7 @@ import copy
 from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from typing import Self
 from weakref import WeakKeyDictionary, proxy
 
 import numpy as np
@@ -15,6 +16,7 @@ from onlearn.trainer.memory.similarity import thumbnail_signatures
 from onlearn.trainer.network import architectures, pretrained
 from onlearn.trainer.network.device import at_fixed_size, autocast, choose_device, gains_from_bfloat16, upload
 from onlearn.trainer.network.embedder import Embedder
+from onlearn.trainer.network.frame_pass import FramePass
 from onlearn.trainer.network.graphs.int8 import Int8Pass
 from onlearn.trainer.network.graphs.transformer import TransformerGraph, can_write
 from onlearn.trainer.network.summary import COLOURS, Summary
@@ -43,27 +45,37 @@ class Backbone:
         features = self.reference_trunk(blank)
         self.width: int = tail(features).shape[1]
         self.untrained = Embedder(tail).to(device).eval()
+        self.chunk = GPU_CHUNK if device.type == "cuda" else CPU_CHUNK
         grid = self.grid(features)
-        suits_layout = grid is not None and grid.shape[-1] <= WIDEST_FOR_LAYOUT
+        self._grid_shape = None if grid is None else grid.shape
+        self.patch_size = settings.image_size // grid.shape[1] if grid is not None else 0
+        self._lay_out()
+        self.frame_pass = FramePass(self.reference_trunk, self._int8_trunk)
+        self._random_state = torch.get_rng_state()
+
+    def with_settings(self, settings: LearnerSettings) -> Self:
+        """On the same weights, for a question with another preset."""
+        other = copy.copy(self)
+        other.settings, other.reference_trunk = settings, self.reference_trunk.without_summary()
+        other._lay_out()
+        return other
+
+    def _lay_out(self) -> None:
+        """All that depends on `--layout`."""
+        settings, device, tail, grid = self.settings, self.device, self.untrained.tail, self._grid_shape
+        suits_layout = grid is not None and grid[-1] <= WIDEST_FOR_LAYOUT
         self._layout: Layout = settings.served_layout if suits_layout else "none"
         self.parts = {"tail": self.width}
         """The widths of a served embedding's parts, in their order."""
         if grid is not None and self._layout != "none":
-            self.parts["layout"] = 4 * grid.shape[-1]
+            self.parts["layout"] = 4 * grid[-1]
             if isinstance(tail, TransformerTail):
                 self.parts |= {"texture": self.width, "colour": COLOURS}
                 self.reference_trunk.summary = Summary(
-                    settings.image_size,
-                    grid.shape[1],
-                    tail.prefix_tokens,
-                    self.width,
-                    self._layout == "frame",
+                    settings.image_size, grid[1], tail.prefix_tokens, self.width, self._layout == "frame"
                 )
-        self.chunk = GPU_CHUNK if device.type == "cuda" else CPU_CHUNK
-
         self.is_written_out = can_write(self.reference_trunk, self.untrained)
         self.can_find = self.is_written_out and len(self.reference_trunk.layers) > 1
-        self.patch_size = settings.image_size // grid.shape[1] if grid is not None else 0
         self._trunk = self.reference_trunk
         self._int8_trunk: Int8Pass | None = None
         self._int8_tails: WeakKeyDictionary[Embedder, Int8Pass] = WeakKeyDictionary()
@@ -78,7 +90,6 @@ class Backbone:
         numbers = "int8" if self._int8_trunk else "bfloat16" if self.bfloat16 else "float32"
         self.arithmetic = f"{'+'.join(self.parts)} in {numbers}"
         """Stored embeddings that were computed any other way are computed again."""
-        self._random_state = torch.get_rng_state()
 
     @contextmanager
     def seeded(self) -> Iterator[None]:
@@ -121,6 +132,11 @@ class Backbone:
         with self.autocast():
             chunks = [at_fixed_size(embedder, c.to(self._trunk.dtype)) for c in features.split(self.chunk)]
         return torch.cat(chunks).cpu().numpy()
+
+    def rest(self, embedder: Embedder) -> None:
+        """Free its int8 session until it is next used."""
+        if self.is_int8(embedder):
+            self._int8_tails.pop(embedder, None)
 
     def signatures(self, images: np.ndarray, features: Tensor) -> np.ndarray:
         return (

@@ -6,17 +6,18 @@ from functools import cached_property
 import numpy as np
 import onnxruntime
 
-from onlearn.trainer.network.backbone import Backbone
 from onlearn.trainer.network.graphs.finder import FinderGraph
+from onlearn.trainer.network.graphs.int8 import Int8Pass
 from onlearn.trainer.network.graphs.sessions import CPU, open_session
 from onlearn.trainer.network.graphs.writer import self_contained
+from onlearn.trainer.network.trunk_tail import Trunk
 
 
 class FramePass:
     """Nothing is built until it is used."""
 
-    def __init__(self, backbone: Backbone) -> None:
-        self._backbone = backbone
+    def __init__(self, trunk: Trunk, int8: Int8Pass | None) -> None:
+        self._trunk, self._int8 = trunk, int8
 
     def patches(self, frame: np.ndarray) -> np.ndarray:
         return self._to_patches.run(None, {"frame": frame})[0]
@@ -35,4 +36,4 @@ class FramePass:
         return open_session(self_contained(graph.frame_to_boxes(), graph.weights), [CPU], spin=False)
 
     def _graph(self) -> FinderGraph:
-        return FinderGraph(self._backbone.reference_trunk, self._backbone.is_int8(self._backbone.untrained))
+        return FinderGraph(self._trunk, self._int8 is not None and not self._int8.has_failed)

@@ -26,6 +26,12 @@ class Trunk(nn.Module):
         self.summary: Summary | None = None
         """Its rows follow a transformer's tokens."""
 
+    def without_summary(self) -> "Trunk":
+        """Another on the same layers."""
+        other = Trunk(list(self.layers), {})
+        other.mean, other.std = self.mean, self.std
+        return other
+
     def compute_in(self, dtype: torch.dtype) -> None:
         self.dtype = dtype
         self.layers.to(dtype)

@@ -45,3 +45,6 @@ class TrainedHead:
 
     def tensors(self) -> dict[str, Tensor]:
         return self._tensors
+
+    def rest(self) -> None:
+        pass

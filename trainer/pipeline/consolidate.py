@@ -40,7 +40,7 @@ class ConsolidateStage:
         # The network in service embeds again what it had in another arithmetic. With no steps to come,
         # as after a rebuild, it also embeds what no consolidation will.
         lacking = memory.held.keys() - current.version.embeddings.keys()
-        due = memory.still_held(lacking & memory.stale_signatures if train.training else lacking)
+        due = memory.still_held(lacking & memory.stale_signatures if train.takes_steps else lacking)
         self._unembedded = sorted((s.id for s in due if current.version.needs(s)), reverse=True)
 
     @property
@@ -88,7 +88,7 @@ class ConsolidateStage:
         train, memory, backbone = self._train, self._memory, self._cache.backbone
         train.count_discarded_steps()
         train.checkpoint()
-        if train.training is None or train.stepped <= self._frozen_at:
+        if train.stepped <= self._frozen_at or train.training is None:
             return None
         classifier = classifier_for(memory.settings, backbone.parts, train.training)
         embedder = backbone.embedder(train.training.average)

@@ -36,7 +36,7 @@ class Exporter(Protocol):
 
 class Driver:
     def __init__(self, stages: Stages, exporter: Exporter | None = None) -> None:
-        self._stages, self._current, self._exporter = stages, stages.current, exporter
+        self.stages, self._current, self._exporter = stages, stages.current, exporter
         self.refusal: str | None = None
         """Why the last trained network is not in service."""
         self._refusals = 0
@@ -57,23 +57,22 @@ class Driver:
 
     def publish(self) -> str | None:
         """A new readout for the network in service. Return the reason if it cannot be exported."""
-        return self._stages.recovering(lambda: self._offer(self._current.version))
+        return self.stages.recovering(lambda: self._offer(self._current.version))
 
     def consolidate(self) -> bool:
         """Do a slice. Return whether it was the last of a newly trained network, which is then offered."""
-        training = self._stages.train_stage.training
-        if training and self._refusals >= REFUSALS_BEFORE_RESTART:
+        if self._refusals >= REFUSALS_BEFORE_RESTART and (training := self.stages.train_stage.training):
             training.restart_from(self._current.version.embedder.tail)
             self._refusals = 0
-        if (candidate := self._stages.consolidate()) is None:
+        if (candidate := self.stages.consolidate()) is None:
             return False
-        self.refusal = self._stages.recovering(lambda: self._offer(candidate))
+        self.refusal = self.stages.recovering(lambda: self._offer(candidate))
         self._refusals = self._refusals + 1 if self.refusal else 0
         return True
 
     def finish(self, on_trained: Callable[[int], None] = lambda sample_id: None) -> str | None:
         """Take every stored sample through to service. Return the reason if a network was refused."""
-        stages, refusal = self._stages, None
+        stages, refusal = self.stages, None
         while stages.admit() or stages.train(partial=True):
             on_trained(stages.trained)
         while stages.consolidate_stage.is_needed:
@@ -102,7 +101,7 @@ class Driver:
 
     def _score(self) -> None:
         self._current.version.results()  # not inside the commit, for which intake would wait
-        with self._stages.store.transaction():
+        with self.stages.store.transaction():
             scores = self._current.record_score()
             if self._exporter:
                 self._exporter.log(scores)

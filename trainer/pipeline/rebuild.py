@@ -1,7 +1,6 @@
 """Forgetting all that was trained, and keeping the memory, so that training starts over from it."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -12,25 +11,12 @@ from onlearn.trainer.network.device import choose_device, upload
 from onlearn.trainer.network.weights import packed, unpacked
 from onlearn.trainer.pipeline.crash_tracker import quarantine_sample
 from onlearn.trainer.samples import Sample
-from onlearn.trainer.settings import CRITIC_DEFAULTS, MLP_DEFAULTS, PRESETS, LearnerSettings, validated
+from onlearn.trainer.settings import LearnerSettings, validated
 from onlearn.trainer.storage.store import Store
 
 READ_AT_ONCE = 16
 
 Track = Callable[[Sequence[list[Sample]]], Iterable[list[Sample]]]
-
-
-def changed_settings(remembered: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """What came with the old preset, backbone or method does not carry over to a new one."""
-    remembered = validated(LearnerSettings, remembered).model_dump()
-    stale: set[str] = set()
-    if given.get("preset", remembered["preset"]) != remembered["preset"]:
-        stale |= {*PRESETS[remembered["preset"]], *PRESETS.get(given["preset"], ())}
-    if given.get("backbone", remembered["backbone"]) != remembered["backbone"]:
-        stale |= MLP_DEFAULTS.keys()
-    usual = LearnerSettings(**{name: remembered[name] for name in ("preset", "method", "readout")})
-    stale |= {name for name in CRITIC_DEFAULTS if remembered[name] == getattr(usual, name)}
-    return {name: value for name, value in remembered.items() if name not in stale} | dict(given)
 
 
 def start_over(store: Store, settings: LearnerSettings, track: Track = iter) -> None:

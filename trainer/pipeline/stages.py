@@ -4,13 +4,15 @@ import logging
 from collections.abc import Callable
 from typing import Self, TypeVar
 
+import numpy as np
 import torch
 
+from onlearn.trainer import pixels
+from onlearn.trainer.classifier.neighbours import nearest
 from onlearn.trainer.errors import OnlearnError, UnusableSample
 from onlearn.trainer.memory.confounding import confounding
 from onlearn.trainer.memory.memory import Memory
 from onlearn.trainer.memory.mislabels import Suspicion, suspicions
-from onlearn.trainer.network.backbone import Backbone, load_backbone
 from onlearn.trainer.network.device import GPU_ROWS
 from onlearn.trainer.pipeline.admit import AdmitStage
 from onlearn.trainer.pipeline.consolidate import ConsolidateStage
@@ -18,6 +20,7 @@ from onlearn.trainer.pipeline.crash_tracker import CrashTracker, quarantine_samp
 from onlearn.trainer.pipeline.current_model import CurrentModel
 from onlearn.trainer.pipeline.network_version import NetworkVersion
 from onlearn.trainer.pipeline.progress import Progress
+from onlearn.trainer.pipeline.sharing import Shared
 from onlearn.trainer.pipeline.train import TrainStage
 from onlearn.trainer.settings import LearnerSettings
 from onlearn.trainer.storage.corrections import Change
@@ -32,10 +35,11 @@ Result = TypeVar("Result")
 class Stages:
     """The parts are for this package. The daemon and `Learner` use the methods."""
 
-    def __init__(self, settings: LearnerSettings, backbone: Backbone, store: Store) -> None:
-        self.settings, self.backbone, self.store = settings, backbone, store
+    def __init__(self, settings: LearnerSettings, store: Store, shared: Shared) -> None:
+        self.settings, self.store = settings, store
+        self.backbone = backbone = shared.backbone(settings, store)
         self.memory = memory = Memory(store, settings, backbone.arithmetic)
-        self.cache = cache = FeatureCache(memory, backbone)
+        self.cache = cache = FeatureCache(memory, backbone, shared.cache_room)
         self.current = CurrentModel(memory, cache)
         crashes = CrashTracker(store)
         self.train_stage = TrainStage(memory, cache, crashes, self.current.version.embedder.tail)
@@ -46,10 +50,10 @@ class Stages:
             self._quarantine(crashes.culprit, "crashed the learner again and again")
 
     @classmethod
-    def open(cls, given: LearnerSettings, store: Store) -> Self:
+    def open(cls, given: LearnerSettings, store: Store, shared: Shared | None = None) -> Self:
         """With the store's own backbone, and its settings where none are given."""
         settings = given.resumed_from(store.note("learner"))
-        stages = cls(settings, load_backbone(settings, store), store)
+        stages = cls(settings, store, shared or Shared(settings))
         store.set_note("learner", settings.model_dump())
         store.frames.set_quota(settings.frame_quota_gb)
         return stages
@@ -73,6 +77,16 @@ class Stages:
         if self.trained - self.train_stage.checkpointed >= every:
             self.train_stage.checkpoint()
 
+    def rest(self) -> None:
+        """Free what is large and can be loaded or summed again. The next slice that needs it does so."""
+        self.train_stage.rest()
+        self.current.version.classifier.rest()
+        self.backbone.rest(self.current.version.embedder)
+
+    def release(self) -> None:
+        """For good: its question is deleted, and leaves its room in the cache to the others."""
+        self.cache.room.caches.remove(self.cache)
+
     def correct(self, change: Change, request: str | None = None) -> int:
         """Commit a change from storage/corrections.py, and return how many samples it touched."""
         ids, samples = self.store.correct(change, request)
@@ -88,14 +102,16 @@ class Stages:
                 self._quarantine(error.sample_id, error.reason)
                 continue
             except torch.OutOfMemoryError as error:
-                if not self.cache.budget and self.backbone.chunk <= GPU_ROWS:
+                if not self.cache.room.budget and self.backbone.chunk <= GPU_ROWS:
                     raise OnlearnError(
                         "the GPU has no memory for one step: lower --replay-batch, or use --device cpu"
                     ) from error
-            self.cache.shrink()  # only here, where the failed attempt's tensors have been let go
+            self.cache.room.shrink()  # only here, where the failed attempt's tensors have been let go
             self.backbone.chunk = max(self.backbone.chunk // 2, GPU_ROWS)
             torch.cuda.empty_cache()
-            log.warning("the GPU ran out of memory, so the cache is now %d MB", self.cache.budget // 10**6)
+            log.warning(
+                "the GPU ran out of memory, so the cache is now %d MB", self.cache.room.budget // 10**6
+            )
 
     def _quarantine(self, sample_id: int, reason: str) -> None:
         self.memory.follow_correction(quarantine_sample(self.store, sample_id, reason))
@@ -127,6 +143,17 @@ class Stages:
 
     def suspicions(self) -> dict[int, Suspicion]:
         return suspicions([*self.memory.reservoir, *self.memory.probes], self.memory.signatures)
+
+    def nearest(self, image: np.ndarray, count: int) -> dict[int, float]:
+        """By sample id, the nearest first: the cosine to this image, as the readout in service sees both."""
+        version = self.current.version
+        if (model := self.recovering(version.model)) is None:
+            return {}
+        square = pixels.resize(image, self.settings.image_size)
+        embedding = self.backbone.embed_images(model.embedder, square[None])[0]
+        learned = (*self.memory.reservoir, *self.memory.unknowns)
+        rows = {s.id: version.embeddings[s.id].rows[0] for s in learned if s.id in version.embeddings}
+        return nearest(model.readout, embedding, rows, count)
 
     def has_classes_without_slots(self) -> bool:
         taught = {class_id for (class_id, _), offers in self.memory.reservoir.offers.items() if offers}

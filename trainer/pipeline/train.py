@@ -20,28 +20,50 @@ log = logging.getLogger(__name__)
 
 class TrainStage:
     def __init__(self, memory: Memory, cache: FeatureCache, crashes: CrashTracker, served: Tail) -> None:
-        self._memory, self._crashes = memory, crashes
+        self._memory, self._cache, self._crashes = memory, cache, crashes
         self._store, self._settings = memory.store, memory.settings
-        self.training: Training | None = None
-        """None with `--train-blocks 0`."""
-        if self._settings.train_blocks != 0:
-            backbone = cache.backbone
-            with backbone.seeded():
-                tail = copy.deepcopy(backbone.untrained.tail)
-                self.training = Training(tail, backbone.width, self._settings, backbone.bfloat16)
-            self.batches = batches_for(self._settings, cache, self.training)
+        self.takes_steps = self._settings.train_blocks != 0
+        self._training = self._untrained() if self.takes_steps else None
         self.stepped = 0
         """The last sample that took a step: near copies and probes take none."""
         self.discarded_steps = 0
         """Those that were not finite, since the start, as of the last count."""
         self._restore(served)
         self.checkpointed, self._checkpointed_step = self.trained, self.stepped
-        self._pruned_at = -1
+        self._pruned_at, self._counted = -1, 0
 
     @property
     def trained(self) -> int:
         """Every sample up to this id has been trained on, or set aside."""
         return self._memory.trained
+
+    @property
+    def training(self) -> Training | None:
+        """None with `--train-blocks 0`."""
+        if self.takes_steps and self._training is None:
+            self._training = self._untrained()
+            if saved := self._store.weights.load("checkpoint"):
+                self._training.restore(unpacked(saved.data))
+        return self._training
+
+    def rest(self) -> None:
+        """Free the working tail and its optimiser, if the checkpoint has them."""
+        if (
+            self._training
+            and self.stepped == self._checkpointed_step
+            and (self.checkpointed or not self.trained)
+        ):
+            self.count_discarded_steps()
+            self._training, self._pruned_at, self._counted = None, -1, 0
+            del self.batches
+
+    def _untrained(self) -> Training:
+        backbone = self._cache.backbone
+        with backbone.seeded():
+            tail = copy.deepcopy(backbone.untrained.tail)
+            training = Training(tail, backbone.width, self._settings, backbone.bfloat16)
+        self.batches = batches_for(self._settings, self._cache, training)
+        return training
 
     def _restore(self, served: Tail) -> None:
         if saved := self._store.weights.load("checkpoint"):
@@ -67,7 +89,7 @@ class TrainStage:
         if upcoming is None:
             return False
         stream, through = upcoming
-        if self.training and stream:
+        if stream and self.training:
             self._take_steps(self.training, stream)
             self.stepped = stream[-1].id
         self._memory.mark_trained(through)
@@ -94,8 +116,8 @@ class TrainStage:
 
     def count_discarded_steps(self) -> None:
         """Not at each step, since it waits for the device."""
-        if self.training and (new := int(self.training.discarded) - self.discarded_steps):
-            self.discarded_steps += new
+        if self._training and (new := int(self._training.discarded) - self._counted):
+            self.discarded_steps, self._counted = self.discarded_steps + new, self._counted + new
             log.warning(
                 "%d training steps were not finite, and were discarded: if it goes on, lower --lr", new
             )
@@ -112,5 +134,5 @@ class TrainStage:
             sha256 = weights.write("checkpoint", packed(tensors | {"stepped": torch.tensor(self.stepped)}))
             weights.commit("checkpoint", sha256, self.trained)
             weights.sweep()
-        self._store.purge(weights.safe_through() if self.training else self.trained)
+        self._store.purge(weights.safe_through() if self.takes_steps else self.trained)
         self.checkpointed, self._checkpointed_step = self.trained, self.stepped

@@ -45,6 +45,11 @@ def rename_durably(source: Path, target: Path) -> None:
     _sync_folder(target.parent)
 
 
+def link_durably(source: Path, target: Path) -> None:
+    target.hardlink_to(source)
+    _sync_folder(target.parent)
+
+
 def sweep(folder: Path, ours: str, keep: set[str]) -> None:
     """Remove the files whose names start with the pattern `ours`, except those in `keep`."""
     for path in folder.iterdir():

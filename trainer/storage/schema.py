@@ -2,7 +2,7 @@
 
 FORMAT = 3
 
-# Every row belongs to question 1, `default`, until there is a way to make another.
+# Each question has a database to itself, so `question` is always 1. Dropping it would rewrite every table.
 SCHEMA = """
 CREATE TABLE questions (id INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT NOT NULL UNIQUE);
 INSERT INTO questions (id, name) VALUES (1, 'default');

@@ -20,8 +20,10 @@ LOCK_NAME = "lock"
 LOCK_WAIT_SECONDS = 3  # for a learner that is still stopping
 SUBFOLDERS = ("weights", "snapshots")
 CAMERAS_NAME = "cameras.json"
+QUESTIONS_NAME = "questions"
 OWN_NAMES = (
     *SUBFOLDERS,
+    QUESTIONS_NAME,
     *(FILE_NAME + suffix for suffix in ("", "-wal", "-shm")),
     *("forgetting.jsonl", CAMERAS_NAME, "reserve", "serving", "in-hand", LOCK_NAME),
 )
@@ -110,5 +112,5 @@ class FirstUse:
 
     def _is_taught(self) -> bool:
         with suppress(NotFound), Store.reading(self._folder) as store:
-            return store.last_id() > 0
+            return store.last_id() > 0 or any(self._folder.glob(f"{QUESTIONS_NAME}/*"))
         return False

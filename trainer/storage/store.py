@@ -138,6 +138,22 @@ class Store:
                 self._mark_corrected()
         return corrected
 
+    def confirm(self, ids: Collection[int]) -> int:
+        """Note that a person has found these samples' labels right. Return how many there are."""
+        with explaining_storage(self.folder), self.transaction():
+            classes = self._classes_of(self.confirmed() | set(ids))
+            self.set_note("confirmed", sorted(classes.items()))
+        return len(classes.keys() & set(ids))
+
+    def confirmed(self) -> set[int]:
+        """Those that still have the class that they were confirmed in."""
+        noted = dict(self.note("confirmed") or [])
+        return {key for key, class_id in self._classes_of(noted).items() if noted[key] == class_id}
+
+    def _classes_of(self, ids: Collection[int]) -> dict[int, int]:
+        chosen = "released IS NULL AND id IN (SELECT value FROM json_each(?))"
+        return dict(self._db.rows(f"SELECT id, class FROM samples WHERE {chosen}", str(list(ids))))
+
     def forget_training(self, keep_masks: bool) -> None:
         """Delete all that came of training, so that the memory is backlog again."""
         with self.transaction():

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from onlearn.trainer.storage.database import Database
-from onlearn.trainer.storage.durable import digest, make_private_folder, sweep, write_durably
+from onlearn.trainer.storage.durable import digest, link_durably, make_private_folder, sweep, write_durably
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +42,18 @@ class TensorFiles:
                 " (SELECT id FROM tensor_files WHERE kind = ? ORDER BY id DESC LIMIT -1 OFFSET ?)",
                 *(kind, KEPT[kind]),
             )
+
+    def take_backbone(self, source: "TensorFiles") -> None:
+        """As a second name for the same file, where the file system has those."""
+        sha256 = source.newest_hash("backbone")
+        assert sha256
+        self._make_folder()
+        original, path = (files._path("backbone", sha256) for files in (source, self))
+        try:
+            link_durably(original, path)
+        except OSError:
+            write_durably(path, original.read_bytes())
+        self.commit("backbone", sha256, trained=0)
 
     def extend_checkpoint(self, trained: int) -> None:
         """Let the newest checkpoint cover later samples too, when they took no step."""

@@ -34,14 +34,35 @@ def as_cached(features: Tensor) -> list[Tensor]:
     return [row.to(torch.bfloat16, copy=True) for row in features]
 
 
+@dataclass
+class CacheRoom:
+    """The bytes that all questions' caches may take together. The largest gives way."""
+
+    budget: int
+    caches: list["FeatureCache"] = field(default_factory=list)
+
+    @property
+    def size(self) -> int:
+        return sum(cache.size for cache in self.caches)
+
+    def trim(self) -> None:
+        while self.size > self.budget:
+            max(self.caches, key=lambda cache: cache.size).drop_one()
+
+    def shrink(self) -> None:
+        """Give up half of what is held, for good."""
+        self.budget = min(self.budget, self.size) // 2
+        self.trim()
+
+
 class FeatureCache:
     """Holds bfloat16, on the learner's device. What is missing is made again, with new views."""
 
-    def __init__(self, memory: Memory, backbone: Backbone) -> None:
+    def __init__(self, memory: Memory, backbone: Backbone, room: CacheRoom) -> None:
         self._memory, self.store, self.backbone = memory, memory.store, backbone
         self.views = ObjectViews(memory, backbone)
-        self.budget = memory.settings.cache_mb * 1_000_000
-        self.size = 0
+        self.room, self.size = room, 0
+        room.caches.append(self)
         self._class_of: dict[int, int] = {}
         self._by_class: dict[int, dict[int, Entry]] = {}  # the oldest entry first
         memory.watch(self)
@@ -58,17 +79,17 @@ class FeatureCache:
                 self._put(sample, Entry(original))
             self._give_views(missing)
         entries = [self._entry(sample) for sample in samples]
-        self._trim()
+        self.room.trim()
         return entries
 
     @property
     def is_full(self) -> bool:
-        return self.size > 0.9 * self.budget
+        return self.room.size > 0.9 * self.room.budget
 
     def take_in(self, arrivals: Sequence[Sample], originals: Sequence[Tensor]) -> None:
         for sample, original in zip(arrivals, originals, strict=True):
             self._put(sample, Entry(original))
-        self._trim()
+        self.room.trim()
 
     def originals(self, samples: list[Sample]) -> Tensor:
         return torch.stack([entry.original for entry in self.get(samples)])
@@ -81,13 +102,8 @@ class FeatureCache:
             lambda s: len(self._entry(s).views) if s in self else None,
         )
         self._add_views(visits)
-        self._trim()
+        self.room.trim()
         return samples + [visitor for visitor, _ in visits]
-
-    def shrink(self) -> None:
-        """Give up half of what is held, for good."""
-        self.budget = min(self.budget, self.size) // 2
-        self._trim()
 
     def follow(self, ids: Sequence[int]) -> None:
         """A sample that changed class goes too, since its views were chosen for the old one."""
@@ -127,12 +143,11 @@ class FeatureCache:
         self._class_of[sample.id] = sample.class_id
         self.size += entry.size
 
-    def _trim(self) -> None:
-        """The oldest entry of the fullest class goes. Those not yet trained on are the last to."""
-        while self.size > self.budget:
-            fullest_first = sorted(self._by_class.values(), key=lambda entries: -len(entries))
-            trained = (key for entries in fullest_first for key in entries if key <= self._memory.trained)
-            self._drop(next(trained, next(iter(fullest_first[0]))))
+    def drop_one(self) -> None:
+        """The oldest entry of the fullest class. Those not yet trained on are the last to go."""
+        fullest_first = sorted(self._by_class.values(), key=lambda entries: -len(entries))
+        trained = (key for entries in fullest_first for key in entries if key <= self._memory.trained)
+        self._drop(next(trained, next(iter(fullest_first[0]))))
 
     def _drop(self, sample_id: int) -> None:
         class_id = self._class_of.pop(sample_id)

@@ -54,6 +54,16 @@ def test_a_probe_that_makes_room_for_another_domains_is_trained_on():
         assert red["stored"] + red["probes"] == 100
 
 
+def test_a_fixed_view_holds_out_runs_of_frames_that_grow_rarer():
+    [(view, *_)], rng = stream(["red"], 1), np.random.default_rng(0)
+    frames = [
+        ((view + rng.normal(0, 30, view.shape)).clip(0, 255).astype(np.uint8), "shut") for _ in range(60)
+    ]
+    with Learner(tiny(preset="scene", reservoir="plain", train_blocks=0)) as learner:
+        assert taught(learner, frames)["shut"]["accuracy"] == 1
+        assert [p.id for p in stages_of(learner).memory.probes] == [11, 12, 13, 24, 25, 26, 47, 48, 49]
+
+
 def test_a_leaked_probe_competes_for_a_slot_in_a_full_memory():
     samples = stream(["red"], 40)
     with Learner(tiny(memory=12)) as learner:

@@ -8,7 +8,7 @@ from pictures import stream, tiny
 from onlearn.export.snapshot import Snapshot
 from onlearn.runtime.cli.rebuilding import rebuild_folder
 from onlearn.trainer import Learner, OnlearnError
-from onlearn.trainer.pipeline.rebuild import changed_settings
+from onlearn.trainer.settings import changed_settings
 from onlearn.trainer.storage import corrections
 
 UNSEEN = stream(["red", "blue"], 5, seed=9)

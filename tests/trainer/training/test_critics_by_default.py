@@ -5,7 +5,7 @@ from internals import training_of
 from pictures import stream, tiny
 
 from onlearn.trainer import Learner, LearnerSettings
-from onlearn.trainer.pipeline.rebuild import changed_settings
+from onlearn.trainer.settings import changed_settings
 
 
 @pytest.mark.parametrize(

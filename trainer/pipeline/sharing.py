@@ -1,0 +1,23 @@
+"""What the questions of one learner have in common: the trunk, and the room for its outputs."""
+
+from onlearn.trainer.network.backbone import Backbone, load_backbone
+from onlearn.trainer.settings import LearnerSettings
+from onlearn.trainer.storage.store import Store
+from onlearn.trainer.views.feature_cache import CacheRoom
+
+
+class Shared:
+    def __init__(self, settings: LearnerSettings) -> None:
+        self.cache_room = CacheRoom(settings.cache_mb * 1_000_000)
+        self._backbones: list[tuple[str | None, Backbone]] = []
+
+    def backbone(self, settings: LearnerSettings, store: Store) -> Backbone:
+        """A question gets one to itself only if a `rebuild` was cut short before it came to that one."""
+        sha256 = store.weights.newest_hash("backbone")
+        alike = [b for own, b in self._backbones if own == sha256 and b.settings.shares_trunk_with(settings)]
+        for backbone in alike:
+            if backbone.settings.model_dump() == settings.model_dump():
+                return backbone
+        backbone = alike[0].with_settings(settings) if alike else load_backbone(settings, store)
+        self._backbones.append((store.weights.newest_hash("backbone"), backbone))
+        return backbone

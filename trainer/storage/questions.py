@@ -1,0 +1,169 @@
+"""A state folder's questions. `default` is the folder itself, and each other one a state folder inside it.
+
+A question has a database to itself, since the stages count on sample ids with no gaps.
+"""
+
+import json
+import secrets
+import shutil
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+from typing import Any
+
+from onlearn.trainer.errors import Damaged, LimitReached, NotFound, OnlearnError
+from onlearn.trainer.samples import DEFAULT_QUESTION
+from onlearn.trainer.settings import LearnerSettings, validated
+from onlearn.trainer.storage.durable import PARTIAL_SUFFIX, make_private_folder, rename_durably, write_durably
+from onlearn.trainer.storage.state_folder import QUESTIONS_NAME, StateFolder
+
+MOST_QUESTIONS = 32
+FORMAT = 1
+RECORD_NAME = "question.json"
+DELETED_NAME = "deleted"
+
+
+def name_of(folder: Path) -> str | None:
+    """That of the question in this inner folder, if it holds one."""
+    return _record(folder).get("name")
+
+
+def question_folders(root: Path) -> dict[str, Path]:
+    """By name, the oldest first. It takes no lock and opens no database."""
+    records = {folder: record for folder in inner_folders(root) if (record := _record(folder))}
+    return {DEFAULT_QUESTION: root} | {
+        records[folder]["name"]: folder for folder in sorted(records, key=lambda f: records[f]["time"])
+    }
+
+
+def question_folder(root: Path, name: str | None) -> Path:
+    folders = question_folders(root)
+    if (name := name or DEFAULT_QUESTION) not in folders:
+        raise no_such_question(name)
+    return folders[name]
+
+
+def no_such_question(name: str) -> NotFound:
+    return NotFound(f"there is no question {name!r}: `onlearn questions` lists those that there are")
+
+
+class Questions:
+    """For the folder's one writer. One thread changes them, and another may `remove` what that deleted."""
+
+    def __init__(self, root: StateFolder) -> None:
+        self.root, self._states, self._lock = root, {DEFAULT_QUESTION: root}, threading.Lock()
+        self._deleted: set[StateFolder] = set()
+        for folder in (root.folder / QUESTIONS_NAME).glob("*/"):
+            if folder.suffix == PARTIAL_SUFFIX or (folder / DELETED_NAME).exists():
+                _remove_folder(folder)
+            elif not _record(folder):
+                raise Damaged(f"{folder / RECORD_NAME} is missing or damaged: restore it from a backup")
+        with ExitStack() as on_failure:
+            on_failure.callback(self.close)
+            for name, folder in question_folders(root.folder).items():
+                if name != DEFAULT_QUESTION:
+                    self._states[name] = StateFolder(folder, must_exist=True)
+            on_failure.pop_all()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(list(self._states))
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._states
+
+    def __getitem__(self, name: str) -> StateFolder:
+        if name not in self._states:
+            raise no_such_question(name)
+        return self._states[name]
+
+    def add(self, name: str, preset: str | None = None) -> StateFolder:
+        """It is made under another name, so that a kill leaves all of it or nothing.
+
+        One that is there already, with that preset, is left as it is.
+        """
+        if name in self and (preset is None or preset == self[name].store.note("learner")["preset"]):
+            return self[name]
+        self._require_free(name)
+        if len(self._states) >= MOST_QUESTIONS:
+            raise LimitReached(f"there are already {MOST_QUESTIONS} questions, which is the most: delete one")
+        own = self.root.store
+        own.require_in_place()
+        settings = validated(LearnerSettings, own.note("learner")).for_question(preset)
+        make_private_folder(self.root.folder / QUESTIONS_NAME)
+        folder = self.root.folder / QUESTIONS_NAME / secrets.token_hex(4)
+        partial = folder.with_suffix(PARTIAL_SUFFIX)
+        try:
+            with closing(StateFolder(partial)) as state:
+                state.store.weights.take_backbone(own.weights)
+                state.store.set_note("learner", settings.model_dump())
+            _write_record(partial, {"format": FORMAT, "name": name, "time": time.time()})
+            rename_durably(partial, folder)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+        self._states[name] = StateFolder(folder)
+        return self._states[name]
+
+    def rename(self, name: str, to: str) -> None:
+        state = self._other_than_default(name, "renamed")
+        if to != name:
+            self._require_free(to)
+            _write_record(state.folder, _record(state.folder) | {"name": to})
+            self._states = {to if key == name else key: value for key, value in self._states.items()}
+
+    def delete(self, name: str) -> StateFolder:
+        """It is gone for good, and its name is free. Its files stay until `remove`."""
+        state = self._other_than_default(name, "deleted")
+        rename_durably(state.folder / RECORD_NAME, state.folder / DELETED_NAME)
+        with self._lock:
+            self._deleted.add(self._states.pop(name))
+        return state
+
+    def remove(self, state: StateFolder) -> None:
+        with self._lock:
+            self._deleted.remove(state)
+        state.close()
+        _remove_folder(state.folder)
+
+    def close(self) -> None:
+        """All but the root."""
+        for state in {*self._states.values(), *self._deleted} - {self.root}:
+            state.close()
+
+    def _other_than_default(self, name: str, done: str) -> StateFolder:
+        if name == DEFAULT_QUESTION:
+            raise OnlearnError(
+                f"the question {DEFAULT_QUESTION!r} cannot be {done}: it is the one that needs no name"
+            )
+        self[name].store.require_in_place()
+        return self[name]
+
+    def _require_free(self, name: str) -> None:
+        if name in self._states:
+            raise OnlearnError(f"there is already a question {name!r}: choose another name")
+
+
+def inner_folders(root: Path) -> list[Path]:
+    return [folder for folder in (root / QUESTIONS_NAME).glob("*/") if folder.suffix != PARTIAL_SUFFIX]
+
+
+def _record(folder: Path) -> dict[str, Any]:
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        record = json.loads((folder / RECORD_NAME).read_bytes())
+        if record["format"] > FORMAT:
+            raise OnlearnError(
+                f"{folder} has format {record['format']}, newer than {FORMAT}: upgrade onlearn"
+            )
+        return {"format": FORMAT, "name": str(record["name"]), "time": float(record["time"])}
+    return {}
+
+
+def _write_record(folder: Path, record: dict[str, Any]) -> None:
+    write_durably(folder / RECORD_NAME, json.dumps(record).encode())
+
+
+def _remove_folder(folder: Path) -> None:
+    """Renamed first, or a kill could leave one that lacks only its mark."""
+    rename_durably(folder, partial := folder.with_suffix(PARTIAL_SUFFIX))
+    shutil.rmtree(partial)
