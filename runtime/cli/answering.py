@@ -1,7 +1,9 @@
-"""The commands that ask about images: predict and find."""
+"""The commands that ask about images and videos: predict and find."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,11 +12,14 @@ import typer
 
 from onlearn.runtime.box_drawing import draw_boxes
 from onlearn.runtime.cli.offline import load_in_service, write_file
-from onlearn.runtime.cli.options import AsJson, KeyFile, Learn, Predict, Timeout
+from onlearn.runtime.cli.options import AsJson, End, KeyFile, Learn, Predict, Start, Timeout
 from onlearn.runtime.client.channel import DaemonError
 from onlearn.runtime.client.client import Client
 from onlearn.runtime.client.replay import SKIPPED_CODES
 from onlearn.runtime.display import print_json, say
+from onlearn.runtime.sources.excerpts import Excerpt, timecode
+from onlearn.runtime.sources.recordings import Recording
+from onlearn.runtime.sources.videos import is_video_name
 from onlearn.runtime.wire import endpoints, images
 from onlearn.runtime.wire.payloads import frame_of
 from onlearn.runtime.wire.protocol import RequestError
@@ -24,37 +29,51 @@ from onlearn.trainer.errors import OnlearnError, SettingsError
 from onlearn.trainer.prediction import Detections, Prediction
 from onlearn.trainer.samples import Box
 
-Images = Annotated[list[Path], typer.Argument(metavar="IMAGE...", help="Image files.")]
+VIDEO_FPS = 1
+
+Images = Annotated[list[Path], typer.Argument(metavar="IMAGE...", help="Image or video files.")]
+Crop = Annotated[str | None, typer.Option(metavar="X,Y,W,H", help="Look only in this box, in pixels.")]
+Fps = Annotated[
+    float | None,
+    typer.Option(min=0.0001, max=1000, help="How many frames to take from a second of video. [default: 1]"),
+]
 SnapshotFile = Annotated[
     Path | None, typer.Option(metavar="STATE|SNAPSHOT", help="Ask this file, and not the daemon.")
 ]
 
 Answer = tuple[dict[str, Any], str]
 """For JSON, and in words."""
+Ask = Callable[[Path, float | None, bytes], Answer]
 
 
 def predict(
     paths: Images,
     snapshot: SnapshotFile = None,
     top: Annotated[int, typer.Option(min=1, help="How many labels to give.")] = 3,
+    crop: Crop = None,
+    start: Start = None,
+    end: End = None,
+    fps: Fps = None,
     learn: Learn = endpoints.LEARN,
     predict: Predict = endpoints.PREDICT,
     key: KeyFile = None,
     timeout: Timeout = 3.0,
     as_json: AsJson = False,
 ) -> None:
-    """Say what is in each image."""
+    """Say what is in each image, or in a video's frames."""
+    excerpt = _excerpt(paths, start, end, fps, crop)
     local = load_in_service(snapshot) if snapshot else None
     with Client(learn, predict, timeout=timeout, key=key) as client:
 
-        def ask(path: Path, data: bytes) -> Answer:
+        def ask(path: Path, time: float | None, data: bytes) -> Answer:
             if local:
-                prediction = local.predict(images.decode(data, local.image_size), top)
+                image = pixels.cut(*_frame_and_crop(data, excerpt.crop, local.image_size))
+                prediction = local.predict(image, top)
             else:
-                prediction = client.predict(data, top)
+                prediction = client.predict(data, top, crop=excerpt.crop)
             return prediction.as_reply(), _describe(prediction)
 
-        _answer_each(paths, ask, as_json)
+        _answer_each(paths, excerpt, ask, as_json)
 
 
 def find(
@@ -66,9 +85,10 @@ def find(
         float | None,
         typer.Option(min=0, max=1, help="List what is at least this sure. [default: what it believes in]"),
     ] = None,
-    crop: Annotated[
-        str | None, typer.Option(metavar="X,Y,W,H", help="Look only in this box, in pixels.")
-    ] = None,
+    crop: Crop = None,
+    start: Start = None,
+    end: End = None,
+    fps: Fps = None,
     snapshot: SnapshotFile = None,
     learn: Learn = endpoints.LEARN,
     predict: Predict = endpoints.PREDICT,
@@ -76,47 +96,81 @@ def find(
     timeout: Timeout = 10.0,
     as_json: AsJson = False,
 ) -> None:
-    """List the taught things in each image, and where they are."""
-    region = _parse_crop(crop) if crop is not None else None
-    drawings = _drawing_paths(paths, draw) if draw else {}
+    """List the taught things in each image or in a video's frames, and where they are."""
+    excerpt = _excerpt(paths, start, end, fps, crop)
+    drawings = _Drawings(paths, draw) if draw else None
     local = load_in_service(snapshot) if snapshot else None
     with Client(learn, predict, timeout=timeout, key=key) as client:
 
-        def ask(path: Path, data: bytes) -> Answer:
+        def ask(path: Path, time: float | None, data: bytes) -> Answer:
             if local:
-                image, box = _frame_and_crop(data, region)
+                image, box = _frame_and_crop(data, excerpt.crop)
                 found = local.find(image, min_confidence, box)
             else:
-                found = client.find(data, min_confidence, crop=region)
-            if not draw:
+                found = client.find(data, min_confidence, crop=excerpt.crop)
+            if not drawings:
                 return found.as_reply(), _list(found)
-            write_file(drawings[path], pixels.compress_frame(draw_boxes(images.decode(data), found.objects)))
-            return found.as_reply() | {"drawing": str(drawings[path])}, _list(found)
+            drawing = drawings.path_for(path, time)
+            write_file(drawing, pixels.compress_frame(draw_boxes(images.decode(data), found.objects)))
+            return found.as_reply() | {"drawing": str(drawing)}, _list(found)
 
-        _answer_each(paths, ask, as_json)
+        _answer_each(paths, excerpt, ask, as_json)
 
 
-def _frame_and_crop(data: bytes, region: list[int] | None) -> tuple[np.ndarray, Box | None]:
+def _frame_and_crop(
+    data: bytes, crop: Sequence[int] | None, size: int | None = None
+) -> tuple[np.ndarray, Box | None]:
     """With the refusals that the daemon would give."""
     try:
-        return frame_of(Find.read({"image": data, "crop": region}), None)
+        return frame_of(Find.read({"image": data, "crop": crop and list(crop)}), size)
     except RequestError as error:
         raise DaemonError(error.code, str(error)) from error
 
 
-def _answer_each(paths: list[Path], ask: Callable[[Path, bytes], Answer], as_json: bool) -> None:
+def _excerpt(
+    paths: list[Path], start: str | None, end: str | None, fps: float | None, crop: str | None
+) -> Excerpt:
+    excerpt = Excerpt.of_flags(start, end, fps, crop)
+    if (flags := replace(excerpt, crop=None).flags()) and not any(is_video_name(path.name) for path in paths):
+        raise SettingsError(f"none of the files is a video: leave out {' and '.join(flags)}")
+    return excerpt
+
+
+def _images_in(path: Path, excerpt: Excerpt) -> list[tuple[float | None, Callable[[], bytes]]]:
+    """Each with its time, if it is a video's frame. They are whole, so boxes are in the frame's pixels."""
+    if not is_video_name(path.name):
+        return [(None, partial(images.read_bytes, path))]
+    frames = Recording(path).frames(excerpt, excerpt.fps or VIDEO_FPS)
+    return [(round(frame.time, 3), replace(frame, crop=None).tobytes) for frame in frames]
+
+
+def _answers(path: Path, excerpt: Excerpt, ask: Ask) -> Iterator[Answer]:
     """One bad image does not keep the others from their answers."""
-    answers: list[dict[str, Any]] = []
-    for path in paths:
+    try:
+        readers = _images_in(path, excerpt)
+    except OnlearnError as error:
+        yield {"image": str(path), "error": str(error)}, f"{path}: failed: {error}"
+        return
+    for time, read in readers:
         try:
-            reply, words = ask(path, images.read_bytes(path))
+            reply, words = ask(path, time, read())
         except (images.BadImage, DaemonError) as error:
             if isinstance(error, DaemonError) and error.code not in SKIPPED_CODES:
                 raise
             reply, words = {"error": str(error)}, f"failed: {error}"
-        answers.append({"image": str(path), **reply})
-        if not as_json:
-            say(f"{path}: {words}")
+        if time is None:
+            yield {"image": str(path), **reply}, f"{path}: {words}"
+        else:
+            yield {"image": str(path), "time": time, **reply}, f"{path} at {timecode(time)}: {words}"
+
+
+def _answer_each(paths: list[Path], excerpt: Excerpt, ask: Ask, as_json: bool) -> None:
+    answers: list[dict[str, Any]] = []
+    for path in paths:
+        for answer, words in _answers(path, excerpt, ask):
+            answers.append(answer)
+            if not as_json:
+                say(words)
     if as_json:
         print_json(answers)
     if failed := [answer for answer in answers if "error" in answer]:
@@ -139,22 +193,21 @@ def _list(found: Detections) -> str:
     return "\n".join(lines)
 
 
-def _parse_crop(text: str) -> list[int]:
-    sides = [side.strip() for side in text.split(",")]
-    if len(sides) != 4 or not all(side.isdecimal() and len(side) < 10 for side in sides):
-        raise SettingsError(f"--crop cannot be {text}: write x,y,width,height in whole pixels")
-    return list(map(int, sides))
+class _Drawings:
+    """Named after their images, with a number where one would take the place of an input or of another."""
 
+    def __init__(self, inputs: list[Path], folder: Path) -> None:
+        # Letter case is ignored, as some file systems do. A link's own place counts, and where it leads.
+        places = (place for path in inputs for place in (path.resolve(), path.parent.resolve() / path.name))
+        self._folder, self._taken = folder, {str(place).casefold() for place in places}
+        self._paths: dict[tuple[Path, float | None], Path] = {}
 
-def _drawing_paths(paths: list[Path], folder: Path) -> dict[Path, Path]:
-    """Each image's name, with a number where it would take the place of an input or of another drawing."""
-    # Letter case is ignored, as some file systems do. A link's own place counts, and where it leads.
-    places = (place for path in paths for place in (path.resolve(), path.parent.resolve() / path.name))
-    taken, drawings = {str(place).casefold() for place in places}, {}
-    for path in dict.fromkeys(paths):
-        name, number = f"{path.stem}.jpg", 1
-        while (place := str(folder.resolve() / name).casefold()) in taken:
-            name = f"{path.stem}-{(number := number + 1)}.jpg"
-        taken.add(place)
-        drawings[path] = folder / name
-    return drawings
+    def path_for(self, path: Path, time: float | None) -> Path:
+        if (path, time) not in self._paths:
+            stem = path.stem if time is None else f"{path.stem}-{time:09.3f}"
+            name, number = f"{stem}.jpg", 1
+            while (place := str(self._folder.resolve() / name).casefold()) in self._taken:
+                name = f"{stem}-{(number := number + 1)}.jpg"
+            self._taken.add(place)
+            self._paths[path, time] = self._folder / name
+        return self._paths[path, time]

@@ -12,6 +12,7 @@ from onlearn.runtime.cli.options import (
     ClassesPerTask,
     DomainColumn,
     Domains,
+    End,
     KeyFile,
     LabelColumn,
     LastFolder,
@@ -20,17 +21,18 @@ from onlearn.runtime.cli.options import (
     PathColumn,
     Predict,
     SkipDomains,
-    Source,
     SplitChoice,
+    Start,
     Timeout,
 )
 from onlearn.runtime.client import replay as replaying
 from onlearn.runtime.client.client import Client, status_or_code
 from onlearn.runtime.display import count, percent, print_json, print_table, progress_bars, say, span
+from onlearn.runtime.sources.excerpts import Excerpt
 from onlearn.runtime.sources.item import NO_LABEL, Item
 from onlearn.runtime.sources.layout import Layout
 from onlearn.runtime.sources.orders import Order, arrange
-from onlearn.runtime.sources.source import in_split, narrowed, read_dataset, read_unlabelled
+from onlearn.runtime.sources.source import in_split, narrowed, read_lessons
 from onlearn.runtime.wire import endpoints
 from onlearn.trainer.errors import OnlearnError, SettingsError
 
@@ -40,10 +42,17 @@ MOST_CONFOUNDED = 10
 
 
 def replay(
-    source: Source,
+    source: Annotated[
+        str,
+        typer.Argument(
+            metavar="SOURCE", help="A folder, a video, a CSV, a list, COCO or YOLO file, or a named data set."
+        ),
+    ],
     order: Annotated[
         Order | None,
-        typer.Option(help="How the samples follow one another. [default: class; with boxes, shuffle]"),
+        typer.Option(
+            help="How the samples follow one another. [default: class; with boxes, shuffle; for video, file]"
+        ),
     ] = None,
     classes_per_task: ClassesPerTask = None,
     rate: Annotated[
@@ -58,6 +67,20 @@ def replay(
     path_column: PathColumn = None,
     domain_column: DomainColumn = None,
     last_folder: LastFolder = False,
+    label: Annotated[str | None, typer.Option(help="The class that a video shows.")] = None,
+    start: Start = None,
+    end: End = None,
+    crop: Annotated[
+        str | None, typer.Option(metavar="X,Y,W,H", help="Teach only this part of a video's frames.")
+    ] = None,
+    fps: Annotated[
+        float | None,
+        typer.Option(
+            min=0.0001,
+            max=1000,
+            help="How many frames to take from a second of video. [default: 5, and at most 600 in a range]",
+        ),
+    ] = None,
     unknown: Annotated[
         bool,
         typer.Option("--unknown", help='Send the images as examples of what must be answered "unknown".'),
@@ -71,13 +94,16 @@ def replay(
     timeout: Timeout = 15.0,
     as_json: AsJson = False,
 ) -> None:
-    """Stream a data set to a daemon, until it is learned."""
+    """Stream a data set or a video to a daemon, until it is learned."""
     layout = Layout(label_column, path_column, domain_column, last_folder)
-    dataset = (read_unlabelled if unknown else read_dataset)(source, split or "train", layout)
+    excerpt = Excerpt.of_flags(start, end, fps, crop)
+    dataset = read_lessons(source, split or "train", layout, excerpt, label, unknown)
     items = in_split([*dataset.items, *dataset.unknowns], source, "train", split)
     items = narrowed(items, source, limit, domain or (), skip_domain or ())
     if unknown:
         items = [replace(item, boxes=None) for item in items]
+    if order is None and dataset.is_video and not classes_per_task:
+        order = Order.FILE  # masks come from neighbouring frames
     if order is None:  # frames stay whole, and so complete
         has_frames = any(item.boxes for item in items)
         order = Order.SHUFFLE if has_frames and not classes_per_task else Order.CLASS

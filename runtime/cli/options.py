@@ -47,6 +47,10 @@ LabelColumn = Annotated[
 ]
 PathColumn = Annotated[str | None, typer.Option(metavar="COLUMN", help="A table's column of image files.")]
 DomainColumn = Annotated[str | None, typer.Option(metavar="COLUMN", help="A table's column of domains.")]
+Start = Annotated[
+    str | None, typer.Option("--from", metavar="TIME", help="Start a video here: seconds, or [H:]M:S.")
+]
+End = Annotated[str | None, typer.Option("--to", metavar="TIME", help="End a video before this time.")]
 LastFolder = Annotated[
     bool, typer.Option("--last-folder", help="Take the folder that an image lies in as its class.")
 ]

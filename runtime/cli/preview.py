@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Iterable
+from pathlib import Path
 
 from onlearn.runtime.display import count, print_json, print_table, progress_bars, say, some_of
 from onlearn.runtime.sources.item import Dataset, Item
@@ -76,8 +77,8 @@ def show(dataset: Dataset, chosen: list[Item], as_json: bool) -> None:
 
 def _opens(item: Item) -> bool:
     try:
-        if isinstance(payload := item.payload(), bytes):
-            images.check_header(payload)
+        if isinstance(item.content, Path):
+            images.check_header(images.read_bytes(item.content))
     except images.BadImage as error:
         log.warning("would skip %s: %s", item.name, error)
         return False

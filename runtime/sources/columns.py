@@ -1,12 +1,12 @@
 """Which column of a table is what. Where that is not sure, the user is asked."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from onlearn.runtime.display import some_of
 from onlearn.runtime.sources import headings
 from onlearn.runtime.sources.headerless import doubt_about
 from onlearn.runtime.sources.headings import word
-from onlearn.runtime.sources.item import is_image_name
 from onlearn.runtime.sources.label_values import WHOLE, is_serial, spelled
 from onlearn.runtime.sources.layout import Layout
 from onlearn.runtime.sources.listed_files import class_folders
@@ -26,14 +26,16 @@ class Columns(NamedTuple):
     """Those that each mark one split."""
 
 
-def find_columns(table: Table, layout: Layout) -> Columns:
+def find_columns(table: Table, layout: Layout, taken: Collection[int] = ()) -> Columns:
+    """Among those that are not `taken` for something else."""
+    free = [column for column in range(table.width) if column not in taken]
     path, label, domain = (
         None if name is None else _named(table, name)
         for name in (layout.path_column, layout.label_column, layout.domain_column)
     )
     if path is None:
-        path = _path(table, [column for column in range(table.width) if column not in (label, domain)])
-    others = [column for column in range(table.width) if column not in (path, label, domain)]
+        path = _path(table, [column for column in free if column not in (label, domain)])
+    others = [column for column in free if column not in (path, label, domain)]
     if domain is None:
         domain = next(iter(_headed(table, others, headings.DOMAIN)), None)
     split = find_split(table, [column for column in others if column != domain])
@@ -78,8 +80,8 @@ def _first_headed(table: Table, columns: list[int], words: tuple[str, ...]) -> l
 
 
 def _path(table: Table, columns: list[int]) -> int:
-    with_images = [column for column in columns if any(map(is_image_name, table.values(column)))]
-    found = _first_headed(table, with_images or columns, headings.PATHS) or with_images
+    with_files = [column for column in columns if any(map(table.is_file, table.values(column)))]
+    found = _first_headed(table, with_files or columns, headings.PATHS) or with_files
     if len(found) > 1 and not table.header and found[0] == 0:
         return 0
     if len(found) != 1:

@@ -28,6 +28,13 @@ PROVENANCE = re.compile(
 )
 """Columns about how a picture came to be, and not about what it shows."""
 
+IN_SECONDS = "(time)?(in)?(s|secs?|seconds)?"
+START = f"(from|start|begin){IN_SECONDS}|timestart"
+END = f"(to|end|stop|until){IN_SECONDS}|timeend"
+CROP = "crop"
+SIDES = ("(crop)?(x|left)", "(crop)?(y|top)", "(crop)?(w|width)", "(crop)?(h|height)")
+LIKE_A_CROP = re.compile(r"[xy](min|max|\d)?|left|top|right|bottom|region|.*(box|roi|crop).*")
+
 
 def word(heading: str) -> str:
     return re.sub(r"[\W_]", "", heading.casefold())

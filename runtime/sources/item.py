@@ -3,13 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
 from onlearn.runtime.wire import images
 from onlearn.trainer.errors import OnlearnError
 from onlearn.trainer.samples import LabelledBox, Role, clean_domain, clean_name
+
+if TYPE_CHECKING:
+    from onlearn.runtime.sources.recordings import RecordedFrame
 
 EXPORT_INDEX = "samples.jsonl"
 EXPORTED_BOXES = "boxes"
@@ -36,7 +39,7 @@ class Item:
     """`NO_LABEL` for an example of an unknown, and for a frame with boxes."""
     domain: str | None
     split: str | None
-    content: Path | np.ndarray = field(compare=False)
+    content: "Path | np.ndarray | RecordedFrame" = field(compare=False)
     role: Role | None = None
     boxes: tuple[LabelledBox, ...] | None = None
     """In pixels of the upright image. A background has an empty tuple."""
@@ -62,7 +65,9 @@ class Item:
 
     def payload(self) -> bytes | np.ndarray:
         """What a client sends."""
-        return images.read_bytes(self.content) if isinstance(self.content, Path) else self.content
+        if isinstance(self.content, np.ndarray):
+            return self.content
+        return images.read_bytes(self.content) if isinstance(self.content, Path) else self.content.tobytes()
 
     def pixels(self, size: int | None = None) -> np.ndarray:
         payload = self.payload()
@@ -75,6 +80,7 @@ class Dataset(NamedTuple):
     """How the source was read, in words for the user."""
     unknowns: Sequence[Item] = ()
     """Examples of unknowns. They are kept apart, since only `replay` has a use for them."""
+    is_video: bool = False
 
 
 def is_image_name(name: str) -> bool:

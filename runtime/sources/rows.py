@@ -21,6 +21,8 @@ MARKS = dict.fromkeys(["1", "1.0", "true", "yes"], True) | dict.fromkeys(
     ["0", "0.0", "false", "no", ""], False
 )
 
+IsFile = Callable[[str], bool]
+
 
 class Row(NamedTuple):
     line: int
@@ -34,6 +36,8 @@ class Table:
     path: Path
     header: list[str] | None
     rows: list[Row]
+    is_file: IsFile
+    """Whether a cell names a file of the kind that the table lists."""
 
     @property
     def width(self) -> int:
@@ -72,27 +76,28 @@ def mostly(cells: list[str], test: Callable[[str], object]) -> bool:
     return 2 * sum(bool(test(cell)) for cell in cells) > len(cells)
 
 
-def read_rows(path: Path) -> Table:
+def read_rows(path: Path, is_file: IsFile = is_image_name) -> Table:
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
-        raise OnlearnError(
-            f"{path} is not UTF-8 text: save a table as CSV UTF-8, and a video as frames"
-        ) from error
+        raise OnlearnError(f"{path} is not UTF-8 text: save a table as CSV UTF-8") from error
     try:
-        rows = max((_split(text, separator) for separator in SEPARATORS), key=_fit)
+        rows = max(
+            (_split(text, separator) for separator in SEPARATORS), key=lambda rows: _fit(rows, is_file)
+        )
     except csv.Error as error:
         raise OnlearnError(f"{path} is not a CSV ({error}): correct it") from error
-    if not any(_has_image(row) and row.cells[1:] for row in rows) and (listed := _list_rows(path, text)):
-        return _squared(path, None, listed)
-    header, data = _header_and_data(rows)
-    if not data and any(is_image_name(row.cells[0].partition(" ")[0]) for row in rows):
+    is_divided = any(any(map(is_file, row.cells)) and row.cells[1:] for row in rows)
+    if not is_divided and (listed := _list_rows(path, text)):
+        return _squared(path, None, listed, is_file)
+    header, data = _header_and_data(rows, is_file)
+    if not data and any(is_file(row.cells[0].partition(" ")[0]) for row in rows):
         raise OnlearnError(f"{path} has spaces between its paths and labels: put commas or tabs there")
     if not data:
         raise OnlearnError(
             f"{path} lists no images: write a row of path,label[,domain] for each, with the file's extension"
         )
-    return _squared(path, header, data)
+    return _squared(path, header, data, is_file)
 
 
 def _split(text: str, separator: str) -> list[Row]:
@@ -101,16 +106,12 @@ def _split(text: str, separator: str) -> list[Row]:
     return [row for row in rows if any(row.cells)]
 
 
-def _fit(rows: list[Row]) -> tuple[int, int, int]:
+def _fit(rows: list[Row], is_file: IsFile) -> tuple[int, int, int]:
     """The right separator sets the file names apart, and leaves no other one in them."""
     divided = [row.cells for row in rows if len(row.cells) > 1]
-    names = [name for cells in divided if (name := next(filter(is_image_name, cells), None))]
+    names = [name for cells in divided if (name := next(filter(is_file, cells), None))]
     has_header = any(word(cell) in PATHS for cells in divided[:20] for cell in cells)
     return len(names) + sum(set(name).isdisjoint(SEPARATORS) for name in names), has_header, len(divided)
-
-
-def _has_image(row: Row) -> bool:
-    return any(map(is_image_name, row.cells))
 
 
 def _list_rows(path: Path, text: str) -> list[Row]:
@@ -126,16 +127,16 @@ def _list_rows(path: Path, text: str) -> list[Row]:
     return rows
 
 
-def _header_and_data(rows: list[Row]) -> tuple[list[str] | None, list[Row]]:
+def _header_and_data(rows: list[Row], is_file: IsFile) -> tuple[list[str] | None, list[Row]]:
     """A title may stand above the header, which may be missing."""
-    first = next((index for index, row in enumerate(rows) if _has_image(row)), len(rows))
+    first = next((index for index, row in enumerate(rows) if any(map(is_file, row.cells))), len(rows))
     known = [_known_headings(row.cells) for row in rows[:first]]
     if any(known):
         at = max(range(first), key=lambda index: (known[index], index))
     elif first == len(rows):
         return None, []
     else:
-        column = list(map(is_image_name, rows[first].cells)).index(True)
+        column = list(map(is_file, rows[first].cells)).index(True)
         # An earlier row that names a file of another kind is data too.
         while first and FILE_NAME.search("".join(rows[first - 1].cells[column : column + 1])):
             first -= 1
@@ -146,7 +147,9 @@ def _header_and_data(rows: list[Row]) -> tuple[list[str] | None, list[Row]]:
     header = rows[at].cells
     repeated = list(map(word, header))  # joined files repeat it
     return header, [
-        row for row in rows[at + 1 :] if _has_image(row) or list(map(word, row.cells)) != repeated
+        row
+        for row in rows[at + 1 :]
+        if any(map(is_file, row.cells)) or list(map(word, row.cells)) != repeated
     ]
 
 
@@ -166,7 +169,7 @@ def _length(cells: list[str]) -> int:
     return max(index for index, cell in enumerate(cells, 1) if cell)
 
 
-def _squared(path: Path, header: list[str] | None, rows: list[Row]) -> Table:
+def _squared(path: Path, header: list[str] | None, rows: list[Row], is_file: IsFile) -> Table:
     longer = [row for row in rows if header and _length(row.cells) > len(header)]
     if 0 < len(longer) < len(rows):
         raise OnlearnError(
@@ -180,4 +183,4 @@ def _squared(path: Path, header: list[str] | None, rows: list[Row]) -> Table:
     def padded(cells: list[str]) -> list[str]:
         return (cells + [""] * width)[:width]
 
-    return Table(path, header and padded(header), [Row(line, padded(cells)) for line, cells in rows])
+    return Table(path, header and padded(header), [Row(line, padded(cells)) for line, cells in rows], is_file)

@@ -6,15 +6,18 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from onlearn.runtime.sources.box_sets import FORMATS, describes_boxes, read_box_file
+from onlearn.runtime.sources.excerpts import WHOLE, Excerpt
 from onlearn.runtime.sources.exports import export_around, read_export
 from onlearn.runtime.sources.folders import read_folder
 from onlearn.runtime.sources.item import NO_LABEL, Dataset, Item, is_image_name
 from onlearn.runtime.sources.label_files import OTHER_ANNOTATIONS, WORKBOOKS
 from onlearn.runtime.sources.layout import INFERRED, Layout
 from onlearn.runtime.sources.named import NAMES, read_named
+from onlearn.runtime.sources.ranges import lists_videos, read_ranges, read_video
 from onlearn.runtime.sources.tables import read_table
+from onlearn.runtime.sources.videos import is_video_name
 from onlearn.runtime.sources.walk import files_under, images_among
-from onlearn.trainer.errors import OnlearnError
+from onlearn.trainer.errors import OnlearnError, SettingsError
 from onlearn.trainer.samples import clean_domain
 
 log = logging.getLogger(__name__)
@@ -76,7 +79,26 @@ def narrowed(
     return first_by_name(items, limit)
 
 
-def read_dataset(source: str, split: str, layout: Layout) -> Dataset:
+def read_lessons(
+    source: str, split: str, layout: Layout, excerpt: Excerpt, label: str | None, unknown: bool
+) -> Dataset:
+    """What `replay` sends. Only it can label a video."""
+    if label is not None and unknown:
+        raise SettingsError("examples of unknowns have no class: give --label or --unknown")
+    if is_video_name(source) and not Path(source).is_dir():
+        layout.refuse_for(f"{source} is a video")
+        if not (label or unknown):
+            raise SettingsError(f"{source} is a video: give --label with what it shows, or --unknown")
+        return read_video(Path(source), label or NO_LABEL, excerpt)
+    if label is not None:
+        raise SettingsError(f"{source} is not a video, such as an .mp4 or .mkv file: leave out --label")
+    dataset = (read_unlabelled if unknown else read_dataset)(source, split, layout, excerpt)
+    if excerpt.flags() and not dataset.is_video:
+        raise SettingsError(f"{source} holds no video: leave out {' and '.join(excerpt.flags())}")
+    return dataset
+
+
+def read_dataset(source: str, split: str, layout: Layout, excerpt: Excerpt = WHOLE) -> Dataset:
     """All that a folder or a file holds. A named set is read one `split` at a time."""
     path = Path(source)
     try:
@@ -90,7 +112,7 @@ def read_dataset(source: str, split: str, layout: Layout) -> Dataset:
             return read_box_file(path)
         if path.exists() and not is_image_name(source):
             _refuse_other_files(path)
-            return read_table(path, layout)
+            return read_ranges(path, layout, excerpt) if lists_videos(path) else read_table(path, layout)
     except OSError as error:
         raise OnlearnError(
             f"cannot read {error.filename} ({error.strerror}): check its permissions"
@@ -103,7 +125,7 @@ def read_dataset(source: str, split: str, layout: Layout) -> Dataset:
     raise OnlearnError(f"{source} {problem}: give a folder, a CSV, a list file or one of {', '.join(NAMES)}")
 
 
-def read_unlabelled(source: str, split: str, layout: Layout) -> Dataset:
+def read_unlabelled(source: str, split: str, layout: Layout, excerpt: Excerpt = WHOLE) -> Dataset:
     """As `read_dataset`, but the images need no classes: one image will do, or a folder of them."""
     path = Path(source)
     if export_around(path):  # it says itself which images are unknowns
@@ -119,7 +141,7 @@ def read_unlabelled(source: str, split: str, layout: Layout) -> Dataset:
     elif path.is_dir() and any(is_image_name(file.name) for file in path.iterdir()):
         files = images_among(list(files_under(path)))
     else:
-        dataset = read_dataset(source, split, layout)
+        dataset = read_dataset(source, split, layout, excerpt)
         return dataset._replace(reading=f"{dataset.reading}, all as examples of unknowns")
     layout.refuse_for("--unknown takes these images with no labels")
     return Dataset([Item(str(file), NO_LABEL, None, None, file) for file in files], "examples of unknowns")
@@ -127,6 +149,8 @@ def read_unlabelled(source: str, split: str, layout: Layout) -> Dataset:
 
 def _refuse_other_files(path: Path) -> None:
     suffix = path.suffix.lower()
+    if is_video_name(path.name):
+        raise OnlearnError(f"{path} is a video, which has no labels: give a CSV of video,label,from,to")
     if suffix in ARCHIVES:
         raise OnlearnError(f"{path} is an archive: unpack it, and give the folder")
     if suffix in WORKBOOKS:

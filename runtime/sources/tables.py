@@ -1,8 +1,9 @@
 """A table of paths and labels, or a DomainNet-style list of `path index`."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from onlearn.runtime.display import some_of
 from onlearn.runtime.sources.columns import Columns, could_be_labels, find_columns
@@ -19,9 +20,29 @@ log = logging.getLogger(__name__)
 NO_CLASS = "unlabeled"  # the column in which Roboflow marks what nobody labelled
 
 
+class Listing(NamedTuple):
+    items: list[tuple[Row, Item]]
+    unused: list[int]
+    reading: str
+
+
 def read_table(path: Path, layout: Layout = INFERRED) -> Dataset:
-    table = read_rows(path)
-    columns = find_columns(table, layout)
+    listing = read_listing(table := read_rows(path), layout, {})
+    first_rows = dict[str, tuple[int, str]]()
+    for row, item in listing.items:
+        line, earlier = first_rows.setdefault(item.name, (row.line, item.label))
+        if earlier != item.label:
+            file = next(filter(table.is_file, row.cells), item.name)
+            raise OnlearnError(
+                f"{table.where(row)} calls {file} {item.label!r}, and line {line} calls it {earlier!r}: "
+                "an image has one class, so keep one row"
+            )
+    return Dataset([item for _, item in listing.items], listing.reading)
+
+
+def read_listing(table: Table, layout: Layout, taken: Mapping[int, str]) -> Listing:
+    """Each row's file with its label. `taken` are the columns that the caller reads, and what they hold."""
+    path, columns = table.path, find_columns(table, layout, taken)
     written = [row.cells[columns.path] for row in table.rows]
     folder, files = locate(path, written)
     if len(columns.labels) == 1:
@@ -41,7 +62,7 @@ def read_table(path: Path, layout: Layout = INFERRED) -> Dataset:
     else:
         splits = split_folders(path, files)
 
-    items, first_rows = [], dict[str, tuple[int, str]]()
+    items = []
     for row, file, label, domain, split in zip(table.rows, files, labels, domains, splits, strict=True):
         where = table.where(row)
         if not (file and label):
@@ -49,18 +70,14 @@ def read_table(path: Path, layout: Layout = INFERRED) -> Dataset:
             raise OnlearnError(f"{where} lacks a {missing}: fill it in, or delete the row")
         if len(columns.labels) > 1 and label.lower() == NO_CLASS:
             continue
-        items.append(item := Item.of_file(folder / file, label, domain, split, where))
-        line, earlier = first_rows.setdefault(item.name, (row.line, item.label))
-        if earlier != item.label:
-            raise OnlearnError(
-                f"{where} calls {file} {item.label!r}, and line {line} calls it {earlier!r}: "
-                "an image has one class, so keep one row"
-            )
+        items.append((row, Item.of_file(folder / file, label, domain, split, where)))
     if not items:
         raise OnlearnError(f"every image of {path} is marked as unlabelled: label some")
     if len(items) < len(table.rows):
         log.warning("%d images of %s are marked as unlabelled, and left out", len(files) - len(items), path)
-    return Dataset(items, _reading(table, columns, folder))
+    used = {columns.path, *columns.labels, columns.domain, columns.split, *columns.flags, *taken}
+    unused = [column for column in range(table.width) if column not in used]
+    return Listing(items, unused, _reading(table, columns, taken, unused, folder))
 
 
 def possible_labels(path: Path) -> list[dict[Path, str]]:
@@ -101,7 +118,9 @@ def _marked_class(table: Table, row: Row, columns: list[int]) -> str:
     return "".join(marked)
 
 
-def _reading(table: Table, columns: Columns, folder: Path) -> str:
+def _reading(
+    table: Table, columns: Columns, taken: Mapping[int, str], unused: list[int], folder: Path
+) -> str:
     labels = some_of([table.name(column) for column in columns.labels])
     parts = [f"paths from column {table.name(columns.path)}"]
     if len(columns.labels) > 1:
@@ -113,9 +132,10 @@ def _reading(table: Table, columns: Columns, folder: Path) -> str:
             parts.append(f"{kind} from column {table.name(column)}")
     if columns.flags:
         parts.append(f"splits from the marks in {some_of(list(map(table.name, columns.flags)))}")
-    used = {columns.path, *columns.labels, columns.domain, columns.split, *columns.flags}
-    if unused := [table.name(column) for column in range(table.width) if column not in used]:
-        parts.append(f"not used: {some_of(unused)}")
+    for kind in dict.fromkeys(taken.values()):
+        parts.append(f"{kind} from {', '.join(table.name(at) for at in taken if taken[at] == kind)}")
+    if unused:
+        parts.append(f"not used: {some_of(list(map(table.name, unused)))}")
     if folder != table.path.parent:
         parts.append(f"files found in {folder}")
     return f"the table {table.path}{'' if table.header else ', with no header'} ({'; '.join(parts)})"
