@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from onlearn.benchmarks.speed import boxed_frames, breakdown, large_memory, peers, timings
+from onlearn.benchmarks.speed import boxed_frames, breakdown, large_memory, peers, still_site, timings
 from onlearn.benchmarks.speed.films import film, films, more_takes, photographs, small_images
 from onlearn.benchmarks.speed.owl_vit import OwlVit
 from onlearn.export.file_names import require_snapshots
@@ -232,7 +232,7 @@ def intake(bench: Bench) -> Rows:
     lesson = small_images(DaemonSettings().common_backlog)
     with bench.daemon() as daemon:
         timings.learning_rate(daemon.client, film(0, 10))
-        yield "CPU use when idle", f"{timings.idle_share(daemon, 10):.1%} of a core", ""
+        yield "CPU use when idle", f"{timings.core_share(timings.processes_of(daemon), 10):.1%} of a core", ""
         seconds = timings.timed(lambda: timings.send(daemon.client, lesson))
     yield "small images acknowledged a second", f"{len(lesson) / seconds:,.0f}", ""
 
@@ -258,8 +258,12 @@ def scale(bench: Bench) -> Rows:
         yield f"100,000 samples in 1,000 classes: {name}", form.format(large[key]), ratio
 
 
+def site(bench: Bench) -> Rows:
+    return still_site.rows(bench.daemon(), bench.new_state(), bench.apart)
+
+
 PARTS: dict[str, Callable[[Bench], Rows]] = {
-    part.__name__: part for part in (teaching, serving, finding, learning, intake, scale)
+    part.__name__: part for part in (teaching, serving, finding, learning, intake, scale, site)
 }
 
 

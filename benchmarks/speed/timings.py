@@ -114,26 +114,31 @@ def round_trips(
     return seconds, failed, len(snapshots)
 
 
-def _processes(daemon: LocalDaemon) -> Sequence[psutil.Process]:
+def processes_of(daemon: LocalDaemon) -> Sequence[psutil.Process]:
     supervisor = psutil.Process(daemon.process.pid)
     return [supervisor, *supervisor.children()]
 
 
-def idle_share(daemon: LocalDaemon, seconds: float) -> float:
-    """Of one core, for all the daemon's processes."""
+def core_share(processes: Sequence[psutil.Process], seconds: float) -> float:
+    """Of one core, for all of them together."""
 
     def used() -> float:
-        return sum(sum(process.cpu_times()[:2]) for process in _processes(daemon))
+        return sum(sum(process.cpu_times()[:2]) for process in processes)
 
     before = used()
     time.sleep(seconds)
     return (used() - before) / seconds
 
 
+def resident_mb(daemon: LocalDaemon) -> float:
+    """What the processes share is counted for each of them."""
+    return sum(process.memory_info().rss for process in processes_of(daemon)) / 1e6
+
+
 @contextmanager
 def peak_memory(daemon: LocalDaemon) -> Iterator[dict[str, float]]:
     """Resident megabytes. What the processes share is counted for each of them."""
-    peaks, done, processes = {"server": 0.0, "daemon": 0.0}, threading.Event(), _processes(daemon)
+    peaks, done, processes = {"server": 0.0, "daemon": 0.0}, threading.Event(), processes_of(daemon)
     server = max(processes, key=lambda process: process.create_time())
 
     def watch() -> None:

@@ -60,7 +60,7 @@ def correct_event(
         earlier, label = (found or event).corrected, correction.label
         if earlier and earlier.label == label and correction.unknown == (label is None):
             return {"sample": earlier.sample}
-        box = found and Box(*found.box)
+        box = Box(*found.box) if found else None
         sample = correction.teach(client, event.picture, action, box, question=event.question, keep=True)
         if earlier and client.count_samples(ids=[earlier.sample], question=event.question):
             client.delete_samples(ids=[earlier.sample], question=event.question)

@@ -58,9 +58,9 @@ class Events(Records[Event]):
         assert watch.look
         picture, result = watch.look.picture, watch.look.result
         scale = picture.size[0] / watch.region.box[2] if watch.region else 1
-        objects = watch.tracks and [
+        objects = [
             Found(label=track.label, confidence=track.confidence, box=[scale * n for n in track.found.box])
-            for track in watch.tracks
+            for track in watch.tracks or []
         ]
         event = Event(
             id=self.new_id(),
@@ -74,7 +74,7 @@ class Events(Records[Event]):
             snapshot=result.snapshot,
             picture=picture.jpeg,
             size=picture.size,
-            objects=objects,
+            objects=objects if watch.finds else None,
         )
         self.put(event)
         return event

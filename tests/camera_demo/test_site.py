@@ -1,0 +1,283 @@
+"""A site, as the page's routes and other programs see it."""
+
+import os
+import signal
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import cv2
+import msgpack
+import numpy as np
+import pytest
+import zmq
+from cameras import App, NetworkCamera, camera_app, disc_box, scene, teach_discs, until
+from pictures import TINY_FLAGS, stream
+
+from onlearn.camera_demo.geometry import iou
+from onlearn.runtime.client.local_daemon import LocalDaemon
+from onlearn.trainer import pixels
+from onlearn.trainer.samples import Box
+
+SITE = """\
+[[cameras]]
+name = "shelf"
+source = "http://admin:${SHELF_PASSWORD}@127.0.0.1:PORT/video"
+regions = [
+    {name = "left", box = [0, 0, 64, 64], question = "colour", hold = 0.2},
+    {name = "right", box = [64, 0, 64, 64], question = "colour", hold = 0.2},
+]
+"""
+TILES = {
+    label: cv2.resize(image, (64, 64), interpolation=0) for image, label, _ in stream(["red", "blue"], 1)
+}
+
+
+def shelf(*tiles):
+    return [np.hstack([TILES[tile] if isinstance(tile, str) else tile for tile in tiles])]
+
+
+def stripes(width):
+    """Like nothing that is taught."""
+    return np.tile(np.uint8(np.arange(64) // width % 2 * 255)[None, :, None], (64, 1, 3))
+
+
+class Rig(NamedTuple):
+    app: App
+    camera: NetworkCamera
+    daemon: LocalDaemon
+
+    def get(self, path):
+        status, reply = self.app.http(f"api/{path}")
+        assert status == 200, reply
+        return reply
+
+    def post(self, path, action=None, **body):
+        status, reply = self.app.http(f"api/{path}", body, **({"Action_Id": action} if action else {}))
+        assert status == 200, reply
+        return reply
+
+    def regions(self, key):
+        return {one["name"]: one[key] for camera in self.get("site")["cameras"] for one in camera["regions"]}
+
+    def show(self, left, right):
+        self.camera.show(shelf(left, right))
+        until(lambda: {"left": left, "right": right}.items() <= self.regions("label").items())
+
+    def count(self, **chosen):
+        return self.daemon.client.count_samples(question="colour", **chosen)
+
+
+@pytest.fixture(scope="module")
+def own_daemon(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("site-daemon")
+    with LocalDaemon(folder / "state", folder / "log", *TINY_FLAGS) as daemon:
+        list(daemon.client.learn_many(stream(["red", "blue"], 30), question="colour"))
+        for label, tile in TILES.items():
+            daemon.client.learn(tile, label, keep=True, question="colour")
+        teach_discs(daemon.client, {"red": "red"})
+        yield daemon
+
+
+def app_in(folder, daemon, source, *flags):
+    environment = os.environ | {"XDG_CONFIG_HOME": str(folder), "SHELF_PASSWORD": "hunter2"}
+    return camera_app(
+        source, folder, "--learn", daemon.learn, "--predict", daemon.predict, *flags, env=environment
+    )
+
+
+@pytest.fixture(scope="module")
+def rig(own_daemon, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("site")
+    with NetworkCamera(shelf("red", "blue")) as camera:
+        (folder / "site.toml").write_text(SITE.replace("PORT", str(camera.port)))
+        with app_in(folder, own_daemon, f"--site={folder / 'site.toml'}", "--fps=20") as app:
+            yield Rig(app, camera, own_daemon)
+
+
+@contextmanager
+def connected(kind, endpoint):
+    with zmq.Context() as context, context.socket(kind) as socket:
+        socket.rcvtimeo = 60_000
+        if kind == zmq.SUB:
+            socket.subscribe(b"")
+        socket.connect(endpoint)
+        yield socket
+
+
+def next_message(subscriber, condition):
+    while not condition(message := msgpack.unpackb(subscriber.recv())):
+        assert {"frame", "time", "label", "confidence", "smoothed", "snapshot", "objects", "counts"} < {
+            *message
+        }
+    return message
+
+
+def test_only_a_region_that_changes_is_asked_about_and_its_change_is_published(rig):
+    def asked():
+        return rig.daemon.client.server_status(question="colour")["predictions"]
+
+    rig.show("red", "blue")
+    with connected(zmq.SUB, rig.app.publish) as subscriber:
+        before, first = asked(), next_message(subscriber, bool)
+        next_message(subscriber, lambda message: message["frame"] > first["frame"] + 20)
+        assert asked() == before
+        rig.camera.show(shelf("red", "red"))
+        message = next_message(subscriber, lambda message: message["events"])
+    [event] = message["events"]
+    assert asked() == before + 1 and message["regions"]["right"]["label"] == "red"
+    assert [event[key] for key in ("camera", "region", "old", "new")] == ["shelf", "right", "blue", "red"]
+    assert cv2.absdiff(pixels.decompress(event["picture"]), TILES["red"]).mean() < 8
+    assert rig.get("events")["events"][0]["id"] == event["id"]
+
+
+def test_a_new_snapshot_reaches_a_still_region(rig):
+    rig.show("red", "blue")
+    rig.daemon.client.rename_class("blue", "navy", question="colour")
+    until(lambda: rig.regions("label")["right"] == "navy")
+    rig.daemon.client.rename_class("navy", "blue", question="colour")
+
+
+def test_an_event_is_corrected_once_and_a_second_correction_replaces_the_first(rig):
+    rig.show("red", "blue"), rig.show("blue", "blue")
+    event, before = rig.get("events?region=left")["events"][0], rig.count()
+    assert rig.get(f"nearest?event={event['id']}")["samples"][0]["label"] == "blue"
+    wrong = rig.post("correct-event", id=event["id"], label="red")
+    assert rig.post("correct-event", id=event["id"], label="red") == wrong
+    right = rig.post("correct-event", id=event["id"], label="blue")
+    assert rig.count() == before + 1 and rig.count(label="blue", ids=[right["sample"]]) == 1
+    assert rig.get("events?region=left")["events"][0]["corrected"]["label"] == "blue"
+
+
+def test_regions_are_taught_on_the_still_and_not_on_a_later_frame(rig):
+    rig.show("red", "red")
+    lesson = {"frame": rig.post("still")["frame"], "regions": ["left", "right"], "label": "red"}
+    rig.show("blue", "blue")
+    before = rig.count()
+    assert rig.app.http("api/teach-regions", lesson | {"regions": ["left", "gone"]})[0] == 400
+    samples = rig.post("teach-regions", "one", **lesson)["samples"]
+    assert rig.post("teach-regions", "one", **lesson)["samples"] == samples and rig.count() == before + 2
+    for sample in rig.daemon.client.samples(ids=samples.values(), images=True, question="colour"):
+        assert cv2.absdiff(pixels.decompress(sample["image"]), TILES["red"]).mean() < 8
+
+
+def test_a_late_label_that_is_sent_again_teaches_once_even_after_a_stall(rig):
+    def scan(**fields):
+        scanner.send(msgpack.packb({"op": "label", "label": "red", "region": "left", **fields}))
+        return msgpack.unpackb(scanner.recv())
+
+    rig.show("red", "blue")
+    before, learner = rig.count(), rig.daemon.children()["learner"]
+    with connected(zmq.REQ, rig.app.late_labels) as scanner:
+        learner.send_signal(signal.SIGSTOP)
+        try:
+            assert scan(id="item 1")["error"]["code"] == "busy"
+        finally:
+            learner.send_signal(signal.SIGCONT)
+        rig.show("blue", "blue")
+        first = scan(id="item 1")
+        assert first["ok"] and scan(id="item 1") == first and rig.count() == before + 1
+        assert "name one" in scan(region=None)["error"]["message"]
+    [sample] = rig.daemon.client.samples(ids=[first["sample"]], images=True, question="colour")
+    assert cv2.absdiff(pixels.decompress(sample["image"]), TILES["red"]).mean() < 8
+
+
+def test_a_lost_camera_has_no_answers_and_another_goes_on(rig):
+    rig.show("red", "blue")
+    with NetworkCamera(shelf("red")) as other:
+        rig.post("add-camera", name="door", source=other.url)
+        until(lambda: rig.get("site")["cameras"][1]["size"])
+        rig.post("regions?camera=door", add=[{"name": "mat", "box": [-5, 0, 99, 64.2], "question": "colour"}])
+        until(lambda: rig.regions("label")["mat"] == "red")
+    until(lambda: rig.regions("state")["mat"] == "lost")
+    rig.show("blue", "red")
+    assert rig.regions("label")["mat"] is None and rig.regions("box")["mat"] == [0, 0, 64, 64]
+    assert "hunter2" not in str(rig.get("site"))
+    assert len(rig.post("remove-camera", name="door")["cameras"]) == 1
+
+
+def test_a_hand_edit_is_taken_up_and_each_region_says_why_it_has_no_answer(rig):
+    path = rig.app.log_path.with_name("site.toml")
+    text = path.read_text()
+    path.write_text(text.replace("[0, 0,", "[99, 0,").replace('"colour"', '"new"'))
+    until(lambda: rig.regions("state") == {"left": "outside", "right": "untaught"})
+    path.write_text(text.replace("box", "bx"))
+    until(lambda: "bx is not a key" in rig.get("site")["problem"])
+    assert "bx is not a key" in rig.app.http("api/regions", {"delete": ["left"]})[1]["error"]
+    path.write_text(text)
+    rig.show("red", "blue")
+    source = f"http://127.0.0.1:{rig.camera.port}/${{SHELF_PASSWORD}}"
+    assert rig.app.http("api/add-camera", {"name": "spy", "source": source})[0] == 400
+    assert path.read_text() == text and "hunter2" not in text
+
+
+def test_a_region_finds_things_in_itself_alone_and_a_new_count_is_an_event(rig):
+    with NetworkCamera([scene(("red", 60, 160))]) as camera:
+        rig.post("add-camera", name="belt", source=camera.url)
+        region = {"name": "end", "box": [130, 20, 350, 290], "question": "default", "find": True}
+        rig.post("regions?camera=belt", add=[region])
+        until(lambda: rig.regions("counts")["end"] == {})
+        camera.show([scene(("red", 60, 160), ("red", 300, 180))])
+        [event] = until(lambda: rig.get("events?camera=belt")["events"])
+        [found] = rig.regions("objects")["end"]
+        frame = rig.post("still?camera=belt")["frame"]
+        rig.post("teach-region-box?camera=belt", frame=frame, region="end", box=found["box"], label="red")
+    rig.post("remove-camera", name="belt")
+    assert (event["old"], event["new"]) == ({}, {"red": 1}) and iou(
+        Box(*found["box"]), disc_box(300, 180)
+    ) > 0.4
+    assert rig.app.http("api/correct-event", {"id": event["id"], "label": "red"})[0] == 400
+    rig.post("correct-event", id=event["id"], object=0, label="red")
+    assert rig.get("events?camera=belt")["events"][0]["objects"][0]["corrected"]["label"] == "red"
+
+
+def test_a_site_that_starts_empty_is_the_same_after_a_restart_and_its_inbox_is_labelled(own_daemon, tmp_path):
+    def kept():
+        boxes = rig.regions("box")
+        return boxes, rig.get("events"), [item["id"] for item in rig.get("inbox")["items"]]
+
+    site = f"--site={tmp_path / 'site.toml'}"
+    with NetworkCamera(shelf("red", "blue", stripes(8))) as camera:
+        with app_in(tmp_path, own_daemon, site) as app:
+            rig = Rig(app, camera, own_daemon)
+            assert rig.get("site")["cameras"] == []
+            rig.post("add-camera", name="shelf", source=camera.url)
+            boxes = {"left": [0, 0, 64, 64], "right": [64, 0, 64, 64], "odd": [128, 0, 64, 64]}
+            rig.post("regions", add=[{"name": key, "box": boxes[key], "question": "colour"} for key in boxes])
+            until(lambda: set(rig.regions("state").values()) == {"answered"})
+            camera.show(shelf("red", stripes(16), stripes(8)))
+            until(lambda: len(rig.get("inbox?question=colour")["items"]) == 2 and rig.get("events")["count"])
+            before = kept()
+        with app_in(tmp_path, own_daemon, site) as app:
+            rig = Rig(app, camera, own_daemon)
+            assert kept() == before
+            ids = [item["id"] for item in rig.get("inbox?question=colour")["items"]]
+            assert rig.post("label-inbox", ids=[*ids, 5], label="stripes") == {"taught": 2, "missing": 1}
+            assert rig.get("inbox?question=colour")["items"] == [] and rig.count(label="stripes") == 2
+    own_daemon.client.delete_class("stripes", question="colour")
+
+
+def test_one_camera_publishes_boxes_of_its_crop_alone_in_its_own_pixels(own_daemon, tmp_path):
+    large = cv2.resize(scene(("red", 60, 160), ("red", 300, 180)), None, fx=3, fy=3)
+    with (
+        NetworkCamera([large]) as camera,
+        app_in(tmp_path, own_daemon, camera.url, "--crop=360,150,1080,810", "--boxes") as app,
+        connected(zmq.SUB, app.publish) as subscriber,
+    ):
+        [first], [second] = (
+            next_message(subscriber, lambda m: m["counts"] == {"red": 1})["objects"] for _ in "12"
+        )
+        assert list(first) == ["id", "label", "confidence", "box"] and first["id"] == second["id"]
+        assert iou(Box(*first["box"]), Box(*(3 * side for side in disc_box(300, 180)))) > 0.4
+        app.http("api/boxes", {"on": False})
+        assert next_message(subscriber, lambda message: message["counts"] is None)["objects"] is None
+        assert "false" in (tmp_path / "onlearn" / "cameras.json").read_text()
+        [item] = until(lambda: app.http("api/inbox")[1]["items"])
+        assert item["region"] is None and app.http("api/dismiss-inbox", {"ids": [item["id"]]})[1] == {
+            "dismissed": 1
+        }
+        assert "--site" in app.http("api/regions", {"delete": ["a"]})[1]["error"]
+
+
+def test_a_site_and_one_cameras_options_do_not_mix(onlearn, tmp_path):
+    assert "--crop is for one" in onlearn("camera", "--site", tmp_path / "s", "--crop=none", status=2).stderr
+    assert "SOURCE, or a site file" in onlearn("camera", status=2).stderr
