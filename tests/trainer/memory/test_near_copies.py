@@ -30,6 +30,7 @@ def test_a_still_camera_keeps_twenty_frames_and_has_no_accuracy():
             "masks": 0,
             "near_copies": 180,
             **dict.fromkeys(["waiting", "quarantined", "evicted", "deleted", "requeued", "probes_lost"], 0),
+            "boxes": 0,
             **dict.fromkeys(["accuracy", "accuracy_interval", "forgetting", "taken_for", "confounding"]),
             "is_forgotten": False,
         }
