@@ -1,81 +1,151 @@
-"""Reading a camera, a stream or a file without end, and keeping only the latest frame."""
+"""Reading a camera without end, and keeping only its latest frame."""
 
 import logging
 import threading
 import time
-from contextlib import ExitStack, suppress
+import traceback
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
-import cv2
+import av
 
+from onlearn.camera_demo.cameras import readers
 from onlearn.camera_demo.cameras.frames import Frame
+from onlearn.camera_demo.cameras.readers import POLL_SECONDS, SILENCE_SECONDS, LoginRefused, Unreadable
 from onlearn.camera_demo.cameras.source import Source
 from onlearn.camera_demo.crops import Crop
+from onlearn.runtime.wire.images import BadImage
+from onlearn.trainer import pixels
 
 log = logging.getLogger(__name__)
 
-FIRST_DELAY_SECONDS, LONGEST_DELAY_SECONDS = 0.5, 4
+RETRY_SECONDS = 0.5, 1, 2, 4
+LOGIN_RETRY_SECONDS = 60, 1800, 3600  # some cameras lock an address out at the fifth failure
+FIRST_FRAME_SECONDS = 20  # it may have to wait for a keyframe
+NO_PICTURE = "gives no picture"
+
+
+@dataclass
+class _Arrival:
+    number: int
+    time: float
+    pixels: readers.Pixels
+    frame: Frame | None = None
 
 
 class Feed:
-    """OpenCV queues what is not read, so a thread reads all the time."""
+    """A camera queues what is not read, so a thread reads all the time."""
 
     def __init__(self, source: Source, crop: Crop | None) -> None:
         self.source, self.crop = source, crop
         self.state: Literal["connecting", "live", "lost"] = "connecting"
         self.problem = ""
-        self._latest: Frame | None = None
+        self._latest: _Arrival | None = None
         self._count = 0
+        self._deadline = 0.0
+        """By when the next frame must come."""
         self._changed = threading.Condition()
+        self._converting = threading.Lock()
 
     def frame_after(self, number: int, patience: float) -> Frame | None:
-        """The latest frame, once there is one other than `number`."""
+        """The latest frame, once there is one other than `number`. Only now are its pixels made."""
 
-        def newer() -> Frame | None:
+        def newer() -> _Arrival | None:
             return self._latest if self._latest and self._latest.number != number else None
 
-        with self._changed:
-            return self._changed.wait_for(newer, patience)
+        deadline = time.monotonic() + patience
+        while True:
+            with self._changed:
+                if not (arrival := self._changed.wait_for(newer, deadline - time.monotonic())):
+                    return None
+            try:
+                return self._converted(arrival)
+            except (BadImage, Unreadable, av.FFmpegError):
+                with self._changed:
+                    self._latest = None  # so the reader tries the next one itself, and says what is wrong
 
     def run(self, stop: threading.Event) -> None:
-        delay = FIRST_DELAY_SECONDS
-        while not stop.is_set():
-            before, problem = self._count, "cannot be opened"
-            with suppress(cv2.error), ExitStack() as stack:
-                stack.callback((capture := self.source.open()).release)
-                if capture.isOpened():
-                    problem = self._read(capture, stop)
-            if self._count > before:
-                delay = FIRST_DELAY_SECONDS
-                if self.source.is_file or stop.is_set():  # a file plays in a loop
-                    continue
-            if (self.state, self.problem) != ("lost", problem):
-                log.warning("%s %s; trying again until it works", self.source.name, problem)
-            self.state, self.problem, self._latest = "lost", problem, None
-            stop.wait(delay)
-            delay = min(2 * delay, LONGEST_DELAY_SECONDS)
-
-    def _read(self, capture: cv2.VideoCapture, stop: threading.Event) -> str:
-        """Until it fails. Return how."""
-        # A recording is played at its own speed, also when it comes over HTTP.
-        rate, is_recording = capture.get(cv2.CAP_PROP_FPS), capture.get(cv2.CAP_PROP_FRAME_COUNT) > 1
-        interval = (1 / rate if 0 < rate <= 1000 else 0.04) if self.source.is_file or is_recording else 0
-        due = time.monotonic()
-        while not stop.wait(max(due - time.monotonic(), 0)):
-            is_read, image = capture.read()
-            if not is_read:
-                break
-            due = max(due + interval, time.monotonic() - 1)
-            height, width = image.shape[:2]
-            x, y, crop_width, crop_height = self.crop or (0, 0, width, height)
-            if x + crop_width > width or y + crop_height > height:
-                return f"is {width} x {height}, which is too small for its --crop: give another, or none"
-            if self.state != "live":
-                log.info("%s is live at %d x %d", self.source.name, width, height)
+        """A read can block for seconds, so it has its own thread, which this one does not wait for long."""
+        self._deadline = time.monotonic() + FIRST_FRAME_SECONDS
+        reader = threading.Thread(target=self._keep_reading, args=[stop], daemon=True)
+        reader.start()
+        while not stop.wait(0.5):
             with self._changed:
-                self._count += 1
-                cropped = image[y : y + crop_height, x : x + crop_width]
-                self._latest = Frame(self._count, time.time(), cropped, (x, y))
-                self.state, self.problem = "live", ""
-                self._changed.notify_all()
-        return "gives no picture"
+                if self.state != "lost" and time.monotonic() > self._deadline:
+                    self._lose(NO_PICTURE)
+        reader.join(1)
+
+    def _keep_reading(self, stop: threading.Event) -> None:
+        failures = refusals = 0
+        while not stop.is_set():
+            before, start = self._count, time.monotonic()
+            error = self._read(stop)
+            if self._count > before:  # a file has ended, or a URL has given its one picture
+                failures = refusals = 0
+                delay = start + POLL_SECONDS - time.monotonic()
+            elif isinstance(error, LoginRefused):
+                delay = LOGIN_RETRY_SECONDS[min(refusals, len(LOGIN_RETRY_SECONDS) - 1)]
+                refusals += 1
+                self._lose(str(error), f"trying again in {delay / 60:.0f} min, so as not to be locked out")
+            else:
+                delay = RETRY_SECONDS[min(failures, len(RETRY_SECONDS) - 1)]
+                failures += 1
+                if (failures > 1 or self.state != "live") and not stop.is_set():  # one poll may fail
+                    self._lose(str(error))
+            stop.wait(max(delay, 0))
+
+    def _read(self, stop: threading.Event) -> Unreadable:
+        """One connection. Return how it ended."""
+        before = self._count
+        try:
+            with closing(readers.read(self.source, stop)) as frames:
+                for frame in frames:
+                    # What comes after a silence has waited in a buffer, and is old.
+                    if stop.is_set() or (self._count > before and time.monotonic() > self._deadline):
+                        break
+                    self._accept(_Arrival(self._count + 1, time.time(), frame))
+        except Unreadable as error:
+            return error
+        except Exception as error:  # its message may hold the password
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            return Unreadable(
+                f"cannot be read ({type(error).__name__} in {Path(place.filename).name}, line {place.lineno})"
+            )
+        return Unreadable(NO_PICTURE)
+
+    def _accept(self, arrival: _Arrival) -> None:
+        if self._latest is None:  # it is live only once a frame has proved usable
+            try:
+                height, width = self._converted(arrival).bgr.shape[:2]
+            except BadImage:
+                return
+            if self.state != "live":
+                cropped = ", cropped" if self.crop else ""
+                log.info("%s is live at %d x %d%s", self.source.name, width, height, cropped)
+        with self._changed:
+            self._count, self._latest = arrival.number, arrival
+            self._deadline = time.monotonic() + SILENCE_SECONDS
+            self.state, self.problem = "live", ""
+            self._changed.notify_all()
+
+    def _converted(self, arrival: _Arrival) -> Frame:
+        with self._converting:
+            if arrival.frame is None:
+                image = arrival.pixels()
+                height, width = image.shape[:2]
+                x, y, crop_width, crop_height = self.crop or (0, 0, width, height)
+                if x + crop_width > width or y + crop_height > height:
+                    raise Unreadable(
+                        f"is {width} x {height}, which is too small for its --crop: give another, or none"
+                    )
+                bgr = pixels.swap_red_and_blue(image[y : y + crop_height, x : x + crop_width])
+                arrival.frame = Frame(arrival.number, arrival.time, bgr, (x, y))
+            return arrival.frame
+
+    def _lose(self, problem: str, plan: str = "trying again until it works") -> None:
+        with self._changed:
+            if (self.state, self.problem) != ("lost", problem):
+                log.warning("%s %s; %s", self.source.name, problem, plan)
+            self.problem, self.state, self._latest = problem, "lost", None

@@ -1,24 +1,24 @@
-"""What the user names as a camera."""
+"""What the user names as a camera: a device, a file or a URL."""
 
 import os
 import re
 from pathlib import Path
-
-import cv2
+from urllib.parse import quote, unquote_to_bytes
 
 from onlearn.runtime import OnlearnError
 
-TIMEOUT_MS = 5000
+HOST = r"(?:[\w.-]+|\[[\w:.%]+\])(?::\d*)?"
 
 
 class Source:
     def __init__(self, text: str) -> None:
         self._text = text
-        self.is_file = not text.isdecimal() and "://" not in text and not text.startswith("/dev/")
+        self.is_device = text.isdecimal() or text.startswith("/dev/")
+        self.is_file = not self.is_device and "://" not in text
         if self.is_file and not Path(text).is_file():
             shown = "SOURCE" if re.search("[:@?=]", text) else text  # it may be a mistyped URL
             raise OnlearnError(
-                f"{shown} is not a file: give a video, a device number or a URL such as rtsp://HOST"
+                f"{shown} is not a file: give a video, a picture, a device number or a URL such as rtsp://HOST"
             )
 
     @property
@@ -28,8 +28,8 @@ class Source:
         if not is_url:
             return f"camera {self._text}" if self._text.isdecimal() else Path(self._text).name
         login, _, address = rest.rpartition("@")
-        host = re.match(r"([\w.-]+|\[[\w:]+\])(:\d+)?(?=[/?#]|$)", address)
-        if not host or re.search("[/?#&=]", login):  # then the @ may be inside a password that comes later
+        host = re.match(rf"{HOST}(?=[/?#]|$)", address)
+        if not host or re.search("[/?&=]", login):  # then the @ may be inside a password that comes later
             return "the camera"
         return f"{scheme.rpartition('@')[2]}://{host[0]}"
 
@@ -38,13 +38,32 @@ class Source:
         """Tells the channels of one recorder apart, and does not change with the password before the @."""
         return str(Path(self._text).resolve()) if self.is_file else re.sub(r"://.*@", "://", self._text)
 
-    def open(self) -> cv2.VideoCapture:
-        # OpenCV and FFmpeg would print the whole URL with their errors.
-        os.environ["OPENCV_FFMPEG_LOGLEVEL"] = "-8"
-        cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
-        if self._text.isdecimal():
-            return cv2.VideoCapture(int(self._text))
-        if self._text.startswith("/dev/"):
-            return cv2.VideoCapture(self._text)
-        timeouts = [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, TIMEOUT_MS, cv2.CAP_PROP_READ_TIMEOUT_MSEC, TIMEOUT_MS]
-        return cv2.VideoCapture(self._text, cv2.CAP_FFMPEG, timeouts)
+    @property
+    def address(self) -> str:
+        """To open it by, and never to show. A URL's login is escaped, unless it is already."""
+        if self.is_file or self.is_device:
+            return self._text
+        scheme, _, rest = self._text.partition("://")
+        end = _end_of_login(rest)
+        login = quote(unquote_to_bytes(os.fsencode(rest[:end])), safe=":")
+        place, mark, query = rest[end:].partition("?")
+        if scheme.lower().startswith("http"):  # the rest of a password in the query would not be sent
+            query = query.replace("#", "%23")
+        return f"{scheme.lower()}://{login}{place}{mark}{query}"
+
+    @property
+    def may_be_misread(self) -> bool:
+        """Whether what is taken for its host may be a piece of its password."""
+        return not (self.is_file or self.is_device) and bool(re.search(r"://[^/?]*:.*[/?].*@", self.address))
+
+
+def _end_of_login(rest: str) -> int:
+    """Of what follows ://. By the standard it ends before the first /, ? or #, but passwords hold those."""
+    authority = re.split("[/?#]", rest)[0]
+    standard = max(authority.rfind("@"), 0)
+    later = [at.start() for at in re.finditer(rf"@(?={HOST}([/?]|$))", rest) if at.start() > len(authority)]
+    is_valid = re.fullmatch(HOST, authority.rpartition("@")[2]) and not rest.startswith("#", len(authority))
+    if is_valid or not later or ":" not in authority:
+        return standard
+    outside_query = [at for at in later if not re.search(r"\?(.*&)?\w+=[^&]*$", rest[:at])]
+    return outside_query[-1] if outside_query else later[0]

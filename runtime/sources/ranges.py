@@ -62,8 +62,8 @@ def read_ranges(path: Path, layout: Layout, given: Excerpt) -> Dataset:
     columns = _range_columns(table)
     if columns.crop and given.crop:
         raise SettingsError(f"{path} gives its own crops: leave out --crop")
-    named = {"starts": [columns.start], "ends": [columns.end], "crops": columns.crop}
-    taken = {column: kind for kind, found in named.items() for column in found if column is not None}
+    kinds = [(columns.start, "starts"), (columns.end, "ends"), *((side, "crops") for side in columns.crop)]
+    taken = {column: kind for column, kind in kinds if column is not None}
     listing = read_listing(table, layout, taken)
     _refuse_unread_columns(table, columns, listing.unused)
 

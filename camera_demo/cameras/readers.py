@@ -1,0 +1,152 @@
+"""One connection to a camera of each kind, as the frames that it gives until it ends."""
+
+import re
+import threading
+import time
+from collections.abc import Callable, Generator, Iterable, Iterator
+from functools import partial
+from itertools import chain
+from pathlib import Path
+
+import av
+import cv2
+import numpy as np
+from av.container import InputContainer
+
+from onlearn.camera_demo.cameras import mjpeg
+from onlearn.camera_demo.cameras.source import Source
+from onlearn.runtime.sources import videos
+from onlearn.runtime.sources.item import is_image_name
+from onlearn.runtime.wire import images
+from onlearn.trainer import pixels
+
+OPEN_SECONDS, SILENCE_SECONDS = 10, 5
+POLL_SECONDS = 0.2
+LONGEST_PAUSE_SECONDS = 10  # in a recording; a longer one is a jump of its clock
+SNIFFED_BYTES = 2048
+WEB_PAGE = re.compile(rb"\s*<(!doctype )?html", re.IGNORECASE)
+STREAM_OPTIONS = {
+    "rtsp_flags": "prefer_tcp",  # and UDP if that is refused, with no second login
+    "analyzeduration": "1000000",  # in microseconds; frames wait for this long at the start
+}
+BYTES_OPTIONS = {"probesize": "32", "raw_packet_size": "65536"}
+SILENT_LOG_LEVEL = 0
+
+Pixels = Callable[[], np.ndarray]
+"""Gives a frame as RGB. That is costly, and most frames are never looked at."""
+
+
+class Unreadable(Exception):
+    """Its message follows the camera's name, and holds no secret."""
+
+
+class LoginRefused(Unreadable):
+    pass
+
+
+def read(source: Source, stop: threading.Event) -> Generator[Pixels]:
+    try:
+        yield from _read(source, stop)
+    except (av.HTTPUnauthorizedError, av.HTTPForbiddenError):
+        raise LoginRefused("refuses the user name or the password") from None
+    except (av.ExitError, TimeoutError):
+        raise Unreadable("does not answer") from None
+    except av.InvalidDataError:
+        raise Unreadable("gives neither a picture nor a video") from None
+    except av.FFmpegError as error:
+        hint = ": if its password has a / or a ?, write %2F or %3F" if source.may_be_misread else ""
+        raise Unreadable(f"cannot be opened ({error.strerror}){hint}") from None
+    except videos.NoVideo as error:
+        raise Unreadable(str(error)) from None
+    except images.BadImage as error:
+        raise Unreadable(f"gives no picture: {error}") from None
+
+
+def _read(source: Source, stop: threading.Event) -> Iterator[Pixels]:
+    address = source.address
+    if source.is_device:
+        yield from _device(address)
+    elif source.is_file and is_image_name(address) and not address.lower().endswith(".gif"):
+        yield from _still(Path(address), stop)
+    elif source.is_file:
+        with videos.open_video(videos.address_of(Path(address))) as container:
+            yield from _paced(videos.decode(container), stop)
+    elif not (address.startswith(("http://", "https://")) and (yield from _jpegs(address))):
+        yield from _stream(address, stop)
+
+
+def _device(address: str) -> Iterator[Pixels]:
+    """OpenCV knows each system's way to a webcam."""
+    # It would warn at every attempt. The function has moved in 4.13.
+    getattr(cv2.utils, "logging", cv2).setLogLevel(SILENT_LOG_LEVEL)
+    capture = cv2.VideoCapture(int(address)) if address.isdecimal() else cv2.VideoCapture(address)
+    try:
+        if not capture.isOpened():
+            raise Unreadable("cannot be opened")
+        while (result := capture.read())[0]:
+            yield partial(pixels.swap_red_and_blue, result[1])
+    finally:
+        capture.release()
+
+
+def _still(path: Path, stop: threading.Event) -> Iterator[Pixels]:
+    """Another program may replace it."""
+    shown = None
+    while True:
+        if (data := images.read_bytes(path)) != shown:
+            shown, image = data, images.decode(data)
+        yield partial(np.asarray, image)
+        stop.wait(POLL_SECONDS)
+
+
+def _jpegs(url: str) -> Generator[Pixels, None, bool]:
+    """Return whether the URL gives JPEGs. FFmpeg only fetches the bytes, with Basic or Digest login."""
+    with _connect(url, BYTES_OPTIONS, "data") as container:
+        chunks, head = map(bytes, container.demux()), b""
+        for chunk in chunks:
+            if mjpeg.OPENING.match(head := head + chunk):
+                yield from (partial(images.decode, jpeg) for jpeg in mjpeg.split(chain([head], chunks)))
+                return True
+            if WEB_PAGE.match(head):
+                raise Unreadable("gives a web page: give the URL of its stream or of its snapshot")
+            if len(head) > SNIFFED_BYTES:
+                break
+    return False
+
+
+def _stream(url: str, stop: threading.Event) -> Iterator[Pixels]:
+    with _connect(url, STREAM_OPTIONS) as container:
+        if (container.size or 0) > 0:  # a file over HTTP, or a playlist, comes as fast as it is read
+            yield from _paced(videos.decode(container), stop)
+        else:
+            yield from (frame.rgb for frame in videos.decode(container, _while_video_comes(container)))
+
+
+def _connect(url: str, options: dict[str, str], format: str | None = None) -> InputContainer:
+    timeouts = OPEN_SECONDS, SILENCE_SECONDS
+    return videos.open_video(url, format=format, container_options=options, timeout=timeouts)
+
+
+def _while_video_comes(container: InputContainer) -> Iterator[av.Packet]:
+    """Sound may go on without it. And at the end the decoder gives up frames that may be old by then."""
+    stream, last = videos.video_stream(container), time.monotonic()
+    for packet in container.demux():
+        if time.monotonic() - last > (SILENCE_SECONDS if packet.size else POLL_SECONDS):
+            return
+        if packet.stream is stream:
+            yield packet
+            last = time.monotonic()
+
+
+def _paced(frames: Iterable[videos.Decoded], stop: threading.Event) -> Iterator[Pixels]:
+    """By their timestamps. A frame that stays up for long is given again, as a camera would."""
+    shown, due = None, time.monotonic()
+    for frame in frames:
+        if shown:
+            pause = frame.time - shown.time
+            due = max(due + (pause if abs(pause) <= LONGEST_PAUSE_SECONDS else 1), time.monotonic() - 1)
+            while due - time.monotonic() > 2 * POLL_SECONDS:
+                stop.wait(POLL_SECONDS)
+                yield shown.rgb
+            stop.wait(max(due - time.monotonic(), 0))
+        yield (shown := frame).rgb
