@@ -197,6 +197,10 @@ class LearnerSettings(BaseModel):
         return self.weights != "random"
 
     @property
+    def is_fixed_view(self) -> bool:
+        return self.preset == "scene"
+
+    @property
     def has_object_views(self) -> bool:
         return "ifo" in self.methods and self.views == "object"
 

@@ -58,7 +58,8 @@ class SolvedClassifier:
         if not self.statistics.members:
             return None
         settings = self._settings
-        strictness = Strictness(settings.reject, settings.false_rejections) if settings.reject else None
+        asked = Strictness(settings.reject, settings.false_rejections, settings.is_fixed_view)
+        strictness = asked if settings.reject else None
         return solve(self.statistics, self._parts, settings.readout_align, strictness, unknowns, probes)
 
     def tensors(self) -> dict[str, Tensor]:

@@ -17,6 +17,7 @@ LEAST_SPREAD = 0.35  # frames of a still camera have next to none, and the light
 LEADS = (0.02, 0.08)
 LEAD_ALLOWANCE = 0.5  # of the fit's
 MOST_FALSE_REJECTIONS = 0.1  # of the probes, under a `--reject` below 1
+MOST_FOR_STATES = 0.8  # of `--reject`; unrelated photographs still fit less
 ROWS_FOR_A_LEVEL, LEVELS = 20, (0.7, 1.3)
 PROBES_REJECTED = 3  # fewer would not tell the rate
 
@@ -27,6 +28,7 @@ PRIOR_LIKENESS, PRIOR_COSINE, PRIOR_FIT, PRIOR_SAMPLES = 0.6, 0.45, 1.0, 2
 class Strictness(NamedTuple):
     reject: float
     false_rejections: float | None = None
+    is_fixed_view: bool = False
 
 
 def calibrated(
@@ -61,7 +63,7 @@ def calibrated(
     readout = replace(readout, typical=typical, usual_logit=np.array(unit, np.float32))
 
     lead = _least_lead(evidence[:, 1]) if readout.unknowns.any() else -np.inf
-    reject, rate = strictness
+    reject, rate, _ = strictness
     low, middle = (_quantile(evidence[:, 0], share) for share in (PERCENTILE, 0.5))
     # Left out, a sample still has its neighbours in time, and the tail has seen it. A new one has not.
     allowance = (1 - reject) * SPREADS_A_UNIT * max(middle - low, LEAST_SPREAD)
@@ -70,6 +72,10 @@ def calibrated(
     if len(probes):
         rows = np.stack(probes[:: -(-len(probes) // MOST_PROBES)], dtype=np.float32)
         limit = _by_probes(limit, lead, readout.evidence(rows), strictness)
+    # States are taught in one light and asked in all, and between them they cover nearly every picture.
+    is_either_or = len(counts) == 2 and counts.sum() == len(statistics.members)  # things would have views
+    if (strictness.is_fixed_view or is_either_or) and not rate and reject < 1:
+        limit = min(limit, MOST_FOR_STATES * reject)
     return replace(readout, limits=np.array([limit, lead], np.float32))
 
 
@@ -91,7 +97,7 @@ def _least_lead(leads: np.ndarray) -> float:
 
 def _by_probes(limit: float, lead: float, evidence: np.ndarray, strictness: Strictness) -> float:
     """On video no allowance is enough, and only the probes are other shots."""
-    fit, (reject, rate) = evidence[:, 0], strictness
+    fit, (reject, rate, _) = evidence[:, 0], strictness
     if rate and rate * len(fit) >= PROBES_REJECTED:
         return _limit_for(rate, evidence, lead)
     if (rate or reject < 1) and MOST_FALSE_REJECTIONS * len(fit) >= PROBES_REJECTED:

@@ -91,7 +91,7 @@ class Memory:
         """Embeddings by the untrained network, which stay comparable for ever."""
         self._similarity = Similarity(self.signatures)
         probes = [sample for sample in held if sample.use == "probe"]
-        self.probes = Probes(settings.probes, self._similarity, probes, by_time=settings.preset == "scene")
+        self.probes = Probes(settings.probes, self._similarity, probes, by_time=settings.is_fixed_view)
         self.unknowns = [sample for sample in held if sample.use == "unknown"]
         """Examples of what must be answered "unknown", oldest first."""
         self.revision: int = store.note("revision") or 0

@@ -45,9 +45,8 @@ class Probes:
         if "probe" in beside:
             return sum(trained.values()) >= FIRST_TO_TRAINING
         probes = self._automatic(sample.class_id)
-        if self.by_time:
-            runs = (sum(trained.values()) // FIRST_TO_TRAINING).bit_length()
-            return len(probes) < min(runs * PROBES_IN_A_RUN, self.per_class)
+        if self.by_time and self._is_in_a_run(sample, stored, sum(trained.values())):
+            return True
         counts = Counter(probe.domain_id for probe in probes)
         own = counts[sample.domain_id]
         total, in_domain = sum(trained.values()), trained.get(sample.domain_id, 0)
@@ -66,6 +65,13 @@ class Probes:
         # The first samples earn only one probe, or the next few would all be held out.
         is_earned = len(probes) * TRAINED_PER_PROBE <= total - FIRST_TO_TRAINING
         return follows_a_probe or (to_trained < ALIKE and is_earned and can_spare(TRAINED_PER_PROBE))
+
+    def _is_in_a_run(self, sample: Sample, stored: Sequence[Sample], trained: int) -> bool:
+        """Only a frame that resembles a trained one is taken, so that a new light is never withheld."""
+        wanted = min(PROBES_IN_A_RUN * (trained // FIRST_TO_TRAINING).bit_length(), self.per_class)
+        if not stored or len(self._automatic(sample.class_id)) >= wanted:
+            return False
+        return self.similarity.resemblance([sample], stored[-MOST_COMPARED:]).max() > LEAKED
 
     def add(self, probe: Sample) -> list[Sample]:
         """Return the probes that make room for it."""
