@@ -5,18 +5,20 @@ from typing import Any
 ENOUGH_SAMPLES = 15
 WORRYING_ACCURACY = 0.8  # for the top of its interval
 LEAST_PROBES = 3
+LATER = "Teach it at other times and in other light."
 
 
-def hint(row: dict[str, Any], wants_masks: bool, is_caught_up: bool) -> str | None:
+def hint(row: dict[str, Any], wants_masks: bool, is_caught_up: bool, is_fixed: bool = False) -> str | None:
     """Confounding stands beside the other advice, since still photographs never get past "no masks"."""
-    sentences = _advice(row, wants_masks, is_caught_up), row["confounding"] and f"{row['confounding']}."
+    advice = _advice(row, wants_masks, is_caught_up, is_fixed)
+    sentences = advice, row["confounding"] and f"{row['confounding']}."
     return " ".join(filter(None, sentences)) or None
 
 
-def _advice(row: dict[str, Any], wants_masks: bool, is_caught_up: bool) -> str | None:
-    """Counts say little until the backlog is worked off."""
+def _advice(row: dict[str, Any], wants_masks: bool, is_caught_up: bool, is_fixed: bool) -> str | None:
+    """Counts say little until the backlog is worked off. A fixed view varies only with time."""
     if row["seen"] < ENOUGH_SAMPLES or (is_caught_up and row["stored"] < ENOUGH_SAMPLES // 2):
-        return "Few examples. Teach it for a few seconds more."
+        return f"Few examples. {LATER if is_fixed else 'Teach it for a few seconds more.'}"
     rival = row["taken_for"] or "another class"
     if row["is_forgotten"]:
         return f"It is being forgotten, and taken for {rival}. Teach it again."
@@ -25,6 +27,8 @@ def _advice(row: dict[str, Any], wants_masks: bool, is_caught_up: bool) -> str |
         return f"Often taken for {rival}. Teach the views that tell them apart."
     if not is_caught_up:
         return None
+    if not row["probes"] and is_fixed:
+        return f"It has no accuracy yet. {LATER}"
     if not row["probes"]:
         return "Its examples are much alike. Show it from other sides, nearer and farther."
     if wants_masks and not (row["masks"] or row.get("boxes")):

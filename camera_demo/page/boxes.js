@@ -1,27 +1,23 @@
-// What is found: its boxes and counts, their switch, and the dialog that corrects one.
+// What is found on a camera that is watched whole: its boxes and counts, their switch, and correcting one.
 
-import { post, request } from "./api.js";
-import { $, keepInStep, make, percent, setText, toast } from "./elements.js";
+import { act } from "./actions.js";
+import { get } from "./api.js";
+import { $, keepInStep, make, percent, setText } from "./elements.js";
+import { fieldsOf, whatIsIt } from "./labelling.js";
+import { cannotShow } from "./messages.js";
+import { colourOf } from "./names.js";
 import { drawCut, picture, place } from "./picture.js";
+import { scope } from "./scope.js";
 import { domain } from "./teaching.js";
 
-const HUE_STEP = 100; // four classes lie far apart, and eighteen differ
 const NAME_ROOM = 0.08; // of the picture's height
 
-const dialog = $("#box-correction");
 const toggle = $("#find");
-let labels = [];
-let chosen;
 let switchedAt = 0;
 
-const colourOf = (label) => `oklch(0.8 0.16 ${200 + HUE_STEP * labels.indexOf(label)})`;
-
-export function knowLabels(all) {
-  labels = all;
-}
-
 function drawBoxes(objects) {
-  const newBox = () => make("button", { className: "found", type: "button" }, make("span"));
+  const byKey = (event) => event.detail || event.pointerType || correctBox(event.currentTarget.object); // a pointer's is a gesture
+  const newBox = () => make("button", { className: "found", type: "button", onclick: byKey }, make("span"));
   keepInStep($("#found"), objects, (object) => object.id, newBox).forEach((button, index) => {
     const { label, confidence, box } = (button.object = objects[index]);
     place(button, box);
@@ -56,41 +52,23 @@ export function showBoxes({ on = toggle.checked, objects = null }, askedAt = 0) 
 }
 
 toggle.onchange = async () => {
+  const on = toggle.checked;
   switchedAt = Infinity; // or an answer that is on its way would switch it back
-  await post("boxes", { on: toggle.checked }).catch((error) => toast(`That did not work: ${error.message}.`, true));
+  await act(`Switching finding ${on ? "on" : "off"}`, (action) => action.send("boxes", { on }).then(() => null));
   switchedAt = performance.now();
 };
 
-async function keepBox(path, body, as) {
-  dialog.close();
-  try {
-    await post(path, { ...body, ...chosen });
-    toast(`Kept this box as ${as}.`);
-  } catch (error) {
-    toast(`The box was not kept: ${error.message}.`, true);
-  }
-}
-
-const correctTo = (label) => keepBox("correct", { label, domain: domain() }, label);
-
 export async function correctBox({ label, found }) {
-  chosen = found;
-  const canvas = $("canvas", dialog);
-  canvas.width = 0;
-  $("h2", dialog).textContent = `Found as ${label}. It is…`;
-  $("input", dialog).value = "";
-  $("[role=group]", dialog).replaceChildren(...labels.map((name) => make("button", { onclick: () => correctTo(name) }, name)));
-  dialog.showModal();
-  try {
-    const frame = await createImageBitmap(await (await request(`published/${found.frame}`)).blob());
-    if (chosen === found) drawCut(canvas, found.box, frame);
-  } catch (error) {
-    toast(`That cannot be shown: ${error.message}.`, true);
-  }
+  const about = scope;
+  const draw = (canvas, opened) =>
+    get(`published/${found.frame}`, {}, opened)
+      .then(createImageBitmap)
+      .then((frame) => drawCut(canvas, found.box, [frame.width], frame), cannotShow);
+  const choice = await whatIsIt(`Found as ${label}. It is…`, about, draw, "That is nothing");
+  act("Keeping this box", async (action) => {
+    const fields = await fieldsOf(action, choice);
+    if (!fields) return null;
+    await action.send("correct", { ...fields, ...found, domain: domain() });
+    return `Kept this box as ${fields.label ?? "an example of nothing"}.`;
+  }, { about, key: JSON.stringify(found) });
 }
-
-$("#new-name").onsubmit = (event) => {
-  event.preventDefault();
-  correctTo($("input", dialog).value.trim());
-};
-$("#nothing").onclick = () => keepBox("none-of-these", {}, "an example of nothing");

@@ -2,8 +2,12 @@
 
 import { get } from "./api.js";
 import { edit } from "./editor.js";
-import { $, count, keepInStep, percent, setText, span, thumbnail } from "./elements.js";
-import { holdToTeach, takeDrops } from "./teaching.js";
+import { $, count, keepInStep, percent, setText, span } from "./elements.js";
+import { takeDrops } from "./files.js";
+import { holdToTeach } from "./hold.js";
+import { colourOf } from "./names.js";
+import { teach } from "./teaching.js";
+import { thumbnail } from "./thumbnails.js";
 
 const THUMBNAILS = 6;
 const SPREAD_OVER = 30;
@@ -20,6 +24,7 @@ const NOT_HELD = {
 const inView = new IntersectionObserver((entries) => {
   for (const { target, isIntersecting } of entries) {
     target.isInView = isIntersecting;
+    if (!target.isConnected) inView.unobserve(target);
     showThumbnails(target);
   }
 }, { rootMargin: "600px" });
@@ -27,7 +32,7 @@ const inView = new IntersectionObserver((entries) => {
 async function showThumbnails(card) {
   const { label, seen, stored, probes, masks } = card.row;
   const state = [seen, stored, probes, masks].join();
-  if (!card.isInView || card.pictured === state) return;
+  if (!card.isConnected || !card.isInView || card.pictured === state) return;
   card.pictured = state;
   try {
     const listed = await get("samples", { label, limit: SPREAD_OVER });
@@ -47,8 +52,8 @@ function newCard({ label }) {
   $(".teach", card).ariaLabel = `Hold to teach ${label}`;
   $(".edit", card).ariaLabel = `Edit ${label}`;
   $(".edit", card).onclick = () => edit(label);
-  holdToTeach($(".teach", card), () => label);
-  takeDrops(card, () => label);
+  holdToTeach($(".teach", card), () => (isHeld) => teach(label, isHeld));
+  takeDrops(card, label);
   inView.observe(card);
   return card;
 }
@@ -61,10 +66,13 @@ function notHeld(row) {
   return parts.length ? `The rest: ${parts.map(([number, words]) => `${number.toLocaleString()} ${words}`).join("; ")}.` : "";
 }
 
+// `rows` is null while they are not known.
 export function showClasses(rows) {
-  $("#first-steps").hidden = rows.length > 0;
-  keepInStep($("#cards"), rows, (row) => row.label, newCard).forEach((card, index) => {
+  $("#no-classes").hidden = Boolean(rows);
+  $("#first-steps").hidden = rows?.length !== 0;
+  keepInStep($("#cards"), rows ?? [], (row) => row.label, newCard).forEach((card, index) => {
     const row = (card.row = rows[index]);
+    card.style.setProperty("--colour", colourOf(row.label));
     for (const key of ["seen", "stored", "probes"]) setText($(`[data-key=${key}]`, card), row[key].toLocaleString());
     for (const key of ["accuracy", "forgetting"]) setText($(`[data-key=${key}]`, card), percent(row[key]));
     setText($(".interval", card), row.accuracy_interval ? `(${span(row.accuracy_interval)})` : "");

@@ -35,11 +35,13 @@ function redraw() {
   draw("text", { x: end, y: BOTTOM + 18, "text-anchor": "end" }, when(last));
 }
 
-export function showHistory(lines) {
+// `known` is null until the learner has answered.
+export function showHistory(known) {
+  const lines = known ?? [];
   scored = lines.filter((line) => line.accuracy != null);
   chart.toggleAttribute("hidden", !scored.length);
   $(".key").hidden = !scored.length;
-  $("#no-chart").hidden = scored.length > 0;
+  $("#no-chart").hidden = !known || scored.length > 0;
   for (const key of ["accuracy", "forgetting"]) $(`#now-${key}`).textContent = `${key} ${percent(lines.at(-1)?.[key])}`;
   const interval = lines.at(-1)?.accuracy_interval;
   if (interval) $("#now-accuracy").append(` (${span(interval)})`);
@@ -47,4 +49,3 @@ export function showHistory(lines) {
 }
 
 new ResizeObserver(redraw).observe(chart);
-showHistory([]);

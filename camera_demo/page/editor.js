@@ -1,101 +1,124 @@
 // The dialog in which one class is renamed or deleted, and its samples are moved or deleted.
 
-import { correct, get } from "./api.js";
-import { $, confirmed, count, keepInStep, make, thumbnail, toast } from "./elements.js";
+import { correct } from "./actions.js";
+import { get } from "./api.js";
+import { confirmed, open } from "./dialogs.js";
+import { $, count, keepInStep, make, onSubmit, setText } from "./elements.js";
+import { cannotShow } from "./messages.js";
+import { classFor, meantClass, typedName } from "./names.js";
+import { thumbnail } from "./thumbnails.js";
 
 const PAGE = 120;
 const MOST_SHOWN = 4800;
 const ERASED = "The pictures are erased from the device. This cannot be undone.";
 
-const dialog = $("#editor");
-let label, limit;
-// A span of time also takes in the samples that are not shown, and those that linger on disk after losing
-// their slots. Ticking one by hand ends it.
-let span = null;
-
-const boxes = () => [...dialog.querySelectorAll("#samples input")];
-const ticked = () => boxes().filter((box) => box.checked).map((box) => box.sample.id);
-const reachesUnshown = () => span && !$("#more").hidden && boxes().at(-1).checked;
-const chosen = () => ({ label, ...(span ?? { ids: ticked() }) });
-const described = () => count(ticked().length, "sample") + (reachesUnshown() ? " or more" : "");
+// One opening of the dialog. An action keeps the one that it began in, since another class may be opened meanwhile.
+// `ids` are all that are selected, shown or not. A `span` of time also takes in the samples that linger on disk
+// after losing their slots, and ends when one is ticked by hand.
+let editing;
 
 function showSelection() {
-  const isEmpty = !ticked().length;
-  $("#selected").textContent = isEmpty ? "Select samples to move or delete them" : `Move ${described()} to`;
-  for (const control of $("#relabel").elements) control.disabled = isEmpty;
+  const { ids } = editing;
+  const boxes = [...$("#samples").querySelectorAll("input")];
+  for (const box of boxes) box.checked = ids.has(box.sample.id);
+  const unshown = ids.size - boxes.filter((box) => box.checked).length;
+  const described = count(ids.size, "sample") + (unshown ? ` (${unshown.toLocaleString()} not shown)` : "");
+  setText($("#selected"), ids.size ? `Move ${described} to` : "Select samples to move or delete them");
+  for (const control of $("#relabel").elements) control.disabled = !ids.size;
 }
 
-function selectSince(since) {
-  span = since == null ? null : { since, until: (boxes()[0]?.sample.time ?? 0) + 1e-6 };
+function select(ids, span = null) {
+  Object.assign(editing, { ids: new Set(ids), span });
   if (!span) $("#select").value = "";
-  for (const box of boxes()) box.checked = span != null && box.sample.time >= since;
   showSelection();
 }
 
-async function load() {
-  const asked = label;
-  const samples = await get("samples", { label, limit });
-  if (asked !== label) return; // another class has been opened meanwhile
-  const tile = (sample) => make("label", {}, make("input", { type: "checkbox", sample }), thumbnail(sample));
-  keepInStep($("#samples"), samples, (sample) => sample.id, tile);
-  $("#more").hidden = samples.length < limit;
+async function load(opened = editing) {
+  const { label, limit, about } = opened;
+  const samples = await get("samples", { label, limit: limit + 1 }, about);
+  const tile = (sample) => make("label", {}, make("input", { type: "checkbox", sample }), thumbnail(sample, about));
+  keepInStep($("#samples"), samples.slice(0, limit), (sample) => sample.id, tile);
+  $("#more").hidden = samples.length <= limit;
   $("#more").disabled = limit >= MOST_SHOWN;
-}
-
-export async function edit(name) {
-  [label, limit] = [name, PAGE];
-  $("#editor-title").textContent = $("#rename input").value = name;
-  $("#samples").replaceChildren();
-  selectSince(null);
-  dialog.showModal();
-  await load().catch((error) => toast(`Its samples cannot be shown: ${error.message}.`, true));
-}
-
-async function changeSamples(path, body, describe) {
-  if (!(await correct(path, body, describe))) return;
-  await load().catch(() => dialog.close()); // a class goes with its last sample
-  selectSince(null);
-}
-
-$("#samples").onchange = () => {
-  span = null;
-  $("#select").value = "";
   showSelection();
+}
+
+export function edit(label) {
+  editing = { label, limit: PAGE, about: open($("#editor")) };
+  $("#editor-title").textContent = $("#rename input").value = label;
+  $("#relabel input").value = "";
+  $("#samples").replaceChildren();
+  $("#more").hidden = true;
+  select([]);
+  load().catch(cannotShow);
+}
+
+// `work` is given the selection as it was at the click.
+async function changeSamples(doing, work) {
+  const opened = editing;
+  const { label, about, ids, span } = opened;
+  const chosen = { label, ...(span ?? { ids: [...ids] }) };
+  if (!(await correct(doing, (action) => work(action, chosen), { about })) || !about.isOpen()) return;
+  select([...opened.ids].filter((id) => !ids.has(id)));
+  await load(opened).catch(about.close); // a class goes with its last sample
+}
+
+$("#samples").onchange = ({ target }) => {
+  const others = [...editing.ids].filter((id) => id !== target.sample.id);
+  select(target.checked ? [...others, target.sample.id] : others);
 };
 
-// On the daemon's clock, which the viewer's need not match.
 $("#select").onchange = async ({ target }) => {
-  const [{ time }] = await Promise.all([get("live"), load()]);
-  selectSince(target.value ? Math.max(time - target.value, 0) : null);
+  const [{ label, about }, seconds] = [editing, target.value];
+  select([], {});
+  if (!seconds) return select([]);
+  try {
+    const [{ ids, span }] = await Promise.all([get("sample-ids", { label, ...(seconds !== "all" && { seconds }) }, about), load()]);
+    if (target.value === seconds) select(ids, span);
+  } catch (error) {
+    cannotShow(error);
+  }
 };
 
-$("#more").onclick = async () => {
-  limit += PAGE;
-  await load();
-  if (span) selectSince(span.since);
+$("#more").onclick = () => {
+  editing.limit += PAGE;
+  load().catch(cannotShow);
 };
 
-$("#rename").onsubmit = async (event) => {
-  event.preventDefault();
-  const to = $("#rename input").value.trim().normalize();
-  if (to === label) return;
-  const isMerge = [...$("#labels").options].some((option) => option.value === to);
-  if (isMerge && !(await confirmed(`Merge ${label} into ${to}?`, `${to} exists, and will get all these samples.`, "Merge"))) return;
-  if (await correct("rename-class", { label, to }, () => `${label} is now ${to}.`)) dialog.close();
-};
+onSubmit($("#rename"), async () => {
+  const [{ label, about }, name] = [editing, typedName($("#rename input"))];
+  if (!name || name === label) return;
+  const rename = async (action) => {
+    const others = (await action.get("labels")).filter((other) => other !== label);
+    const to = await meantClass(name, others, true);
+    if (!to || (others.includes(to) && !(await confirmed(`Merge ${label} into ${to}?`, `${to} exists, and will get all these samples.`, "Merge")))) return null;
+    await action.send("rename-class", { label, to });
+    return `${label} is now ${to}.`;
+  };
+  if (await correct(`Renaming ${label}`, rename, { about })) about.close();
+});
 
 $("#delete-class").onclick = async () => {
+  const { label, about } = editing;
   if (!(await confirmed(`Delete ${label}?`, ERASED, "Delete class"))) return;
-  if (await correct("delete-class", { label }, () => `Deleted ${label}.`)) dialog.close();
+  const erase = (action) => action.send("delete-class", { label }).then(() => `Deleted ${label}.`);
+  if (await correct(`Deleting ${label}`, erase, { about })) about.close();
 };
 
-$("#relabel").onsubmit = (event) => {
-  event.preventDefault();
-  const to = $("#relabel input").value.trim();
-  changeSamples("relabel-samples", { to, ...chosen() }, (reply) => `Moved ${count(reply.samples, "sample")} to ${to}.`);
-};
+onSubmit($("#relabel"), () => {
+  const name = typedName($("#relabel input"));
+  if (!name) return;
+  changeSamples(`Moving ${count(editing.ids.size, "sample")} of ${editing.label} to ${name}`, async (action, chosen) => {
+    const to = await classFor(action, name);
+    if (to === chosen.label) return `They are in ${to} already.`;
+    return to && `Moved ${count((await action.send("relabel-samples", { to, ...chosen })).samples, "sample")} to ${to}.`;
+  });
+});
 
 $("#delete-samples").onclick = async () => {
-  if (!(await confirmed(`Delete ${described()}?`, ERASED, "Delete"))) return;
-  changeSamples("delete-samples", chosen(), (reply) => `Deleted ${count(reply.samples, "sample")}.`);
+  const described = `${count(editing.ids.size, "sample")} of ${editing.label}`;
+  if (!(await confirmed(`Delete ${described}?`, ERASED, "Delete"))) return;
+  changeSamples(`Deleting ${described}`, async (action, chosen) => {
+    return `Deleted ${count((await action.send("delete-samples", chosen)).samples, "sample")} of ${chosen.label}.`;
+  });
 };

@@ -3,7 +3,7 @@
 export const $ = (selector, within = document) => within.querySelector(selector);
 export const percent = (share) => (share == null ? "–" : `${Math.round(100 * share)}%`);
 export const span = (ends) => (ends ? `${Math.round(100 * ends[0])}–${percent(ends[1])}` : "");
-export const count = (number, thing) => `${number.toLocaleString()} ${thing}${number === 1 ? "" : "s"}`;
+export const count = (number, thing, things = `${thing}s`) => `${number.toLocaleString()} ${number === 1 ? thing : things}`;
 export const clock = (seconds) => new Date(1000 * seconds).toLocaleString([], { dateStyle: "short", timeStyle: "medium" });
 
 export function make(tag, properties = {}, ...children) {
@@ -29,32 +29,14 @@ export function keepInStep(parent, items, keyOf, create) {
   return children;
 }
 
-export function thumbnail(sample) {
-  const image = (part, alt) => make("img", { loading: "lazy", src: `api/samples/${sample.id}/${part}`, className: part, alt });
-  const kinds = ["thumbnail", sample.has_mask ? "" : "unmasked", sample.use === "probe" ? "probe" : ""];
-  const title = [clock(sample.time), sample.domain].filter(Boolean).join(", ");
-  const masks = sample.has_mask ? [image("mask", "")] : [];
-  return make("span", { className: kinds.join(" "), title }, image("image", `Sample ${sample.id}`), ...masks);
+// A button for each name.
+export function keepButtons(parent, names, onClick) {
+  return keepInStep(parent, names, String, (name) => make("button", { type: "button", onclick: () => onClick(name) }, name));
 }
 
-let toastTimer;
-
-export function toast(text, failed = false) {
-  const element = $("#toast");
-  element.togglePopover(false); // shown anew, it lies above any dialog
-  element.textContent = text;
-  element.classList.toggle("failed", failed);
-  element.togglePopover(true);
-  clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => element.togglePopover(false), failed ? 8000 : 3500);
-}
-
-export function confirmed(title, detail, verb) {
-  const dialog = $("#question");
-  $("h2", dialog).textContent = title;
-  $(".note", dialog).textContent = detail;
-  $(".danger", dialog).textContent = verb;
-  dialog.returnValue = "";
-  dialog.showModal();
-  return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue === "yes")));
+export function onSubmit(form, handle) {
+  form.onsubmit = (event) => {
+    event.preventDefault();
+    handle();
+  };
 }

@@ -1,66 +1,32 @@
-// On the picture, a drag draws a box, a click on a found box corrects it, and any other click grows one.
+// On a camera that is watched whole, a drag draws a box, a click on a found box corrects it, and any other click grows one.
 
 import { correctBox } from "./boxes.js";
+import { between } from "./geometry.js";
 import { overlay, picture, pointOf } from "./picture.js";
+import { whileToolIs } from "./presses.js";
 import { drawOutline, select } from "./selection.js";
 import { offerToTeach, teachSelection } from "./teaching.js";
 
-const DRAG_PIXELS = 8;
-
-let press = null;
-let tapped = null;
-
-function boxTo(event) {
-  const [from, to] = [press.point, pointOf(event)];
-  return [Math.min(from.x, to.x), Math.min(from.y, to.y), Math.abs(from.x - to.x), Math.abs(from.y - to.y)];
-}
+const thaw = () => (picture.isFrozen = false);
 
 // The picture stands still from the press until the app has the box, so the box is on the frame that was seen.
 async function selectOnStill(path, where) {
-  picture.isFrozen = true;
   overlay.ariaBusy = "true";
   const isSelected = await select(path, where);
-  picture.isFrozen = false;
+  thaw();
   overlay.ariaBusy = "false";
   return isSelected;
 }
 
-overlay.onpointerdown = (event) => {
-  if (event.button || picture.isFrozen) return;
-  overlay.setPointerCapture(event.pointerId);
+whileToolIs("whole", (start) => {
+  if (picture.isFrozen) return null;
   picture.isFrozen = true;
-  press = { start: event, point: pointOf(event), found: event.target.closest(".found")?.object, isDrag: false };
-};
-
-overlay.onpointermove = (event) => {
-  if (event.pointerId !== press?.start.pointerId) return;
-  press.isDrag ||= Math.hypot(event.clientX - press.start.clientX, event.clientY - press.start.clientY) > DRAG_PIXELS;
-  if (press.isDrag) drawOutline(boxTo(event));
-};
-
-overlay.onpointerup = async (event) => {
-  if (event.pointerId !== press?.start.pointerId) return;
-  const [{ isDrag, point, found }, box] = [press, boxTo(event)];
-  press = null;
-  tapped = isDrag ? null : found;
-  if (isDrag) {
-    if (await selectOnStill("select", { box })) teachSelection();
-  } else if (found) picture.isFrozen = false;
-  else if (await selectOnStill("grow", point)) offerToTeach();
-};
-
-overlay.onpointercancel = (event) => {
-  if (event.pointerId !== press?.start.pointerId) return;
-  press = null;
-  picture.isFrozen = false;
-};
-
-// Opened any sooner, the dialog would take the click that ends a tap. One with no detail is a key's.
-overlay.onclick = (event) => {
-  const found = event.detail ? tapped : event.target.closest(".found")?.object;
-  tapped = null;
-  if (found) correctBox(found);
-};
-overlay.oncontextmenu = (event) => {
-  if (press) event.preventDefault(); // a finger that rests before it drags
-};
+  const [point, found] = [pointOf(start), start.target.closest(".found")?.object];
+  return {
+    move: (event) => drawOutline(between(point, pointOf(event))),
+    drop: async (event) => (await selectOnStill("select", { box: between(point, pointOf(event)) })) && teachSelection(),
+    click: found ? thaw : async () => (await selectOnStill("grow", point)) && offerToTeach(),
+    afterClick: found && (() => correctBox(found)),
+    cancel: thaw,
+  };
+});

@@ -1,44 +1,60 @@
-// The live picture, and where things lie on it. A box is [x, y, width, height] in its pixels.
+// The camera's picture, and where things lie on it. A box is [x, y, width, height].
 
 import { request } from "./api.js";
 import { $ } from "./elements.js";
+import { on } from "./scope.js";
 
 const image = $("#picture");
 export const overlay = $("#overlay");
-export const picture = { frame: 0, width: 1, height: 1, isFrozen: false };
+// It `isFrozen` during a gesture, and `isPaused` while regions are taught on one frame.
+export const picture = { frame: 0, width: 1, height: 1, isFrozen: false, isPaused: false };
 let fetched = 0;
+
+export async function display(jpeg) {
+  const old = image.src;
+  const own = (image.src = URL.createObjectURL(jpeg));
+  const isDecoded = await image.decode().then(() => true, () => false);
+  URL.revokeObjectURL(old);
+  if (!isDecoded || image.src !== own) return;
+  Object.assign(picture, { width: image.naturalWidth, height: image.naturalHeight });
+  image.hidden = overlay.hidden = false;
+  $("#stage").style.setProperty("--aspect", picture.width / picture.height);
+}
 
 // A frozen picture is still fetched, since the app follows a new box through the frames that it has sent.
 // Returns where the selection's box is now, or null if it is lost.
 export async function showPicture(selection = "") {
-  const response = await request("picture", { after: fetched, selection }, { signal: AbortSignal.timeout(10_000) });
-  const box = JSON.parse(response.headers.get("Selected"));
-  if (response.status === 204) return box;
-  fetched = Number(response.headers.get("Frame"));
-  const jpeg = await response.blob();
-  if (picture.isFrozen) return box;
-  const old = image.src;
-  image.src = URL.createObjectURL(jpeg);
+  const { status, headers, body } = await request("picture", { after: fetched, selection });
+  const box = JSON.parse(headers.get("Selected"));
+  if (status === 204) return box;
+  fetched = Number(headers.get("Frame"));
+  if (picture.isFrozen || picture.isPaused) return box;
   picture.frame = fetched;
-  await image.decode().finally(() => URL.revokeObjectURL(old));
-  Object.assign(picture, { width: image.naturalWidth, height: image.naturalHeight });
-  image.hidden = overlay.hidden = false;
-  $("#stage").style.setProperty("--aspect", picture.width / picture.height);
+  await display(body);
   return box;
 }
 
-export function pointOf({ clientX, clientY }) {
+// These take pixels of the picture, or of a frame of another `size`.
+export function pointOf({ clientX, clientY }, size = [picture.width, picture.height]) {
   const { left, top, width, height } = overlay.getBoundingClientRect();
   const within = (share) => Math.min(Math.max(share, 0), 1);
-  return { x: picture.width * within((clientX - left) / width), y: picture.height * within((clientY - top) / height) };
+  return { x: size[0] * within((clientX - left) / width), y: size[1] * within((clientY - top) / height) };
 }
 
-export function place(element, [x, y, width, height]) {
-  const [across, down] = [picture.width, picture.height].map((side) => (pixels) => `${(100 * pixels) / side}%`);
+export function place(element, [x, y, width, height], size = [picture.width, picture.height]) {
+  const [across, down] = size.map((side) => (pixels) => `${(100 * pixels) / side}%`);
   Object.assign(element.style, { left: across(x), top: down(y), width: across(width), height: down(height) });
 }
 
-export function drawCut(canvas, box, source = image) {
-  [canvas.width, canvas.height] = box.slice(2);
-  canvas.getContext("2d").drawImage(source, ...box, 0, 0, canvas.width, canvas.height);
+export function drawCut(canvas, box, size = [picture.width, picture.height], source = image) {
+  if (source === image && (image.hidden || !image.complete)) return;
+  const cut = box.map((side) => (side * (source.naturalWidth ?? source.width)) / size[0]);
+  [canvas.width, canvas.height] = cut.slice(2).map(Math.ceil);
+  canvas.getContext("2d").drawImage(source, ...cut, 0, 0, canvas.width, canvas.height);
 }
+
+on("camera", () => {
+  fetched = 0;
+  image.hidden = overlay.hidden = true;
+  image.removeAttribute("src");
+});

@@ -1,8 +1,11 @@
 // The box that the user has drawn. While there is one, teaching is about it, and not about the whole frame.
 
-import { correct, post } from "./api.js";
-import { $, count, setText, toast } from "./elements.js";
+import { correct } from "./actions.js";
+import { send } from "./api.js";
+import { $, count, setText } from "./elements.js";
+import { message } from "./messages.js";
 import { drawCut, picture, place } from "./picture.js";
+import { on, scope } from "./scope.js";
 
 const outline = $("#outline");
 const untaught = () => ({ label: null, frame: 0, samples: [] });
@@ -29,21 +32,23 @@ export function showSelection() {
 
 // Returns whether it worked.
 export async function select(path, where) {
+  const about = scope;
   try {
-    const { id, box } = await post(path, { ...where, frame: picture.frame });
-    selection = { id, isLost: false, ...untaught() };
+    const { id, box } = await send(path, { ...where, frame: picture.frame });
+    if (about !== scope) return false;
+    selection = { id, about, isLost: false, ...untaught() };
     drawCut($("#selection canvas"), box);
     drawOutline(box);
     showSelection();
     return true;
   } catch (error) {
-    toast(`No box: ${error.message}.`, true);
+    message("").end(`No box: ${error.message}.`, "failed");
     return false;
   }
 }
 
 export function deselect() {
-  if (selection) post("deselect", { selection: selection.id }).catch(() => {}); // it also ends by itself
+  if (selection) send("deselect", { selection: selection.id }, { about: selection.about }).catch(() => {}); // it also ends by itself
   selection = null;
   drawOutline(null);
   showSelection();
@@ -63,15 +68,20 @@ export function dropSelectionUnless(label) {
 }
 
 $("#undo").onclick = async () => {
-  const undone = selection;
-  const ids = undone.samples;
-  Object.assign(undone, untaught());
-  const hasWorked = await correct("delete-samples", { ids }, () => `Took back ${count(ids.length, "frame")}.`);
-  if (!hasWorked) undone.samples.push(...ids);
+  const box = selection;
+  box.isUndoing = true;
+  await correct(`Taking back the box of ${box.label}`, async (action) => {
+    await box.lesson; // a frame may be on its way
+    const { samples } = await action.send("delete-samples", { ids: box.samples });
+    Object.assign(box, untaught());
+    return `Took back ${count(samples, "frame")}.`;
+  });
+  box.isUndoing = false;
   showSelection();
 };
 $("#deselect").onclick = deselect;
-$("#label").oninput = ({ target }) => dropSelectionUnless(target.value.trim());
+$("#label").oninput = ({ target }) => dropSelectionUnless(target.value.normalize().trim());
 document.addEventListener("keydown", (event) => {
   if (event.key === "Escape" && !$("dialog[open]")) deselect();
 });
+on("camera question tool", deselect);

@@ -1,7 +1,11 @@
 // The card of the examples that are none of the classes.
 
-import { correct, get } from "./api.js";
-import { $, confirmed, count, keepInStep, setText, thumbnail } from "./elements.js";
+import { correct } from "./actions.js";
+import { get } from "./api.js";
+import { confirmed } from "./dialogs.js";
+import { $, count, keepInStep, setText } from "./elements.js";
+import { scope } from "./scope.js";
+import { thumbnail } from "./thumbnails.js";
 
 const THUMBNAILS = 6;
 
@@ -15,12 +19,15 @@ export async function showUnknowns(held) {
   keepInStep($(".thumbnails", card), newest, (sample) => sample.id, thumbnail);
 }
 
-async function erase(question, chosen) {
-  if (!(await confirmed(question, "This cannot be undone.", "Delete"))) return;
-  correct("delete-samples", { unknown: true, ...chosen }, (reply) => `Deleted ${count(reply.samples, "example")}.`);
+async function erase(which, chosen) {
+  const about = scope;
+  if (!(await confirmed(`Delete ${which}?`, "This cannot be undone.", "Delete"))) return;
+  correct(`Deleting ${which}`, async (action) => {
+    return `Deleted ${count((await action.send("delete-samples", { unknown: true, ...chosen })).samples, "example")}.`;
+  }, { about });
 }
 
 $("#delete-newest-unknown").onclick = () => {
-  if (newest.length) erase("Delete the newest example of an unknown?", { ids: [newest[0].id] });
+  if (newest.length) erase("the newest example of an unknown", { ids: [newest[0].id] });
 };
-$("#delete-unknowns").onclick = () => erase("Delete every example of an unknown?", {});
+$("#delete-unknowns").onclick = () => erase("every example of an unknown", {});

@@ -30,6 +30,7 @@ def explained(error: DaemonError) -> tuple[int, str]:
         return status, "the daemon had a fault, which the log describes"
     if message.startswith("the bytes are not an image"):
         return status, "it is not an image of a kind that can be read"
+    message = message.partition(": `onlearn ")[0]  # a cure for the command line
     field, _, rest = message.partition(" ")
     return status, f"{FIELDS[field]} {rest}" if field in FIELDS else message
 

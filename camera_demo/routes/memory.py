@@ -1,6 +1,8 @@
 """What a question holds: its classes, samples and snapshots, and corrections to them."""
 
+import math
 import tempfile
+import time
 import zipfile
 from functools import partial
 from itertools import islice
@@ -11,10 +13,15 @@ from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, ConfigDict
 
 from onlearn.camera_demo.hints import hint
+from onlearn.camera_demo.routes.actions import ActionId
 from onlearn.camera_demo.routes.parameters import Daemon, Number
+from onlearn.runtime import Client, DaemonError
 from onlearn.runtime.client.client import Chosen
 
 MOST_LISTED = 5000
+MOST_SUSPECTS = 50
+WORTH_A_LOOK = 0.4  # a doubt
+UNTAUGHT = {"classes": {}, "unknowns": 0, "backlog": 0, "snapshot": None, "pinned": None, "up_to_date": True}
 
 router = APIRouter()
 
@@ -37,18 +44,56 @@ class Samples(BaseModel):
         return chosen
 
 
+class Move(BaseModel):
+    to: str
+    ids: list[Number]
+
+
+class Review(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    moves: list[Move] = []
+    delete: list[Number] = []
+    confirm: list[Number] = []
+
+
+def _status(client: Client, question: str | None = None) -> dict[str, Any]:
+    """A region may ask a question that the daemon will make only when it is first taught."""
+    try:
+        return client.status(question=question)
+    except DaemonError as error:
+        if error.code != "bad_request":
+            raise
+    return client.status(question="default") | UNTAUGHT
+
+
+@router.get("/api/questions")
+def questions(client: Daemon) -> list[dict[str, Any]]:
+    return [row | {"labels": list(_status(client, row["name"])["classes"])} for row in client.questions()]
+
+
+@router.post("/api/add-question")
+def add_question(
+    name: Annotated[str, Body()], preset: Annotated[str, Body()], client: Daemon
+) -> dict[str, Any]:
+    return client.add_question(name, preset)
+
+
+@router.get("/api/labels")
+def labels(client: Daemon) -> list[str]:
+    return list(_status(client)["classes"])
+
+
 @router.get("/api/learner")
 def learner(client: Daemon) -> dict[str, Any]:
-    status = client.status()
-    wants_masks = status["finds_objects"]
-    is_caught_up = not status["backlog"]
+    status = _status(client)
+    is_fixed = any((row["name"], row["preset"]) == (client.question, "scene") for row in client.questions())
+    advise = partial(
+        hint, wants_masks=status["finds_objects"], is_caught_up=not status["backlog"], is_fixed=is_fixed
+    )
     # As a list, since JavaScript would reorder the labels that look like numbers.
     rows = status["classes"].items()
-    return status | {
-        "classes": [
-            {"label": name, "hint": hint(row, wants_masks, is_caught_up), **row} for name, row in rows
-        ]
-    }
+    return status | {"classes": [{"label": name, "hint": advise(row), **row} for name, row in rows]}
 
 
 @router.get("/api/server")
@@ -58,6 +103,8 @@ def server(client: Daemon) -> dict[str, Any]:
 
 @router.get("/api/history")
 def history(client: Daemon) -> dict[str, Any]:
+    if not _status(client)["snapshot"]:
+        return {"history": [], "snapshots": [], "pinned": None}
     return {"history": client.history(), **client.snapshots()}
 
 
@@ -79,29 +126,54 @@ def image(sample: Number, part: Literal["image", "mask"], client: Daemon) -> Res
     return Response(data, media_type="image/png" if data.startswith(b"\x89PNG") else "image/jpeg")
 
 
+@router.get("/api/sample-ids")
+def sample_ids(label: str, client: Daemon, seconds: float | None = None) -> dict[str, Any]:
+    """Those of the last `seconds`, or all, and a span of time that holds them and none that comes later."""
+    since = 0 if seconds is None else max(time.time() - seconds, 0)
+    listed = list(client.samples(label=label, since=since))
+    until = math.nextafter(max((sample["time"] for sample in listed), default=since), math.inf)
+    return {"ids": [sample["id"] for sample in listed], "span": {"since": since, "until": until}}
+
+
 @router.get("/api/suspects")
-def suspects(client: Daemon) -> list[dict[str, Any]]:
-    return client.suspects()
+def suspects(client: Daemon) -> dict[str, Any]:
+    listed = client.suspects(MOST_SUSPECTS + 1) if labels(client) else []
+    doubtful = [sample for sample in listed if sample["doubt"] >= WORTH_A_LOOK]
+    return {"samples": doubtful[:MOST_SUSPECTS], "has_more": len(doubtful) > MOST_SUSPECTS}
+
+
+@router.post("/api/review")
+def review(decided: Review, client: Daemon, action: ActionId) -> dict[str, Any]:
+    """One correction for each class that gains samples, and one for those that go."""
+    reply = client.confirm_samples(decided.confirm, id=f"{action}/confirm") if decided.confirm else {}
+    for index, move in enumerate(decided.moves):
+        reply = client.relabel_samples(move.to, ids=move.ids, id=f"{action}/{index}")
+        client.confirm_samples(move.ids, id=f"{action}/{index}/confirm")  # or they might be listed again
+    if decided.delete:
+        reply = client.delete_samples(ids=decided.delete, id=f"{action}/delete")
+    return {"pinned": reply.get("pinned")}
 
 
 @router.post("/api/rename-class")
-def rename_class(label: Annotated[str, Body()], to: Annotated[str, Body()], client: Daemon) -> dict[str, Any]:
-    return client.rename_class(label, to)
+def rename_class(
+    label: Annotated[str, Body()], to: Annotated[str, Body()], client: Daemon, action: ActionId
+) -> dict[str, Any]:
+    return client.rename_class(label, to, id=action)
 
 
 @router.post("/api/delete-class")
-def delete_class(label: Annotated[str, Body(embed=True)], client: Daemon) -> dict[str, Any]:
-    return client.delete_class(label)
+def delete_class(label: Annotated[str, Body(embed=True)], client: Daemon, action: ActionId) -> dict[str, Any]:
+    return client.delete_class(label, id=action)
 
 
 @router.post("/api/relabel-samples")
-def relabel_samples(samples: Samples, client: Daemon) -> dict[str, Any]:
-    return client.relabel_samples(samples.to, **samples.chosen)
+def relabel_samples(samples: Samples, client: Daemon, action: ActionId) -> dict[str, Any]:
+    return client.relabel_samples(samples.to, id=action, **samples.chosen)
 
 
 @router.post("/api/delete-samples")
-def delete_samples(samples: Samples, client: Daemon) -> dict[str, Any]:
-    return client.delete_samples(**samples.chosen)
+def delete_samples(samples: Samples, client: Daemon, action: ActionId) -> dict[str, Any]:
+    return client.delete_samples(id=action, **samples.chosen)
 
 
 @router.post("/api/pin")

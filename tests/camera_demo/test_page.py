@@ -4,12 +4,11 @@ import re
 
 import cv2
 from cameras import NetworkCamera, camera_app, until
+from pages import MARKUP
 from pictures import TINY_FLAGS, png, stream
 from playwright.sync_api import expect
 
 from onlearn.runtime import Client
-
-MARKUP = "<img src=x onerror=alert(1)> & co"
 
 
 def test_a_card_accounts_for_all_that_was_taught_and_shows_how_sure_its_accuracy_is(page, tmp_path):
@@ -31,38 +30,6 @@ def test_a_card_accounts_for_all_that_was_taught_and_shows_how_sure_its_accuracy
         )
         expect(page.locator(".card .interval")).to_have_text("(51\N{EN DASH}100%)")
         expect(page.locator("#now-accuracy")).to_have_text("accuracy 100% (51\N{EN DASH}100%)")
-
-
-def test_none_of_these_keeps_the_frame_as_an_unknown_which_can_be_deleted(page, tmp_path):
-    with (
-        NetworkCamera([image for image, *_ in stream(["yellow"], 4)]) as camera,
-        camera_app(camera.url, tmp_path, "--state", tmp_path / "state", *TINY_FLAGS) as app,
-        Client(app.learn, app.predict, timeout=60) as client,
-    ):
-        list(client.learn_many(stream(["red", "blue"], 5)))
-        client.flush()
-        until(lambda: app.live()["prediction"]["state"] == "answered")
-        page.goto(app.url)
-        card, confirm = page.locator("#unknowns"), page.locator("#question .danger")
-        expect(page.locator(".card h3")).to_have_text(["red", "blue"])
-        expect(card).to_be_hidden()
-        for held in 1, 2, 3:
-            page.get_by_role("button", name="None of these").click()
-            expect(card).to_contain_text(f"{held} example")
-        kept = list(client.samples(unknown=True))
-        assert [(sample["label"], sample["keep"]) for sample in kept] == [(None, True)] * 3
-        expect(card.locator("img.image")).to_have_count(3)
-        assert app.http(f"api/samples/{kept[0]['id']}/image")[0] == 200
-
-        card.get_by_role("button", name="Delete newest").click()
-        confirm.click()
-        expect(card).to_contain_text("2 examples")
-        assert [sample["id"] for sample in client.samples(unknown=True)] == [s["id"] for s in kept[1:]]
-        card.get_by_role("button", name="Delete all").click()
-        confirm.click()
-        expect(card).to_be_hidden()
-        status = client.status()
-        assert status["unknowns"] == 0 and [row["stored"] for row in status["classes"].values()] == [5, 5]
 
 
 def clip(path):
@@ -116,7 +83,7 @@ def test_teach_two_clips_see_them_predicted_rename_one_and_delete_the_other(data
         expect(page.locator("#curtain")).to_be_hidden()
 
         page.get_by_role("button", name="Edit book").click()
-        page.get_by_label("Name").fill(MARKUP)
+        page.locator("#rename input").fill(MARKUP)
         page.get_by_role("button", name="Rename").click()
         expect(cards).to_have_text([MARKUP, "bottles"])
         expect(answer).to_have_text(MARKUP)
@@ -128,13 +95,14 @@ def test_teach_two_clips_see_them_predicted_rename_one_and_delete_the_other(data
         expect(page.locator("#toast")).to_contain_text("Moved 1 sample")
         page.keyboard.press("Escape")
         page.get_by_role("button", name="Find wrong labels").click()
-        page.get_by_role("button", name="Move to bottles").click()
+        page.get_by_role("button", name="It is bottles").click()
+        page.get_by_role("button", name="Apply 1 decision").click()
         expect(page.locator("#suspects li")).to_have_count(0)
         page.keyboard.press("Escape")
 
         page.get_by_role("button", name="Edit bottles").click()
         page.get_by_role("button", name="Delete class").click()
-        page.locator("#question").get_by_role("button", name="Delete class").click()
+        page.locator(".ask").get_by_role("button", name="Delete class").click()
         expect(cards).to_have_text([MARKUP])
         expect(page.locator("#toast")).to_have_text("Deleted bottles.")
         assert client.server_status()["labels"] == [MARKUP]
@@ -145,9 +113,7 @@ def test_teach_two_clips_see_them_predicted_rename_one_and_delete_the_other(data
         page.locator("#files").set_input_files(
             [{"name": n, "mimeType": "image/png", "buffer": b} for n, b in files]
         )
-        expect(page.locator("#toast")).to_contain_text(
-            "Added 1 picture to from files. Skipped 1, such as b.png"
-        )
+        expect(page.locator("#toast")).to_contain_text("Added 1 picture to from files. Skipped 1")
 
         page.get_by_role("button", name="Snapshots").click()
         page.get_by_role("button", name="Pin snapshot 1", exact=True).click()

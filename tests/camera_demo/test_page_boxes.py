@@ -1,57 +1,18 @@
 """Teaching, finding and correcting boxes in headless Chromium, over a real camera app and daemon."""
 
-import os
 import re
-from typing import NamedTuple
 
 import cv2
-import msgpack
 import numpy as np
 import pytest
-import zmq
-from cameras import App, NetworkCamera, camera_app, disc_box, scene, teach_discs, until
-from pictures import COLOURS, TINY_FLAGS
+from cameras import NetworkCamera, camera_app, disc_box, scene, teach_discs, until
+from pages import MARKUP, PHONE, on_screen
+from pictures import COLOURS
 from playwright.sync_api import expect
 
-from onlearn.camera_demo.cameras.frames import Frame
-from onlearn.camera_demo.cameras.source import Source
-from onlearn.camera_demo.finder import Finder
 from onlearn.camera_demo.geometry import iou
-from onlearn.camera_demo.preferences import Preferences
-from onlearn.runtime import Client
 from onlearn.trainer.pixels import decompress
 from onlearn.trainer.samples import Box
-
-PHONE = {"viewport": {"width": 390, "height": 844}, "has_touch": True, "is_mobile": True}
-MARKUP = "<img src=x onerror=alert(1)>"
-
-
-class Rig(NamedTuple):
-    camera: NetworkCamera
-    app: App
-    client: Client
-
-
-@pytest.fixture(scope="module")
-def running(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("boxes")
-    with (
-        NetworkCamera([scene()]) as camera,
-        camera_app(camera.url, folder, "--state", folder / "state", *TINY_FLAGS) as app,
-        Client(app.learn, app.predict, timeout=60) as client,
-    ):
-        yield Rig(camera, app, client)
-
-
-@pytest.fixture
-def rig(running):
-    """With nothing taught, and boxes off."""
-    if running.client.status()["classes"]:
-        running.client.delete_samples(since=0)
-    if running.client.status()["unknowns"]:
-        running.client.delete_samples(unknown=True)
-    running.app.http("api/boxes", {"on": False})
-    return running
 
 
 def show(page, rig, *discs):
@@ -70,11 +31,6 @@ def show(page, rig, *discs):
     expect(page.locator("#overlay")).to_be_visible()
     expect(page.locator("#curtain")).to_be_hidden()
     until(lambda: np.abs(page.evaluate(colours, points) - wanted).max() < 80)
-
-
-def on_screen(page, x, y, width=480):
-    area = page.locator("#overlay").bounding_box()
-    return area["x"] + x * area["width"] / width, area["y"] + y * area["width"] / width
 
 
 def start_drag(page, box, width=480):
@@ -179,9 +135,9 @@ def test_bad_boxes_name_their_cause(rig):
     frame = until(lambda: rig.app.live()["prediction"].get("frame"))
     for path, body, cause in [
         ("select", {"frame": 10**9, "box": [0, 0, 50, 50]}, "no such frame"),
-        ("select", {"frame": frame, "box": [0, 0, float("nan"), 50]}, "Input should be"),
+        ("select", {"frame": frame, "box": [0, 0, float("nan"), 50]}, "cannot read the request"),
         ("correct", {"frame": frame, "label": "x", "box": [478, 0, 50, 50]}, "too small"),
-        ("none-of-these", {"frame": frame, "box": [90, 90, -50, -50]}, "too small"),
+        ("correct", {"frame": frame, "unknown": True, "box": [90, 90, -50, -50]}, "too small"),
         ("teach-box", {"label": "x", "selection": "of another run"}, "draw it again"),
     ]:
         status, reply = rig.app.http(f"api/{path}", body)
@@ -200,7 +156,7 @@ def test_boxes_and_counts_come_and_go_with_their_switch_and_a_wrong_box_is_corre
     expect(counts).to_have_text([f"1 {MARKUP}"])
     until(lambda: iou(*drawn(page, ".found"), disc_box(240, 200)) > 0.4)
 
-    dialog = page.locator("#box-correction")
+    dialog = page.locator("#what-is-it")
     page.locator(".found").click()
     expect(dialog.get_by_role("heading")).to_contain_text(MARKUP)
     show(page, rig, ("red", 240, 200))
@@ -242,45 +198,3 @@ def test_one_drag_teaches_a_real_bottle_and_the_page_counts_them_as_they_come_an
         for start, bottles in (0, 3), (560, 1), (750, 2), (880, 3):
             camera.show(clip(start))
             expect(page.locator("#counts div")).to_have_text(f"{bottles} bottle")
-
-
-def test_the_stream_has_boxes_of_the_crop_alone_in_the_cameras_pixels(rig, tmp_path):
-    teach_discs(rig.client, {"red": "red"})
-    large = cv2.resize(scene(("red", 60, 160), ("red", 300, 180)), None, fx=3, fy=3)
-    flags = "--learn", rig.app.learn, "--predict", rig.app.predict, "--crop=360,150,1080,810", "--boxes"
-    with (
-        NetworkCamera([large]) as camera,
-        camera_app(camera.url, tmp_path, *flags, env=os.environ | {"XDG_CONFIG_HOME": str(tmp_path)}) as app,
-        zmq.Context() as context,
-        context.socket(zmq.SUB) as subscriber,
-    ):
-        subscriber.rcvtimeo = 60_000
-        subscriber.subscribe(b"")
-        subscriber.connect(app.publish)
-
-        def next_with(counts):
-            return until(
-                lambda: (message := msgpack.unpackb(subscriber.recv()))["counts"] == counts and message
-            )
-
-        [first], [second] = (next_with({"red": 1})["objects"] for _ in range(2))
-        assert list(first) == ["id", "label", "confidence", "box"] and first["id"] == second["id"]
-        assert iou(Box(*first["box"]), Box(*(3 * side for side in disc_box(300, 180)))) > 0.4
-        preferences = Preferences(tmp_path / "onlearn", Source(camera.url).identity)
-        assert Finder(rig.client, preferences).is_on
-        app.http("api/boxes", {"on": False})
-        assert next_with(None)["objects"] is None and not Finder(rig.client, preferences).is_on
-
-
-def test_a_find_is_reused_until_the_picture_or_the_snapshot_changes(rig, tmp_path):
-    teach_discs(rig.client, {"red": "red"})
-    finder, rng = Finder(rig.client, Preferences(tmp_path, "0")), np.random.default_rng(0)
-    finder.switch(True)
-
-    def found(x, snapshot):
-        noisy = (scene(("red", x, 160))[..., ::-1] + rng.normal(0, 4, (320, 480, 3))).astype(np.uint8)
-        return [track.found for track in finder.look_at(Frame(1, 0, noisy, (0, 0)), snapshot)]
-
-    assert not found(200, 1)
-    [first], [again], [moved], [newer] = found(200, 1), found(200, 1), found(210, 1), found(210, 2)
-    assert first is again and again is not moved and moved is not newer

@@ -1,0 +1,66 @@
+// Choosing among the cameras, saying why one shows no picture, and the dialog that adds and removes them.
+
+import { confirmed, open } from "./dialogs.js";
+import { $, count, keepButtons, keepInStep, make, onSubmit, setText } from "./elements.js";
+import { setVital } from "./health.js";
+import { typedName } from "./names.js";
+import { on, scope } from "./scope.js";
+import { camera, chooseCamera, editSite, site } from "./site.js";
+
+const MOODS = { live: "good", connecting: "wait", lost: "bad", offline: "bad" };
+
+const dialog = $("#cameras");
+
+function curtain() {
+  if (!site) return ["No connection"];
+  if (!camera()) return ["No camera yet", "Add one, and then draw regions on its picture."];
+  const { state, source, problem } = camera();
+  return { live: [""], connecting: ["Connecting to the camera…"], lost: ["The camera is gone", `${source} ${problem}`], offline: ["No connection"] }[state];
+}
+
+async function remove(name) {
+  const regions = site.cameras.find((one) => one.name === name).regions.length;
+  const detail = `${regions ? `Its ${count(regions, "region goes", "regions go")} too. ` : ""}What was taught stays.`;
+  if (await confirmed(`Remove ${name}?`, detail, "Remove")) editSite(`Removing ${name}`, "remove-camera", { name }, `Removed ${name}.`);
+}
+
+function cameraRow({ name }) {
+  const button = make("button", { className: "danger", ariaLabel: `Remove ${name}`, onclick: () => remove(name) }, "Remove");
+  return make("li", {}, make("p", {}, make("b", {}, name), make("small")), button);
+}
+
+function show() {
+  const [title, detail = ""] = curtain();
+  $("#curtain").hidden = !title;
+  setText($("#curtain strong"), title);
+  setText($("#curtain span"), detail);
+  $("#first-camera").hidden = !site || Boolean(camera());
+  const { state, source = "" } = camera() ?? {};
+  setVital("camera", state === "offline" ? "no connection" : source, MOODS[state]);
+  $("#camera-bar").hidden = !site?.file;
+  if (!site?.file) return;
+  const { cameras } = site;
+  keepButtons($("#camera-bar div"), cameras.map(({ name }) => name), chooseCamera).forEach((button, index) => {
+    button.ariaPressed = String(button.key === scope.camera);
+    button.dataset.mood = MOODS[cameras[index].state];
+    button.title = cameras[index].state;
+  });
+  keepInStep($(".rows", dialog), cameras, ({ name }) => name, cameraRow).forEach((row, index) => {
+    const { source: from, state: now, regions } = cameras[index];
+    setText($("small", row), [from, now, count(regions.length, "region")].join(" · "));
+  });
+}
+
+$("#edit-cameras").onclick = $("#first-camera").onclick = () => {
+  open(dialog);
+  if (!site.cameras.length) $("#add-camera input").focus();
+};
+onSubmit($("#add-camera"), async () => {
+  const [nameInput, sourceInput] = $("#add-camera").elements;
+  const name = typedName(nameInput);
+  if (!name || !(await editSite(`Adding ${name}`, "add-camera", { name, source: sourceInput.value.trim() }, `Added ${name}.`))) return;
+  $("#add-camera").reset();
+  chooseCamera(name);
+  dialog.close();
+});
+on("site camera", show);

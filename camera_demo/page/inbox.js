@@ -1,0 +1,106 @@
+// Pictures that were unknown or doubtful, for the chosen question. Many are labelled at a time.
+
+import { act } from "./actions.js";
+import { follow, get, url } from "./api.js";
+import { steadyList } from "./arrivals.js";
+import { $, clock, count, keepButtons, keepInStep, make, percent, setText } from "./elements.js";
+import { placeOf } from "./events.js";
+import { fieldsOf, labelChooser, wordsFor } from "./labelling.js";
+import { colourOf } from "./names.js";
+import { copyOf, showNearest } from "./nearest.js";
+import { on, scope } from "./scope.js";
+import { site } from "./site.js";
+import { isShowing } from "./tools.js";
+
+const section = $("#inbox");
+const ticked = new Set();
+let [items, visible, lastTicked] = [null, [], null];
+const toShow = steadyList(section, "picture", () => show(), () => ticked.size > 0);
+
+const guessOf = (item) => item.label ?? item.top[0]?.label ?? "";
+const selectedIds = () => visible.map(({ id }) => id).filter((id) => ticked.has(id));
+
+function tick(some, isTicked = true) {
+  for (const { id } of some) ticked[isTicked ? "add" : "delete"](id);
+  show();
+}
+
+function newTile(item) {
+  const about = { question: item.question };
+  const image = make("img", { src: url(`inbox/${item.id}/picture`, {}, {}), alt: "", loading: "lazy" });
+  const answer = item.label == null ? "unknown" : `${item.label} ${percent(item.confidence)}`;
+  const onclick = ({ target, shiftKey }) => {
+    const ends = [item.id, shiftKey ? lastTicked : null].map((id) => visible.findIndex((other) => other.id === id)).filter((index) => index >= 0);
+    lastTicked = item.id;
+    tick(visible.slice(Math.min(...ends), Math.max(...ends) + 1), target.checked);
+  };
+  const box = make("input", { type: "checkbox", ariaLabel: `${placeOf(item)}, ${answer}`, onclick });
+  const why = () => showNearest(placeOf(item), { item: item.id }, about, copyOf(image));
+  const tile = make(
+    "div",
+    { className: `tile ${item.label == null ? "unsure" : ""}`, title: `${placeOf(item)}, ${clock(item.time)}` },
+    make("label", {}, box, image, make("b", {}, answer), make("small", {}, item.region ?? item.camera)),
+    make("button", { className: "why", ariaLabel: `Why this answer for ${placeOf(item)}?`, title: "The nearest samples", onclick: why }, "?"),
+  );
+  tile.style.setProperty("--colour", colourOf(item.label, item.question));
+  return tile;
+}
+
+// Those that it takes for the same thing lie together, so that the odd one stands out.
+function show() {
+  visible = toShow(items ?? []).toSorted((one, other) => guessOf(one).localeCompare(guessOf(other)));
+  keepInStep($(".tiles", section), visible, ({ id }) => id, newTile).forEach((tile) => {
+    tile.classList.toggle("selected", ($("input", tile).checked = ticked.has(tile.key)));
+  });
+  const selectedCount = selectedIds().length;
+  const empty = items ? "Nothing waits here. Pictures come when an answer is unknown or doubtful." : "";
+  setText($(".note", section), visible.length ? "Unknown or doubtful. Tick those that show the same thing, and say what it is." : empty);
+  setText($(".labelling p", section), selectedCount ? `${count(selectedCount, "picture is", "pictures are")}…` : "None is ticked.");
+  $(".labelling", section).hidden = $("#inbox-ticks").hidden = !visible.length;
+  $(".labelling", section).classList.toggle("active", selectedCount > 0);
+  $(".chooser", section).disabled = $("#dismiss").disabled = !selectedCount;
+  const guesses = [...new Set(visible.map(guessOf))].filter(Boolean);
+  keepButtons($("#inbox-guesses"), guesses.length > 1 ? guesses : [], (guess) => {
+    ticked.clear();
+    tick(visible.filter((item) => guessOf(item) === guess));
+  });
+  offer(scope.question);
+}
+
+async function settle(doing, work) {
+  const ids = selectedIds();
+  const hasWorked = await act(`${doing} ${count(ids.length, "picture")}`, (action) => work(action, ids), { key: ids.join() });
+  if (hasWorked) {
+    items &&= items.filter(({ id }) => !ids.includes(id));
+    tick(ids.map((id) => ({ id })), false);
+  }
+  return hasWorked;
+}
+
+const offer = labelChooser($(".chooser", section), (choice) =>
+  settle("Teaching", async (action, ids) => {
+    const fields = await fieldsOf(action, choice);
+    if (!fields) return null;
+    const { taught, missing } = await action.send("label-inbox", { ids, ...fields });
+    return `Taught ${count(taught, "picture")} as ${wordsFor(fields)}.${missing ? ` ${missing} had left the inbox.` : ""}`;
+  }),
+);
+
+async function load() {
+  if (!isShowing("inbox")) return;
+  ({ items } = await get("inbox", {}, { ...scope, camera: null }));
+  for (const id of ticked) if (!items.some((item) => item.id === id)) ticked.delete(id);
+  show();
+}
+
+$("#dismiss").onclick = () => settle("Dismissing", async (action, ids) => `Dismissed ${count((await action.send("dismiss-inbox", { ids })).dismissed, "picture")}.`);
+$("#tick-all").onclick = () => tick(visible);
+$("#tick-none").onclick = () => tick(visible, false);
+on("site question", () => setText($("#tabs [value=inbox] b"), String((site && Object.hasOwn(site.inbox, scope.question) && site.inbox[scope.question]) || "")));
+on("question", () => {
+  items = null;
+  ticked.clear();
+  show();
+});
+show();
+follow(1500, load);

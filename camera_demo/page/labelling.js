@@ -1,0 +1,49 @@
+// Saying what something is: one of the classes, a new one, or none of them.
+// A choice is `{label}` or `{unknown: true}`, and `isTyped` if a new name may be meant.
+
+import { open } from "./dialogs.js";
+import { $, keepButtons, onSubmit } from "./elements.js";
+import { classFor, colourOf, labelsOf, typedName } from "./names.js";
+
+// Fills the element. Returns the function that offers a question's classes.
+export function labelChooser(element, onChoice) {
+  element.append($("#chooser").content.cloneNode(true));
+  const input = $("form input", element);
+  onSubmit($("form", element), async () => {
+    const label = typedName(input);
+    if (label && (await onChoice({ label, isTyped: true })) && input.value.normalize().trim() === label) input.value = "";
+  });
+  $(".none", element).onclick = () => onChoice({ unknown: true });
+  return (question) => {
+    for (const button of keepButtons($(".chips", element), labelsOf(question), (label) => onChoice({ label }))) {
+      button.style.setProperty("--colour", colourOf(button.key, question));
+    }
+  };
+}
+
+// Within an action: the fields that teach a choice, or null if the user backs out.
+export async function fieldsOf(action, { label, unknown, isTyped }) {
+  if (unknown) return { unknown };
+  const meant = await classFor(action, label, isTyped);
+  return meant ? { label: meant } : null;
+}
+
+export const wordsFor = ({ label }) => label ?? "none of the classes";
+
+const dialog = $("#what-is-it");
+let answer;
+const offer = labelChooser($(".chooser", dialog), (choice) => {
+  answer(choice);
+  dialog.close();
+});
+
+// Resolves only if a choice is made. `draw` is given the canvas, and the scope of this opening.
+export function whatIsIt(title, about, draw, none = "None of these") {
+  $("h2", dialog).textContent = title;
+  $("input", dialog).value = "";
+  $("canvas", dialog).width = 0;
+  Object.assign($(".none", dialog), { textContent: none, hidden: !none });
+  offer(about.question);
+  draw($("canvas", dialog), open(dialog, about));
+  return new Promise((resolve) => (answer = resolve));
+}

@@ -1,0 +1,58 @@
+// Keeps the classes and the chart in step with the daemon, for the chosen question.
+
+import { follow, get, url } from "./api.js";
+import { showClasses } from "./cards.js";
+import { showHistory } from "./chart.js";
+import { $, setText } from "./elements.js";
+import { report } from "./health.js";
+import { knowLabels } from "./names.js";
+import { on } from "./scope.js";
+import { showUnknowns } from "./unknowns.js";
+
+let charted;
+let serverMisses = 0;
+
+// Until the learner has answered, the page does not know that there are no classes.
+function forget() {
+  charted = undefined;
+  showClasses(null);
+  showUnknowns(0);
+  showHistory(null);
+  setText($("#no-classes"), "Asking the learner…");
+  $("#export").href = url("memory.zip");
+}
+
+async function askLearner() {
+  const askedAt = performance.now();
+  const status = await get("learner");
+  knowLabels(status.classes.map((row) => row.label));
+  showClasses(status.classes);
+  report({ learner: { ...status, askedAt } });
+  await showUnknowns(status.unknowns);
+  if (status.snapshot !== charted) {
+    showHistory((await get("history")).history);
+    charted = status.snapshot;
+  }
+}
+
+function loseLearner() {
+  setText($("#no-classes"), "The classes will show when the learner answers.");
+  report({ learner: false });
+}
+
+async function askServer() {
+  const server = await get("server");
+  $("#cannot-find").hidden = Boolean(server.finds) || !server.snapshot;
+  serverMisses = 0;
+  report({ server });
+}
+
+// On a slow device one status may wait too long behind a batch of regions.
+function loseServer() {
+  if (++serverMisses > 1) report({ server: false });
+}
+
+on("question", forget);
+forget();
+follow(1000, askLearner, loseLearner);
+follow(1000, askServer, loseServer);

@@ -1,0 +1,52 @@
+// The classes' names and colours, and which class a name means. No class is made by a slip.
+
+import { ask } from "./dialogs.js";
+import { $, keepInStep, make } from "./elements.js";
+import { toast } from "./messages.js";
+import { scope } from "./scope.js";
+
+const HUE_STEP = 100; // four classes lie far apart, and eighteen differ
+
+const known = new Map();
+
+export const labelsOf = (question = scope.question) => known.get(question) ?? [];
+
+export function knowLabels(labels, question = scope.question) {
+  known.set(question, labels);
+  keepInStep($("#labels"), labelsOf(), String, (value) => make("option", { value }));
+}
+
+export function colourOf(label, question) {
+  const index = labelsOf(question).indexOf(label);
+  return index < 0 ? "#d5dae3" : `oklch(0.8 0.16 ${200 + HUE_STEP * index})`;
+}
+
+// As the daemon spells it. If there is none, the user is told.
+export function typedName(input) {
+  const name = input.value.normalize().trim();
+  if (!name) {
+    toast("Type a name first.");
+    input.focus();
+  }
+  return name;
+}
+
+const plain = (name) => name.toLowerCase().replace(/[\s_-]+/g, " ");
+
+// The class that differs from a name only in its capitals and spaces.
+export const lookalike = (name, among = labelsOf()) => (among.includes(name) ? undefined : among.find((label) => plain(label) === plain(name)));
+
+// Returns the class to use, or undefined if the user backs out. `mayBeNew` is for a field that invites new names.
+export async function meantClass(name, among, mayBeNew) {
+  const like = lookalike(name, among);
+  const making = [`Make the class ${name}`, name];
+  if (like) return ask(`Did you mean ${like}?`, `There is a class ${like}, and none named ${name}.`, making, [`Use ${like}`, like, "primary"]);
+  if (mayBeNew || among.includes(name)) return name;
+  return ask(`There is no class ${name}`, "If there was one, it has been renamed or deleted.", making);
+}
+
+// As `meantClass`, within an action, and among the classes that the daemon has now.
+export async function classFor(action, name, mayBeNew = false) {
+  await action.earlierCorrections;
+  return meantClass(name, await action.get("labels"), mayBeNew);
+}

@@ -1,0 +1,100 @@
+// Choosing among the questions, and the dialog that adds, renames and deletes them.
+
+import { act, hasActedSince } from "./actions.js";
+import { follow, get } from "./api.js";
+import { confirmed, open } from "./dialogs.js";
+import { $, count, keepButtons, keepInStep, make, onSubmit, setText } from "./elements.js";
+import { toast } from "./messages.js";
+import { knowLabels, labelsOf, lookalike, typedName } from "./names.js";
+import { DEFAULT, choose, on, scope } from "./scope.js";
+import { editSite, redraw, site } from "./site.js";
+
+const PRESETS = { scene: "states of a fixed view", object: "things that may turn up anywhere" };
+
+const dialog = $("#questions");
+let stored = null; // the daemon's
+let presets = new Map();
+
+const allRegions = () => site?.cameras.flatMap((camera) => camera.regions) ?? [];
+const regionsOf = (name) => allRegions().filter(({ question }) => question === name);
+
+// A region may ask a question that has not been taught yet. `default` is left out where nothing uses it.
+function existing() {
+  const others = [...new Set([...(stored ?? []), ...allRegions().map(({ question }) => question)])].filter((name) => name !== DEFAULT).sort();
+  const isUsed = labelsOf(DEFAULT).length || regionsOf(DEFAULT).length || site?.cameras.some((camera) => !camera.regions.length);
+  return isUsed || !others.length ? [DEFAULT, ...others] : others;
+}
+
+export const questions = () => [...new Set([...existing(), scope.question])];
+
+function isTaken(name, except) {
+  const others = [DEFAULT, ...existing()].filter((other) => other !== except);
+  const taken = others.includes(name) ? name : lookalike(name, others);
+  if (taken) toast(`There is a question ${taken} already.`);
+  return Boolean(taken);
+}
+
+async function rename(name, input) {
+  const to = typedName(input);
+  if (!to || to === name || isTaken(to, name)) return;
+  if (!(await editSite(`Renaming the question ${name}`, "rename-question", { name, to }, `The question ${name} is now ${to}.`))) return;
+  stored &&= stored.map((other) => (other === name ? to : other));
+  if (scope.question === name) choose({ question: to });
+}
+
+async function erase(name) {
+  const regions = regionsOf(name).length;
+  const detail = `Its classes, samples and snapshots are erased from the device${regions ? `, and its ${count(regions, "region goes", "regions go")} too` : ""}. This cannot be undone.`;
+  if (!(await confirmed(`Delete the question ${name}?`, detail, "Delete question"))) return;
+  if (!(await editSite(`Deleting the question ${name}`, "delete-question", { name }, `Deleted the question ${name}.`))) return;
+  stored &&= stored.filter((other) => other !== name);
+  if (scope.question === name) choose({ question: existing()[0] });
+}
+
+function questionRow(name) {
+  if (name === DEFAULT) return make("li", {}, make("p", {}, make("b", {}, name), make("small")));
+  const input = make("input", { value: name, ariaLabel: `Name of ${name}`, maxLength: 200, autocapitalize: "none" });
+  const form = make("form", { className: "actions" }, make("p", {}, input, make("small")), make("button", { ariaLabel: `Rename ${name}` }, "Rename"));
+  form.append(make("button", { type: "button", className: "danger", ariaLabel: `Delete ${name}`, onclick: () => erase(name) }, "Delete"));
+  onSubmit(form, () => rename(name, input));
+  return make("li", {}, form);
+}
+
+function show() {
+  const names = questions();
+  const isShown = Boolean(site?.file) || names.length > 1;
+  $("#question-bar").hidden = !isShown;
+  for (const title of document.querySelectorAll(".of-question")) setText(title, isShown ? ` of ${scope.question}` : "");
+  for (const button of keepButtons($("#question-bar div"), names, (question) => choose({ question }))) {
+    button.ariaPressed = String(button.key === scope.question);
+  }
+  for (const row of keepInStep($(".rows", dialog), existing(), String, questionRow)) {
+    const facts = [PRESETS[presets.get(row.key)], stored && count(labelsOf(row.key).length, "class", "classes"), count(regionsOf(row.key).length, "region")];
+    setText($("small", row), [...facts, row.key === DEFAULT && "asked of a camera with no regions"].filter(Boolean).join(" · "));
+  }
+}
+
+async function askDaemon() {
+  const askedAt = performance.now();
+  const listed = await get("questions", {}, {});
+  if (stored && hasActedSince(askedAt)) return;
+  stored = listed.map(({ name }) => name);
+  presets = new Map(listed.map(({ name, preset }) => [name, preset]));
+  for (const { name, labels } of listed) knowLabels(labels, name);
+  if (site && scope.question !== DEFAULT && !existing().includes(scope.question)) choose({ question: existing()[0] });
+  redraw();
+}
+
+$("#edit-questions").onclick = () => open(dialog);
+onSubmit($("#add-question"), async () => {
+  const [name, preset, opening] = [typedName($("#add-question input")), $("#add-question select").value, dialog.opening];
+  if (!name || isTaken(name)) return;
+  const add = (action) => action.send("add-question", { name, preset }, { isLasting: true }).then(() => `Added the question ${name}.`);
+  if (!(await act(`Adding the question ${name}`, add))) return;
+  stored = [...(stored ?? []), name];
+  choose({ question: name });
+  $("#add-question").reset();
+  if (dialog.opening === opening) dialog.close();
+});
+on("site question", show);
+follow(2000, askDaemon);

@@ -1,0 +1,107 @@
+// The chosen camera's regions and their answers: on the picture, and as a list in which they are selected.
+
+import { $, count, keepInStep, make, percent, setText } from "./elements.js";
+import { colourOf, labelsOf } from "./names.js";
+import { showNearest } from "./nearest.js";
+import { drawCut, place } from "./picture.js";
+import { on, scope } from "./scope.js";
+import { camera, regions } from "./site.js";
+import { still } from "./still.js";
+import { isShowing, selected } from "./tools.js";
+
+const STATES = { waiting: "looking…", gone: "no daemon", lost: "no picture", outside: "outside the picture", offline: "no connection" };
+
+const CROWD = 12; // past so many regions, names would hide the picture, so it shows their numbers
+
+// Boxes that are being dragged, by name.
+export const dragged = new Map();
+
+export const counted = (counts) => Object.entries(counts).map(([label, number]) => `${number} ${label}`).join(", ") || "nothing";
+
+// On a paused picture a region has the answer that it had then, or what it has been taught.
+export function shownRegions() {
+  return regions().map((region) => ({ ...region, ...still?.answers.get(region.name), box: dragged.get(region.name) ?? region.box }));
+}
+
+function answerOf({ state, label, counts, question, find, isTaught }) {
+  if (isTaught) return `✓ ${label ?? "none of these"}`;
+  if (state === "untaught") return find ? "cannot find yet" : labelsOf(question).length ? "learning…" : "no answer";
+  if (state !== "answered") return STATES[state];
+  return counts ? counted(counts) : (label ?? "unknown");
+}
+
+function paint(element, region) {
+  element.region = region;
+  element.style.setProperty("--colour", colourOf(region.label, region.question));
+  element.classList.toggle("selected", selected.has(region.name));
+  element.classList.toggle("unsure", region.label == null && !region.counts);
+}
+
+function drawOnPicture(all, size) {
+  const newRegion = () => make("div", { className: "region" }, make("span"), ...[0, 1, 2, 3].map(() => make("i")));
+  const isNaming = document.body.dataset.tool !== "teach";
+  keepInStep($("#region-boxes"), all, ({ name }) => name, newRegion).forEach((element, index) => {
+    const region = all[index];
+    paint(element, region);
+    place(element, region.box, size);
+    element.classList.toggle("other", region.question !== scope.question);
+    element.classList.toggle("alone", selected.size === 1);
+    element.classList.toggle("finds", region.find);
+    const name = (all.length > CROWD && region.name.match(/\S*\d$/)?.[0]) || region.name;
+    setText($("span", element), isNaming || (region.state === "untaught" && !region.isTaught) ? name : answerOf(region));
+  });
+  const things = all.flatMap(({ name, question, objects }) => (objects ?? []).map((thing) => ({ ...thing, name, question })));
+  const newThing = () => make("div", { className: "found" }, make("span"));
+  keepInStep($("#region-things"), things, ({ name, id }) => `${id} ${name}`, newThing).forEach((element, index) => {
+    const { label, box, question } = things[index];
+    place(element, box, size);
+    element.style.setProperty("--colour", colourOf(label, question));
+    setText($("span", element), label);
+  });
+}
+
+function newTile({ name }) {
+  const why = () => showNearest(name, { region: name }, { ...scope, question: tile.region.question }, (canvas) => drawCut(canvas, tile.region.box, camera().size));
+  const tile = make(
+    "div",
+    { className: "tile" },
+    make("label", {}, make("input", { type: "checkbox", value: name, ariaLabel: name }), make("canvas"), make("b"), make("small", {}, name)),
+    make("button", { className: "why", ariaLabel: `Why this answer for ${name}?`, title: "The nearest samples", onclick: why }, "?"),
+  );
+  return tile;
+}
+
+function summaryOf(group) {
+  if (group.length === 1) return "";
+  const tally = Map.groupBy(group, answerOf);
+  return group.some(({ find }) => find) ? count(group.length, "region") : [...tally].map(([answer, some]) => `${answer}: ${some.length}`).sort().join(" · ");
+}
+
+function drawList(all, size) {
+  const groups = [...Map.groupBy(all, ({ question }) => question)];
+  const newGroup = ([question]) => make("section", {}, make("div", { className: "heading" }, make("h2", {}, question), make("p", { className: "note" })), make("div", { className: "tiles" }));
+  keepInStep($("#region-list"), groups, ([question]) => question, newGroup).forEach((section, at) => {
+    const group = groups[at][1];
+    setText($(".note", section), summaryOf(group));
+    keepInStep($(".tiles", section), group, ({ name }) => name, newTile).forEach((tile, index) => {
+      const region = group[index];
+      paint(tile, region);
+      $("input", tile).checked = selected.has(region.name);
+      setText($("b", tile), answerOf(region));
+      tile.title = `${region.name}: ${answerOf(region)}${region.label == null || region.isTaught ? "" : `, ${percent(region.confidence)}`}`;
+      // The app looks at the frame of now, which a paused picture is not.
+      $(".why", tile).hidden = region.state !== "answered" || region.find || Boolean(still);
+      if (size && isShowing("regions")) drawCut($("canvas", tile), region.box, size);
+    });
+  });
+  $("#region-list").classList.toggle("few", all.length <= CROWD);
+  $("#no-regions").hidden = all.length > 0 || !camera();
+}
+
+export function showRegions() {
+  const [all, size] = [shownRegions(), camera()?.size];
+  drawOnPicture(size ? all : [], size);
+  drawList(all, size);
+}
+
+on("site question", showRegions);

@@ -1,0 +1,36 @@
+// The dialog of kept snapshots, in which one is pinned.
+
+import { correct } from "./actions.js";
+import { get } from "./api.js";
+import { open } from "./dialogs.js";
+import { $, clock, count, make, percent, span } from "./elements.js";
+import { cannotShow } from "./messages.js";
+
+async function showSnapshots(about) {
+  const { snapshots, pinned } = await get("history", {}, about);
+  const row = ({ snapshot, time, samples, classes, accuracy, accuracy_interval: interval }) => {
+    const isPinned = snapshot === pinned;
+    const toggle = async () => {
+      const said = isPinned ? "The newest snapshot answers again." : `Snapshot ${snapshot} answers until you release it.`;
+      const pin = (action) => action.send("pin", { snapshot: isPinned ? null : snapshot }).then(() => said);
+      if (!(await correct(`${isPinned ? "Releasing" : "Pinning"} snapshot ${snapshot}`, pin, { about }))) return;
+      await showSnapshots(about).then(() => $(`#pin-${snapshot}`)?.focus(), cannotShow);
+    };
+    const facts = [clock(time), count(classes, "class", "classes"), count(samples, "sample")];
+    if (accuracy != null) facts.push(`${percent(accuracy)} accuracy${interval ? ` (${span(interval)})` : ""}`);
+    const verb = isPinned ? "Release" : "Pin";
+    return make(
+      "li",
+      {},
+      make("p", {}, make("b", {}, `Snapshot ${snapshot}`), isPinned ? ", pinned" : "", make("small", {}, facts.join(" · "))),
+      make("button", { id: `pin-${snapshot}`, onclick: toggle, className: isPinned ? "primary" : "", ariaLabel: `${verb} snapshot ${snapshot}` }, verb),
+    );
+  };
+  const rows = snapshots.toReversed().map(row);
+  $("#snapshots .rows").replaceChildren(...(rows.length ? rows : [make("li", {}, "None has been made yet.")]));
+}
+
+$("#open-snapshots").onclick = () => {
+  $("#snapshots .rows").replaceChildren();
+  showSnapshots(open($("#snapshots"))).catch(cannotShow);
+};

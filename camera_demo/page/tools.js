@@ -1,0 +1,56 @@
+// What a press on the picture does, which regions it is about, and which list is beside it.
+
+import { $ } from "./elements.js";
+import { on } from "./scope.js";
+import { camera, redraw, regions, site } from "./site.js";
+
+let [wanted, tab] = ["teach", "regions"];
+
+// The names of the selected regions.
+export const selected = new Set();
+export const selectedRegions = () => regions().filter(({ name }) => selected.has(name));
+
+// "draw", "edit" or "teach", which is "whole" for a camera with no regions.
+export const tool = () => (wanted === "teach" && !regions().length ? "whole" : wanted);
+export const isShowing = (name) => Boolean(site?.file) && tab === name;
+
+export function select(names) {
+  const all = [...names];
+  selected.clear();
+  for (const name of all) selected.add(name);
+  redraw();
+}
+
+export const toggled = (name) => (selected.has(name) ? [...selected].filter((other) => other !== name) : [...selected, name]);
+
+export function useTool(name) {
+  wanted = name;
+  if (name !== "teach") tab = "regions";
+  selected.clear();
+  document.dispatchEvent(new Event("tool"));
+  redraw();
+}
+
+function show() {
+  const isSite = Boolean(site?.file);
+  document.body.classList.toggle("site", isSite);
+  document.body.dataset.tool = site && !camera() ? "none" : tool();
+  $("#toolbar").hidden = !isSite || !camera();
+  $("#tabs").hidden = !isSite;
+  for (const button of $("#toolbar div").children) button.ariaPressed = String(button.value === wanted);
+  for (const button of $("#tabs").children) {
+    button.ariaPressed = String(button.value === tab);
+    $(`#${button.value}`).hidden = button.value !== (isSite ? tab : "classes");
+  }
+}
+
+for (const button of $("#toolbar div").children) button.onclick = () => useTool(button.value);
+for (const button of $("#tabs").children) {
+  button.onclick = () => {
+    tab = button.value;
+    document.dispatchEvent(new Event("tab"));
+    redraw();
+  };
+}
+on("site", show);
+on("camera", () => select([]));
