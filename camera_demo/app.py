@@ -8,6 +8,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import cv2
 import uvicorn
 import zmq
 
@@ -54,6 +55,7 @@ class Options:
 @contextmanager
 def running(options: Options) -> Iterator[None]:
     token = page_token(options.host, options.token)
+    cv2.setNumThreads(1)  # each camera has its own thread, and OpenCV's would spin between small jobs
 
     def connect(timeout: float = DAEMON_TIMEOUT_SECONDS, question: str | None = None) -> Client:
         return Client(

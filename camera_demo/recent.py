@@ -43,9 +43,13 @@ class Stills:
     def add(self, frame: Frame) -> None:
         self._frames.append(frame)
 
+    def forget_old(self) -> None:
+        while self._frames and time.time() - self._frames[0].time > STILL_SECONDS:
+            self._frames.popleft()
+
     def numbered(self, number: int) -> Frame:
         for frame in self._frames.copy():
-            if frame.number == number and time.time() - frame.time < STILL_SECONDS:
+            if frame.number == number:
                 return frame
         raise DaemonError("bad_request", "that picture is no longer kept, so take a new one")
 

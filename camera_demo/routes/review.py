@@ -124,8 +124,10 @@ def nearest(
     if kept:
         question, jpeg = kept.question, kept.picture
     else:
-        watcher = site.named(camera)
-        question, jpeg = watcher.watch_of(region).question, watcher.recent(None, None, region).jpeg
+        watch = site.named(camera).watch_of(region)
+        if (look := watch.look) is None:
+            raise OnlearnError("there is no answer at the moment")
+        question, jpeg = watch.question, look.picture.jpeg
     return {"question": question, "samples": client.nearest(jpeg, limit, question=question)}
 
 

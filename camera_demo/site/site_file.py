@@ -28,8 +28,6 @@ class SiteFile:
         """Why the file as it is now is not in use."""
         self._in_use: bytes | None = None
         self._last_seen: bytes | None = None
-        if not self.folder.is_dir():
-            raise SettingsError(f"{path.parent} is not a folder: make it, or check --site")
         self._use(self._read())
 
     def follow(self) -> None:

@@ -6,6 +6,8 @@ from pathlib import Path
 from urllib.parse import quote
 
 from onlearn.camera_demo.cameras.source import Source
+from onlearn.runtime.sources import videos
+from onlearn.runtime.wire import images
 from onlearn.trainer.errors import OnlearnError, SettingsError
 
 VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)\}", re.ASCII)
@@ -24,6 +26,8 @@ def source_of(written: str, folder: Path) -> Source:
         if VARIABLE.search(written):  # the message could hold its value
             raise SettingsError("source, with its variables filled in, is no URL, device or file") from None
         raise SettingsError(f"source: {str(error).replace('SOURCE', 'it')}") from None
+    except OSError as error:
+        raise SettingsError(f"source cannot be looked up ({error.strerror})") from None
 
 
 def _expanded(written: str) -> str:
@@ -45,8 +49,10 @@ def check_from_page(written: str, folder: Path) -> None:
         raise OnlearnError("only the site file can name an environment variable: add this camera there")
     if DEVICE.fullmatch(written) or CAMERA_URL.fullmatch(written):
         return
-    is_path = written.isprintable() and "://" not in written and not written.startswith("~")
-    if not (is_path and (folder / written).is_relative_to(folder) and ".." not in Path(written).parts):
+    path = folder / written
+    is_beside = path.is_relative_to(folder) and ".." not in path.parts and not written.startswith("~")
+    is_media = path.suffix.lower() in videos.SUFFIXES | images.SUFFIXES  # FFmpeg can draw a text file too
+    if not (is_beside and is_media and written.isprintable() and "://" not in written):
         raise OnlearnError(
             "a camera must be an rtsp:// or http:// URL, a device number, or a video beside the site file"
         )

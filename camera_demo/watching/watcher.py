@@ -83,9 +83,12 @@ class Watcher:
     def run(self, stop: threading.Event) -> None:
         number, has_failed = 0, False
         while not stop.is_set():
+            self.stills.forget_old()
             if (frame := self.feed.frame_after(number, patience=0.5)) is None:
                 if self.feed.state != "live":
                     self._interrupt(is_lost=self.feed.state == "lost")
+                    if regions := self.regions:  # or a subscriber would keep their last answers
+                        self._publish(number, time.time(), NO_ANSWER, regions, [])
                 continue
             number, start = frame.number, time.monotonic()
             try:
@@ -124,9 +127,19 @@ class Watcher:
         if regions:
             self.whole.clear()
         whole = NO_ANSWER if regions else self.whole.advance(frame, now)
-        answers = {name: {"question": watch.question, **watch.view} for name, watch in regions.items()}
-        self._shared.publisher.publish(Report(self.name, frame.number, frame.time, whole, answers, events))
+        self._publish(frame.number, frame.time, whole, regions, events)
         return any(watch.look for watch in watches)
+
+    def _publish(
+        self,
+        frame: int,
+        moment: float,
+        whole: dict[str, Any],
+        regions: dict[str, RegionWatch],
+        events: list[Event],
+    ) -> None:
+        answers = {name: {"question": watch.question, **watch.view} for name, watch in regions.items()}
+        self._shared.publisher.publish(Report(self.name, frame, moment, whole, answers, events))
 
     def _advance(self, watch: RegionWatch, frame: Frame, now: float, is_heeded: bool) -> Event | None:
         if watch.look is None:

@@ -47,6 +47,8 @@ class Watchers:
             self.cameras = {name: self._start(name, watched, [])}
         else:
             self.file = watched
+            if not watched.cameras:
+                log.info("%s has no cameras yet: add one on the page", watched.path)
             self._match(watched)
 
     @contextmanager

@@ -93,6 +93,8 @@ def camera(
         ):
             if is_given:
                 raise SettingsError(f"{name} is for one camera, and --site for many: leave one of them out")
+        if not (site.parent.is_dir() or (state and site.parent.resolve() == state.resolve())):
+            raise SettingsError(f"{site.parent} is not a folder: make it, or check --site")
     elif source is None:
         raise SettingsError("give a camera as SOURCE, or a site file as --site")
     chosen = SiteFile(site) if site else Source(str(source))

@@ -141,6 +141,7 @@ def test_an_event_is_corrected_once_and_a_second_correction_replaces_the_first(r
     rig.show("red", "blue"), rig.show("blue", "blue")
     event, before = rig.get("events?region=left")["events"][0], rig.count()
     assert rig.get(f"nearest?event={event['id']}")["samples"][0]["label"] == "blue"
+    assert rig.get("nearest?region=left&limit=1")["samples"][0]["label"] == "blue"
     wrong = rig.post("correct-event", id=event["id"], label="red")
     assert rig.post("correct-event", id=event["id"], label="red") == wrong
     right = rig.post("correct-event", id=event["id"], label="blue")
@@ -189,10 +190,26 @@ def test_a_lost_camera_has_no_answers_and_another_goes_on(rig):
         rig.post("regions?camera=door", add=[{"name": "mat", "box": [-5, 0, 99, 64.2], "question": "colour"}])
         until(lambda: rig.regions("label")["mat"] == "red")
     until(lambda: rig.regions("state")["mat"] == "lost")
+    with connected(zmq.SUB, rig.app.publish) as subscriber:
+        message = next_message(subscriber, lambda message: message["camera"] == "door")
+    assert message["regions"]["mat"]["state"] == "lost"
     rig.show("blue", "red")
     assert rig.regions("label")["mat"] is None and rig.regions("box")["mat"] == [0, 0, 64, 64]
     assert "hunter2" not in str(rig.get("site"))
     assert len(rig.post("remove-camera", name="door")["cameras"]) == 1
+
+
+def test_still_regions_have_no_answer_while_the_server_has_none(rig):
+    rig.show("red", "blue")
+    before, server = rig.get("events")["count"], rig.daemon.children()["server"]
+    server.send_signal(signal.SIGSTOP)
+    try:
+        until(lambda: set(rig.regions("state").values()) == {"gone"})
+        assert set(rig.regions("label").values()) == {None}
+    finally:
+        server.send_signal(signal.SIGCONT)
+    rig.show("red", "blue")
+    assert rig.get("events")["count"] == before
 
 
 def test_a_hand_edit_is_taken_up_and_each_region_says_why_it_has_no_answer(rig):

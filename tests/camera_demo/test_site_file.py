@@ -3,7 +3,7 @@
 import pytest
 
 from onlearn.camera_demo.site.site_file import SiteFile
-from onlearn.camera_demo.site.sources import _expanded, check_from_page
+from onlearn.camera_demo.site.sources import check_from_page, source_of
 from onlearn.runtime import OnlearnError
 
 WRITTEN = """\
@@ -94,6 +94,7 @@ def test_any_spelling_of_a_site_takes_cameras_and_regions(tmp_path, text):
         ("[50, 20, 30, 40]", "[0.1, 0.2, 0.3, 0.4]", "region 'van': box must be"),
         ("[50, 20, 30, 40]", "[50, 20, 0, 40]", "box must be at least 4 pixels"),
         ('name = "van"', 'name = "bin"', "camera 'gate': two regions have the name 'bin'"),
+        ("source = 0", f'source = "{"x" * 300}"', "camera 'shed': source"),
         ('name = "shed"', "", "camera number 2: name is missing"),
         ("source = 0", 'source = "none.mp4"', "none.mp4 is not a file"),
         ("source = 0", 'source = "admin:hunter2@camera/1"', "camera 'shed': source"),
@@ -113,7 +114,7 @@ def test_a_mistake_is_named(path, right, wrong, words):
 def test_a_variable_is_escaped_only_in_a_login_or_a_query(path, monkeypatch):
     monkeypatch.setenv("HOST", "camera:554")
     escaped = "hunter2%23%2F%40"
-    assert _expanded("rtsp://a:${GATE_PASSWORD}@${HOST}/1?p=${GATE_PASSWORD}") == (
+    assert source_of("rtsp://a:${GATE_PASSWORD}@${HOST}/1?p=${GATE_PASSWORD}", path.parent).address == (
         f"rtsp://a:{escaped}@camera:554/1?p={escaped}"
     )
 
@@ -149,6 +150,13 @@ def test_a_page_can_name_no_variable_and_no_file_elsewhere(tmp_path):
     for source in "rtsp://a:b@127.0.0.1/1", "0", "clips/gate.mp4", str(tmp_path / "gate.mp4"):
         check_from_page(source, tmp_path)
     elsewhere = str(tmp_path.parent / "gate.mp4")
-    for source in "http://127.0.0.1/${HOME}", "../gate.mp4", "~/gate.mp4", elsewhere, f"file://{elsewhere}":
+    for source in (
+        "http://127.0.0.1/${HOME}",
+        "../gate.mp4",
+        "notes.txt",
+        "~/gate.mp4",
+        elsewhere,
+        f"file://{elsewhere}",
+    ):
         with pytest.raises(OnlearnError):
             check_from_page(source, tmp_path)
