@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import Field
 
+from onlearn.camera_demo.questions import make_if_new
 from onlearn.camera_demo.watching.watchers import Watchers
 from onlearn.runtime import Client, DaemonError, OnlearnError
 from onlearn.runtime.wire.listener import Listener
@@ -68,6 +69,8 @@ class LateLabels:
         if digest:
             self._lessons[digest] = lesson
         if lesson.sample is None:
+            if asked.region is not None:
+                make_if_new(self._client, lesson.question, finds=False)
             options: dict[str, Any] = {
                 "keep": asked.keep,
                 "question": lesson.question,

@@ -7,7 +7,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.staticfiles import StaticFiles
 
 from onlearn.camera_demo import access
-from onlearn.camera_demo.routes import boxes, live, memory, regions, review, site, teaching
+from onlearn.camera_demo.routes import boxes, live, memory, questions, regions, review, site, teaching
 from onlearn.camera_demo.routes.actions import run_actions_once
 from onlearn.camera_demo.routes.errors import explain_errors
 from onlearn.camera_demo.watching.watchers import Watchers
@@ -26,7 +26,7 @@ def web_app(watchers: Watchers, connect: Callable[..., Client], token: str | Non
         return response
 
     explain_errors(app)
-    for part in live, teaching, boxes, site, regions, review, memory:
+    for part in live, teaching, boxes, site, questions, regions, review, memory:
         app.include_router(part.router)
     app.mount("/", StaticFiles(directory=Path(__file__).parent.parent / "page", html=True))
     return app

@@ -6,6 +6,7 @@ import cv2
 from fastapi import APIRouter, Response
 
 from onlearn.camera_demo.geometry import intersection
+from onlearn.camera_demo.questions import make_if_new
 from onlearn.camera_demo.routes.actions import ActionId
 from onlearn.camera_demo.routes.parameters import LEAST_BOX_SIDE, Daemon, Named, Number, Sides, Watched
 from onlearn.camera_demo.watching.regions import RegionWatch
@@ -60,6 +61,8 @@ def teach_regions(
     if finding := next((name for name, watch in watches.items() if watch.finds), None):
         raise OnlearnError(f"the region {finding!r} finds things, so draw a box around one of them")
     images = {name: watch.image(frame) for name, watch in watches.items()}
+    for question in {watch.question for watch in watches.values()}:
+        make_if_new(client, question, finds=False)
     samples = {
         name: lesson.teach(client, images[name], f"{action}/{index}", **lesson.options(watch))
         for index, (name, watch) in enumerate(watches.items())
@@ -76,5 +79,6 @@ def teach_region_box(lesson: BoxLesson, client: Daemon, watcher: Watched, action
     x, y, width, height = intersection(Box(*lesson.box), region)
     if min(width, height) < LEAST_BOX_SIDE:
         raise OnlearnError("the box is too small, or outside the region")
+    make_if_new(client, watch.question, watch.finds)
     box = Box(x - region.x, y - region.y, width, height)
     return {"sample": lesson.teach(client, watch.image(frame), action, box, **lesson.options(watch))}

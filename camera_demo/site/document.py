@@ -61,6 +61,17 @@ class Document:
         index = _index(table, "regions", name)
         del table["regions"][index]
 
+    def move_question(self, name: str, to: str | None) -> None:
+        """To None, its regions go."""
+        for camera in self._root.get("cameras", []):
+            for index, region in reversed(list(enumerate(camera.get("regions", [])))):
+                if clean_name(region.unwrap()["question"], "question") != name:
+                    continue
+                if to is None:
+                    del camera["regions"][index]
+                else:
+                    region["question"] = to
+
     def _camera(self, name: str) -> Any:
         index = _index(self._root, "cameras", name)
         return self._root["cameras"][index]

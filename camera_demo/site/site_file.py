@@ -44,6 +44,9 @@ class SiteFile:
     def editing(self, has_secret: bool = False) -> Iterator[Document]:
         """Change the file as it is on disk now. Nothing is written unless the result is free of mistakes."""
         self._use(before := self._read())
+        target = self.path.resolve()
+        if not all(os.access(path, os.W_OK) for path in (target, target.parent) if path.exists()):
+            raise OnlearnError(f"{self.path.name} or its folder is read-only, so the page cannot change it")
         old = (before or b"").decode("utf-8-sig")
         yield (document := Document(old.replace("\r\n", "\n")))
         try:
@@ -94,8 +97,6 @@ class SiteFile:
         target = self.path.resolve()  # a link stays a link
         try:
             old = target.stat() if target.exists() else None
-            if old and not os.access(target, os.W_OK):
-                raise OnlearnError(f"{self.path.name} is read-only, so the page cannot change it")
             write_durably(target, data)
         except OSError as error:
             raise OnlearnError(f"cannot save {self.path} ({error.strerror})") from error

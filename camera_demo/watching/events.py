@@ -31,7 +31,6 @@ class Event(Record):
     time: float
     camera: str
     region: str | None
-    question: str
     old: Answer
     new: Answer
     confidence: float | None

@@ -21,7 +21,6 @@ STALE_SECONDS = 7 * 86_400
 
 
 class Seen(Record):
-    question: str
     signature: bytes
 
 
@@ -86,6 +85,10 @@ class Inbox:
                 Seen(id=self._settled.new_id(), question=item.question, signature=item.signature)
             )
             self.items.remove(item.id)
+
+    def move_question(self, name: str, to: str | None) -> None:
+        self._settled.move_question(name, to)
+        self.items.move_question(name, to)
 
     def save(self) -> None:
         self._settled.save()

@@ -20,6 +20,7 @@ SUFFIX = ".msgpack"
 
 class Record(BaseModel):
     id: int
+    question: str
 
 
 Kept = TypeVar("Kept", bound=Record)
@@ -64,6 +65,15 @@ class Records(Generic[Kept]):
         with self._lock:
             self._records.pop(record_id, None)
             self._unsaved.add(record_id)
+
+    def move_question(self, name: str, to: str | None) -> None:
+        """To None, its records go."""
+        for record in self.all():
+            if record.question == name and to is None:
+                self.remove(record.id)
+            elif record.question == name:
+                self.put(record.model_copy(update={"question": to}))
+        self.save()
 
     def save(self) -> None:
         with self._saving:

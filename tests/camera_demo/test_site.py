@@ -227,6 +227,20 @@ def test_a_hand_edit_is_taken_up_and_each_region_says_why_it_has_no_answer(rig):
     assert path.read_text() == text and "hunter2" not in text
 
 
+def test_a_regions_question_is_made_as_a_scene_and_takes_its_regions_along(rig):
+    def presets():
+        return {row["name"]: row["preset"] for row in rig.daemon.client.questions()}
+
+    rig.post("regions", add=[{"name": "lamp", "box": [8, 8, 40, 40], "question": "lit?"}])
+    rig.post("rename-question", name="lit?", to="lit")
+    rig.post("teach-regions", frame=rig.post("still")["frame"], regions=["lamp"], label="on")
+    assert rig.app.http("api/rename-question", {"name": "lit", "to": "colour"})[0] == 400
+    rig.post("rename-question", name="lit", to="light")
+    assert presets()["light"] == "scene" and rig.regions("question")["lamp"] == "light"
+    rig.post("delete-question", name="light")
+    assert "light" not in presets() and "lamp" not in rig.regions("question")
+
+
 def test_a_region_finds_things_in_itself_alone_and_a_new_count_is_an_event(rig):
     with NetworkCamera([scene(("red", 60, 160))]) as camera:
         rig.post("add-camera", name="belt", source=camera.url)

@@ -92,11 +92,19 @@ def test_what_is_dismissed_stays_out_after_a_restart_and_a_still_scene_writes_no
     assert files == {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")}
 
 
+def test_the_inbox_follows_a_question_that_is_renamed_or_deleted(tmp_path):
+    offer(inbox := Inbox(tmp_path), 10)
+    inbox.move_question("q", "r")
+    assert [item.question for item in Inbox(tmp_path).items.all()] == ["r"]
+    inbox.move_question("r", None)
+    assert not list(tmp_path.rglob("*.msgpack"))
+
+
 def test_records_are_bounded_on_disk_and_outlast_damage_and_a_disk_that_takes_no_writes(tmp_path):
     (folder := tmp_path / "records").write_text("in the way")
     records = Records(folder, Record, most=3)
     for number in range(1, 7):
-        records.put(Record(id=number))
+        records.put(Record(id=number, question="q"))
         records.save()
         if number == 4:
             folder.unlink()
