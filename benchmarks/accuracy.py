@@ -132,6 +132,19 @@ def domain_tags(results: Results) -> Table:
     ]
 
 
+def parking(results: Results) -> Table:
+    def row(preset: str, key: str) -> str:
+        flags = f"--probes=30 --preset={preset}"
+        return percents(
+            *(results.of(Run("parking", flags, seed))["tests"]["test"][key] for seed in range(SEEDS))
+        )
+
+    return [
+        ["preset", "top-1, in three seeds", "named rightly"],
+        *([preset, row(preset, "accuracy"), row(preset, "named_rightly")] for preset in ("object", "scene")),
+    ]
+
+
 def baselines(results: Results) -> Table:
     learners = {"frozen features": FROZEN, "plain experience replay": ER, "the default": DEFAULT}
     return [
@@ -241,6 +254,7 @@ TABLES: dict[str, Callable[[Results], Table]] = {
     "look-alikes": look_alikes,
     "few": few_examples,
     "tags": domain_tags,
+    "parking": parking,
     "baselines": baselines,
     "ablation": ablation,
     "unknowns": unknowns,
@@ -248,7 +262,7 @@ TABLES: dict[str, Callable[[Results], Table]] = {
     "special": special_streams,
     "light": lighter_settings,
 }
-PUBLISHED = ("main", "baselines", "look-alikes", "few", "tags", "ablation")
+PUBLISHED = ("main", "baselines", "look-alikes", "few", "tags", "parking", "ablation")
 
 
 def main() -> None:

@@ -13,6 +13,8 @@ from onlearn.runtime.demo import drawing
 from onlearn.runtime.sources.item import Item
 from onlearn.runtime.sources.orders import Order, arrange
 from onlearn.runtime.sources.source import read_source
+from onlearn.trainer.pixels import cut
+from onlearn.trainer.samples import Box
 
 PACS_DOMAINS = ("art_painting", "cartoon", "photo", "sketch")
 PACS_FOR_TUNING = 30  # the first of each class and domain, on which the readout's use of tags was chosen
@@ -148,6 +150,20 @@ def signs(data: Path, seed: int, order: Order = Order.CLASS) -> Protocol:
     return Protocol(stream, {"test": _read(data / "signs", "test")})
 
 
+def parking(data: Path, seed: int) -> Protocol:
+    """Each space is cut out of its frame, as a site's regions are."""
+
+    def spaces(split: str) -> list[Item]:
+        frames = read_source(str(data / "parking"), split, split, with_boxes=True)
+        return [
+            Item(f"{frame.name} {index}", label, None, None, cut(image, Box(*map(round, box))))
+            for frame, image in ((frame, frame.pixels()) for frame in frames)
+            for index, (label, box) in enumerate(frame.boxes or ())
+        ]
+
+    return Protocol(arrange(spaces("train"), Order.SHUFFLE, None, seed), {"test": spaces("test")})
+
+
 def few_beside_many(data: Path, seed: int) -> Protocol:
     """5,000 of MNIST's threes, and then 20 of its eights."""
 
@@ -201,4 +217,5 @@ PROTOCOLS: dict[str, Callable[[Path, int], Protocol]] = {
     "few-beside-many": few_beside_many,
     "signs-as-filmed": partial(signs, order=Order.FILE),
     "states": states,
+    "parking": parking,
 }

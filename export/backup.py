@@ -14,7 +14,7 @@ from onlearn.trainer.errors import OnlearnError, explaining_storage
 from onlearn.trainer.storage.durable import make_private_folder, write_durably
 from onlearn.trainer.storage.questions import RECORD_NAME, question_folders
 from onlearn.trainer.storage.selection import Selection
-from onlearn.trainer.storage.state_folder import CAMERAS_NAME, QUESTIONS_NAME, FirstUse
+from onlearn.trainer.storage.state_folder import CAMERAS_NAME, QUESTIONS_NAME, REVIEW_NAME, FirstUse
 from onlearn.trainer.storage.store import Store
 
 log = logging.getLogger(__name__)
@@ -97,9 +97,10 @@ def _copy(store: Store, needed: dict[Path, BinaryIO | None], output: Path) -> di
         with suppress(FileNotFoundError):  # an older one, which the daemon has thinned out meanwhile
             for path in _files_of(store, number, weight_files):
                 copy(path)
-    for name in CAMERAS_NAME, RECORD_NAME:
+    review = store.folder.glob(f"{REVIEW_NAME}/*/*.msgpack")
+    for path in store.folder / CAMERAS_NAME, store.folder / RECORD_NAME, *review:
         with suppress(FileNotFoundError):
-            copy(store.folder / name)
+            copy(path)
     if (pointer := store.snapshots.pointer()) is not None:
         write_durably(output / FOLDER / POINTER, f"{pointer}\n".encode())
     write_durably(output / history.FILE_NAME, store.snapshots.log_file())

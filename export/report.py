@@ -15,6 +15,7 @@ from onlearn.export.retention import evenly
 from onlearn.export.snapshot import Snapshot
 from onlearn.trainer import pixels
 from onlearn.trainer.classifier.evidence import Score, accuracy_interval, is_forgotten, wilson
+from onlearn.trainer.storage.questions import name_of
 from onlearn.trainer.storage.store import Store
 
 MOST_COLUMNS = 48
@@ -60,7 +61,7 @@ def report(state: Path, snapshot: Snapshot, examples: Iterable[Example] | None, 
         for name in dict.fromkeys(name for each in lines for name in each["domains"])
     ]
     return _template(lines).render(
-        name=state.resolve().name,
+        name=name_of(state) or state.resolve().name,
         snapshot=snapshot,
         is_pinned=is_pinned,
         counts=counts if is_newest else None,

@@ -16,7 +16,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run side by side, and spi
 
 @pytest.fixture(scope="session")
 def data():
-    """A folder with the public sets `formats`, `scenes` and `videos`."""
+    """A folder with the public sets `formats`, `parking`, `scenes` and `videos`."""
     if "ONLEARN_TEST_DATA" not in os.environ:
         pytest.skip("ONLEARN_TEST_DATA is not set")
     return Path(os.environ["ONLEARN_TEST_DATA"])

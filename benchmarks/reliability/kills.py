@@ -7,7 +7,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any, cast
@@ -122,9 +121,10 @@ def _manage(daemon: LocalDaemon, done: threading.Event) -> int:
     with _patient_client(daemon) as client:
         while not done.wait(0.5):
             client.learn(*lesson(0), question=PASSING_QUESTION)
-            for change in partial(client.rename_question, PASSING_QUESTION), client.delete_question:
-                with suppress(DaemonError):  # a kill took the first reply, and the repeat finds it done
-                    change(renamed)
+            with suppress(DaemonError):  # a kill took the first reply, and the repeat finds it done
+                client.rename_question(PASSING_QUESTION, renamed)
+            with suppress(DaemonError):
+                client.delete_question(renamed)
             names = {question["name"] for question in client.questions()}
             require(names.isdisjoint({PASSING_QUESTION, renamed}), "a deleted question stays deleted")
             rounds += 1

@@ -11,8 +11,8 @@ import numpy as np
 import typer
 
 from onlearn.runtime.box_drawing import draw_boxes
-from onlearn.runtime.cli.offline import load_in_service, write_file
-from onlearn.runtime.cli.options import AsJson, End, KeyFile, Learn, Predict, Start, Timeout
+from onlearn.runtime.cli.offline import load_in_service, target_of, write_file
+from onlearn.runtime.cli.options import AsJson, End, KeyFile, Learn, Predict, Question, Start, Timeout
 from onlearn.runtime.client.channel import DaemonError
 from onlearn.runtime.client.client import Client
 from onlearn.runtime.client.replay import SKIPPED_CODES
@@ -54,6 +54,7 @@ def predict(
     start: Start = None,
     end: End = None,
     fps: Fps = None,
+    question: Question = None,
     learn: Learn = endpoints.LEARN,
     predict: Predict = endpoints.PREDICT,
     key: KeyFile = None,
@@ -62,8 +63,8 @@ def predict(
 ) -> None:
     """Say what is in each image, or in a video's frames."""
     excerpt = _excerpt(paths, start, end, fps, crop)
-    local = load_in_service(snapshot) if snapshot else None
-    with Client(learn, predict, timeout=timeout, key=key) as client:
+    local = load_in_service(target_of(snapshot, question)) if snapshot else None
+    with Client(learn, predict, timeout=timeout, key=key, question=question) as client:
 
         def ask(path: Path, time: float | None, data: bytes) -> Answer:
             if local:
@@ -90,6 +91,7 @@ def find(
     end: End = None,
     fps: Fps = None,
     snapshot: SnapshotFile = None,
+    question: Question = None,
     learn: Learn = endpoints.LEARN,
     predict: Predict = endpoints.PREDICT,
     key: KeyFile = None,
@@ -99,8 +101,8 @@ def find(
     """List the taught things in each image or in a video's frames, and where they are."""
     excerpt = _excerpt(paths, start, end, fps, crop)
     drawings = _Drawings(paths, draw) if draw else None
-    local = load_in_service(snapshot) if snapshot else None
-    with Client(learn, predict, timeout=timeout, key=key) as client:
+    local = load_in_service(target_of(snapshot, question)) if snapshot else None
+    with Client(learn, predict, timeout=timeout, key=key, question=question) as client:
 
         def ask(path: Path, time: float | None, data: bytes) -> Answer:
             if local:

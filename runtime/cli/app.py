@@ -15,6 +15,7 @@ from onlearn.runtime.cli import (
     keys,
     live,
     offline,
+    questions,
     samples,
     scoring,
     snapshots,
@@ -33,6 +34,7 @@ app.command()(live.replay)
 app.command()(answering.predict)
 app.command()(answering.find)
 app.command()(live.status)
+app.add_typer(questions.app, name="questions")
 app.add_typer(classes.app, name="classes")
 app.add_typer(samples.app, name="samples")
 app.add_typer(snapshots.app, name="snapshots")

@@ -20,16 +20,20 @@ def _typed(context: Any) -> set[str]:
     return {name for name, source in sources.items() if source and source.name == "COMMANDLINE"}
 
 
-def client_for(context: typer.Context, learn: str, predict: str, key: Path | None) -> Client:
-    """The endpoints and the key may come before a subcommand. Any other option there would be ignored."""
+def client_for(
+    context: typer.Context, learn: str, predict: str, key: Path | None, question: str | None = None
+) -> Client:
+    """The endpoints, the key and the question may come before a subcommand. Any other would be ignored."""
     early = _typed(context.parent) if context.parent else set()
-    if early - {"learn", "predict", "key"}:
+    if early - {"learn", "predict", "key", "question"}:
         raise SettingsError(f"options before `{context.info_name}` are for listing: put its own after it")
     if context.parent and "learn" in early - _typed(context):
         learn = context.parent.params["learn"]
     if context.parent and "key" in early - _typed(context):
         key = context.parent.params["key"]
-    return context.with_resource(Client(learn, predict, timeout=TIMEOUT_SECONDS, key=key))
+    if context.parent and "question" in early - _typed(context):
+        question = context.parent.params["question"]
+    return context.with_resource(Client(learn, predict, timeout=TIMEOUT_SECONDS, key=key, question=question))
 
 
 def confirm(question: str, yes: bool) -> None:

@@ -20,11 +20,13 @@ from onlearn.runtime.cli.options import (
     Limit,
     PathColumn,
     Predict,
+    Question,
     SkipDomains,
     SplitChoice,
     Start,
     Timeout,
 )
+from onlearn.runtime.cli.questions import print_questions
 from onlearn.runtime.client import replay as replaying
 from onlearn.runtime.client.client import Client, status_or_code
 from onlearn.runtime.display import count, percent, print_json, print_table, progress_bars, say, span
@@ -88,6 +90,7 @@ def replay(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Show what would be taught, and send nothing. Needs no daemon.")
     ] = False,
+    question: Question = None,
     learn: Learn = endpoints.LEARN,
     predict: Predict = endpoints.PREDICT,
     key: KeyFile = None,
@@ -117,7 +120,10 @@ def replay(
         return
     log.info("read as %s", dataset.reading)
     log.info("%s", preview.contents(items))
-    with Client(learn, predict, timeout=timeout, key=key) as client, progress_bars() as bars:
+    with (
+        Client(learn, predict, timeout=timeout, key=key, question=question) as client,
+        progress_bars() as bars,
+    ):
         sending, learning = (bars.add_task(name, total=len(stream)) for name in ("sent", "learned"))
 
         def show(sent: int, learned: int) -> None:
@@ -151,6 +157,7 @@ def _teachable(items: list[Item], source: str) -> list[Item]:
 
 
 def status(
+    question: Question = None,
     learn: Learn = endpoints.LEARN,
     predict: Predict = endpoints.PREDICT,
     key: KeyFile = None,
@@ -158,11 +165,13 @@ def status(
     as_json: AsJson = False,
 ) -> None:
     """Show classes, backlog, accuracy, forgetting and devices."""
-    with Client(learn, predict, timeout=timeout, key=key) as client:
+    with Client(learn, predict, timeout=timeout, key=key, question=question) as client:
         replies = [status_or_code(ask) for ask in (client.status, client.server_status)]
         learner, server = (reply if isinstance(reply, dict) else None for reply in replies)
         if "refused" in replies and not (learner or server):
             client.server_status()  # for its reason
+        has_questions = learner and "up_to_date" in learner and question is None and not as_json
+        questions = client.questions() if has_questions else []
     if learner is None and server is None:
         raise OnlearnError(
             f"no answer from {learn} or {predict}: start `onlearn run`, or check the endpoints"
@@ -197,6 +206,9 @@ def status(
     if learner and learner["classes"]:
         say()
         print_classes(learner["classes"])
+    if questions[1:]:
+        say("\nThat is the default question. Give --question for another.\n")
+        print_questions(questions)
 
 
 def _print_troubles(learner: dict[str, Any]) -> None:

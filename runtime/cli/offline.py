@@ -5,16 +5,30 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from onlearn.export.file_names import FOLDER
+from onlearn.export.file_names import FOLDER, snapshots_in
 from onlearn.export.integrity import in_service
-from onlearn.runtime.cli.options import AsJson, Target
-from onlearn.runtime.display import count, print_json, say
+from onlearn.runtime.cli.options import AsJson, Question, Target
+from onlearn.runtime.display import count, print_json, say, some_of
 from onlearn.runtime.settings import checked_device
 from onlearn.trainer.errors import OnlearnError, SettingsError
 from onlearn.trainer.storage.durable import write_durably
+from onlearn.trainer.storage.questions import question_folder, question_folders
 
 if TYPE_CHECKING:
     from onlearn.export.snapshot import Snapshot
+
+
+def target_of(target: Path, question: str | None) -> Path:
+    """A question's folder is a state folder, so what reads one needs to know no more."""
+    if question is not None:
+        if not target.is_dir():
+            raise SettingsError(
+                f"{target} is not a state folder, so it has no questions: leave out --question"
+            )
+        return question_folder(target, question)
+    if (others := list(question_folders(target))[1:]) and not snapshots_in(target):
+        raise SettingsError(f"the default question has no snapshot: give --question {some_of(others)}")
+    return target
 
 
 def load_in_service(target: Path, device: str = "cpu") -> "Snapshot":
@@ -31,6 +45,7 @@ def export(
     triton: Annotated[
         Path | None, typer.Option(metavar="DIR", help="A Triton model repository to write it into.")
     ] = None,
+    question: Question = None,
     as_json: AsJson = False,
 ) -> None:
     """Write a snapshot as a self-contained file, with its finder if it has one, or for Triton."""
@@ -40,7 +55,7 @@ def export(
     path = output or triton
     if path is None or (output and triton):
         raise SettingsError("say where to write it: give either -o FILE or --triton DIR")
-    snapshot = load_in_service(target)
+    snapshot = load_in_service(target_of(target, question))
     if output and output.suffix.lower() != ".onnx" and output.exists():
         raise OnlearnError(f"{output} exists and is not an ONNX file: choose another path")
     if path.resolve().parent == snapshot.path.resolve().parent and snapshot.path.parent.name == FOLDER:
@@ -75,7 +90,8 @@ def backup(
     if as_json:
         print_json(result)
     else:
-        say(f"Copied {state}, with {count(result['samples'], 'sample', 'samples')}, to {output}.")
+        samples = sum(each["samples"] for each in (result, *result.get("questions", {}).values()))
+        say(f"Copied {state}, with {count(samples, 'sample', 'samples')}, to {output}.")
 
 
 def fetch(

@@ -23,6 +23,9 @@ KeyFile = Annotated[
     Path | None,
     typer.Option(envvar="ONLEARN_KEY", metavar="FILE", help="A key, for a daemon that has --keys."),
 ]
+Question = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The question that this is about. [default: default]")
+]
 Timeout = Annotated[
     float,
     typer.Option(min=0.01, metavar="SECONDS", help="How long to wait for an answer, on each of three tries."),

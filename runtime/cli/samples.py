@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from onlearn.runtime.cli.asking import Yes, client_for, confirm, report, samples_count
-from onlearn.runtime.cli.options import AsJson, KeyFile, Learn, Predict
+from onlearn.runtime.cli.options import AsJson, KeyFile, Learn, Predict, Question
 from onlearn.runtime.client.client import Chosen
 from onlearn.runtime.display import clock, percent, print_json, print_table, say
 from onlearn.runtime.sources.item import EXPORT_INDEX
@@ -95,6 +95,7 @@ def list_samples(
         bool, typer.Option("--suspect", help="Those most likely to be mislabelled, not the newest.")
     ] = False,
     limit: Annotated[int, typer.Option(min=1, help="How many to list; of suspects, 200 at most.")] = 20,
+    question: Question = None,
     learn: Learn = endpoints.LEARN,
     predict: Predict = endpoints.PREDICT,
     key: KeyFile = None,
@@ -104,7 +105,7 @@ def list_samples(
     if context.invoked_subcommand:
         return
     client, chosen = (
-        client_for(context, learn, predict, key),
+        client_for(context, learn, predict, key, question),
         _chosen(None, label, since, until, quarantined, unknown),
     )
     listed = client.suspects(limit, **chosen) if suspect else list(islice(client.samples(**chosen), limit))
@@ -131,13 +132,14 @@ def relabel_samples(
     label: OfClass = None,
     since: Since = None,
     until: Until = None,
+    question: Question = None,
     learn: Learn = endpoints.LEARN,
     predict: Predict = endpoints.PREDICT,
     key: KeyFile = None,
     as_json: AsJson = False,
 ) -> None:
     """Move samples to another class."""
-    reply = client_for(context, learn, predict, key).relabel_samples(
+    reply = client_for(context, learn, predict, key, question).relabel_samples(
         to, **_narrowed(_chosen(ids, label, since, until))
     )
     report(reply, f"Moved {samples_count(reply['samples'])} to {to}.", as_json)
@@ -153,13 +155,14 @@ def delete_samples(
     quarantined: Quarantined = False,
     unknown: Unknown = False,
     yes: Yes = False,
+    question: Question = None,
     learn: Learn = endpoints.LEARN,
     predict: Predict = endpoints.PREDICT,
     key: KeyFile = None,
     as_json: AsJson = False,
 ) -> None:
     """Erase samples."""
-    client = client_for(context, learn, predict, key)
+    client = client_for(context, learn, predict, key, question)
     chosen = _narrowed(_chosen(ids, label, since, until, quarantined, unknown))
     if newest := next(client.samples(**chosen), None):
         chosen["until"] = math.nextafter(newest["time"], math.inf)  # not those that arrive while it asks
@@ -175,13 +178,16 @@ def release_samples(
     label: OfClass = None,
     since: Since = None,
     until: Until = None,
+    question: Question = None,
     learn: Learn = endpoints.LEARN,
     predict: Predict = endpoints.PREDICT,
     key: KeyFile = None,
     as_json: AsJson = False,
 ) -> None:
     """Have quarantined samples tried again: all of them, or those named."""
-    reply = client_for(context, learn, predict, key).release_samples(**_chosen(ids, label, since, until))
+    reply = client_for(context, learn, predict, key, question).release_samples(
+        **_chosen(ids, label, since, until)
+    )
     report(reply, f"Released {samples_count(reply['samples'])} from quarantine.", as_json)
 
 
@@ -195,13 +201,14 @@ def export_samples(
     until: Until = None,
     quarantined: Quarantined = False,
     unknown: Unknown = False,
+    question: Question = None,
     learn: Learn = endpoints.LEARN,
     predict: Predict = endpoints.PREDICT,
     key: KeyFile = None,
     as_json: AsJson = False,
 ) -> None:
     """Write the memory and the probes as folders of images, and what was taught as boxes as COCO."""
-    client = client_for(context, learn, predict, key)
+    client = client_for(context, learn, predict, key, question)
     files = client.sample_files(**_chosen(ids, label, since, until, quarantined, unknown))
     samples = 0
     try:

@@ -10,7 +10,7 @@ import typer
 from onlearn.export.file_names import FOLDER, require_snapshots
 from onlearn.export.integrity import in_service, is_intact
 from onlearn.runtime.cli import box_scoring
-from onlearn.runtime.cli.offline import load_in_service, write_file
+from onlearn.runtime.cli.offline import load_in_service, target_of, write_file
 from onlearn.runtime.cli.options import (
     AsJson,
     Device,
@@ -20,6 +20,7 @@ from onlearn.runtime.cli.options import (
     LastFolder,
     Limit,
     PathColumn,
+    Question,
     SkipDomains,
     Split,
     SplitChoice,
@@ -54,6 +55,7 @@ def evaluate(
     path_column: PathColumn = None,
     domain_column: DomainColumn = None,
     last_folder: LastFolder = False,
+    question: Question = None,
     device: Device = "auto",
     as_json: AsJson = False,
 ) -> None:
@@ -61,6 +63,7 @@ def evaluate(
     from onlearn.export import evaluation
     from onlearn.export.snapshot import Snapshot
 
+    target = target_of(target, question)
     layout = Layout(label_column, path_column, domain_column, last_folder)
     items = _test_items(data, split, limit, domain, skip_domain, layout, with_boxes=True)
     images, frames = ([item for item in items if (item.boxes is None) == kind] for kind in (True, False))
@@ -116,6 +119,7 @@ def report(
     path_column: PathColumn = None,
     domain_column: DomainColumn = None,
     last_folder: LastFolder = False,
+    question: Question = None,
     device: Device = "auto",
     as_json: AsJson = False,
 ) -> None:
@@ -127,6 +131,7 @@ def report(
         raise OnlearnError(f"{output} exists and is not an HTML file: choose another path")
     layout = Layout(label_column, path_column, domain_column, last_folder)
     items = _test_items(data, split, limit, domain, skip_domain, layout)
+    state = target_of(state, question)
     probes = evaluation.StoredProbes(state)
     snapshot = load_in_service(state, device)
     with progress_bars() as bars:

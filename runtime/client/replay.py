@@ -11,6 +11,7 @@ from onlearn.runtime.client.client import Client
 from onlearn.runtime.sources.item import Item
 from onlearn.runtime.wire.images import BadImage
 from onlearn.trainer.errors import OnlearnError
+from onlearn.trainer.samples import DEFAULT_QUESTION
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +31,7 @@ def replay(
 
     `sent` counts images. With `unknown` all are sent as examples of unknowns.
     """
-    client.status()  # with no daemon, fail before anything is queued
+    client.status(question=DEFAULT_QUESTION)  # with no daemon, fail before anything is queued
     in_flight: deque[Item] = deque()
     skipped: list[str] = []
     sent = samples = boxes = last_id = 0
@@ -70,7 +71,7 @@ def replay(
             skip(item, outcome)
         else:
             raise OnlearnError(f"stopped at {item.name}, after {sent} samples: {outcome}")
-        if time.monotonic() - reported > REPORT_SECONDS:
+        if sent and time.monotonic() - reported > REPORT_SECONDS:  # until then its question may not exist
             report()
             reported = time.monotonic()
     if not sent:

@@ -8,6 +8,7 @@ import secrets
 import shutil
 import threading
 import time
+import unicodedata
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
@@ -38,9 +39,9 @@ def question_folders(root: Path) -> dict[str, Path]:
     }
 
 
-def question_folder(root: Path, name: str | None) -> Path:
+def question_folder(root: Path, name: str) -> Path:
     folders = question_folders(root)
-    if (name := name or DEFAULT_QUESTION) not in folders:
+    if (name := unicodedata.normalize("NFC", name.strip())) not in folders:
         raise no_such_question(name)
     return folders[name]
 

@@ -20,10 +20,12 @@ LOCK_NAME = "lock"
 LOCK_WAIT_SECONDS = 3  # for a learner that is still stopping
 SUBFOLDERS = ("weights", "snapshots")
 CAMERAS_NAME = "cameras.json"
+REVIEW_NAME = "review"
 QUESTIONS_NAME = "questions"
 OWN_NAMES = (
     *SUBFOLDERS,
     QUESTIONS_NAME,
+    REVIEW_NAME,
     *(FILE_NAME + suffix for suffix in ("", "-wal", "-shm")),
     *("forgetting.jsonl", CAMERAS_NAME, "reserve", "serving", "in-hand", LOCK_NAME),
 )

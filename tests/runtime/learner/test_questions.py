@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from cameras import until
 from faults import code_of, on_disk, traces_of
-from pictures import TINY_FLAGS, desks, stream
+from pictures import TINY_FLAGS, desks, stream, write_folder
 
 from onlearn.runtime import Client, DaemonError
 from onlearn.runtime.client.local_daemon import LocalDaemon, free_endpoints
@@ -54,7 +54,7 @@ def test_each_question_has_its_own_classes_preset_probes_and_log(site):
         ("bin/out", "object", 2, 24),
     ]
     assert list(client.status()["classes"]) == ["apple", "plum"]
-    assert client.status(question="gate")["classes"]["open"]["probes"] == 3
+    assert client.status(question="gate")["classes"]["open"]["accuracy"] == 1
     assert client.history(question="gate")[-1]["samples"] == 30
     assert {sample["label"] for sample in client.samples(question="bin/out")} == {"in", "out"}
     assert "[gate] snapshot" in site.log_path.read_text()
@@ -174,7 +174,7 @@ def test_metrics_label_every_question_but_the_default(site):
         "onlearn_samples_accepted_total 24.0",
         'onlearn_samples_accepted_total{question="gate"} 30.0',
         'onlearn_class_seen{class="apple"} 12.0',
-        'onlearn_class_probes{class="open",question="gate"} 3.0',
+        'onlearn_class_seen{class="open",question="gate"} 15.0',
     } <= set(lines)
     assert any(line.startswith('onlearn_prediction_seconds_count{question="gate"}') for line in lines)
 
@@ -194,6 +194,10 @@ def test_the_commands_take_a_question(site, onlearn, tmp_path):
     assert "hatch" not in names(site.client)
     assert list(ask("classes", "--question", "gate")) == ["shut", "open"]
     assert ask("predict", tmp_path / "red.png", "--question", "gate")[0]["label"] == "shut"
+    write_folder(tmp_path / "lamp", stream(["red", "blue"], 3))
+    assert ask("replay", tmp_path / "lamp", "--question", "lamp")["sent"] == 6
+    ask("classes", "--question", "lamp", "rename", "red", "on")
+    assert list(ask("status", "--question", "lamp")["classes"]) == ["blue", "on"]
     exported = ask("export", site.state, "--question", "gate", "-o", tmp_path / "gate.onnx")
     assert exported["labels"] == ["shut", "open"]
     assert set(ask("eval", site.state, "--question", "gate")["per_class"]) == {"shut", "open"}
