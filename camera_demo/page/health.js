@@ -5,7 +5,7 @@ import { $, count, setText } from "./elements.js";
 import { on } from "./scope.js";
 
 // A process's status for the chosen question: null until it has been asked, and false while it does not answer.
-const health = { app: "", file: "", learner: null, server: null };
+const health = { app: "", file: "", refusal: "", learner: null, server: null };
 let hasAnswered = false;
 
 export function setVital(name, text, mood = "good") {
@@ -41,8 +41,9 @@ function serverVital({ learner, server }) {
   return [`snapshot ${server.snapshot} in service`];
 }
 
-function trouble({ app, file, learner, server }) {
+function trouble({ app, file, refusal, learner, server }) {
   if (app) return app;
+  if (learner === false && refusal) return `The learner cannot be asked: ${refusal}.`;
   if (learner === false && server?.snapshot) return "The learner does not answer, so teaching waits. Predictions go on.";
   if (learner === false && !hasAnswered) return "Waiting for the daemon. Nothing taught is lost. A first start downloads its backbone. Without --state, start one with “onlearn run”.";
   if (learner === false) return `The ${server ? "learner" : "daemon"} does not answer. Nothing taught is lost, and this page goes on when it is back.`;

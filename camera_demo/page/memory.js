@@ -27,7 +27,7 @@ async function askLearner() {
   const status = await get("learner");
   knowLabels(status.classes.map((row) => row.label));
   showClasses(status.classes);
-  report({ learner: { ...status, askedAt } });
+  report({ learner: { ...status, askedAt }, refusal: "" });
   await showUnknowns(status.unknowns);
   if (status.snapshot !== charted) {
     showHistory((await get("history")).history);
@@ -35,9 +35,10 @@ async function askLearner() {
   }
 }
 
-function loseLearner() {
+function loseLearner({ status, message }) {
+  if (!status) return report({ learner: null }); // it is the app that is gone
   setText($("#no-classes"), "The classes will show when the learner answers.");
-  report({ learner: false });
+  report({ learner: false, refusal: status === 503 ? "" : message });
 }
 
 async function askServer() {
@@ -48,8 +49,9 @@ async function askServer() {
 }
 
 // On a slow device one status may wait too long behind a batch of regions.
-function loseServer() {
-  if (++serverMisses > 1) report({ server: false });
+function loseServer({ status }) {
+  if (!status) report({ server: null });
+  else if (++serverMisses > 1) report({ server: false });
 }
 
 on("question", forget);

@@ -9,14 +9,16 @@ export const overlay = $("#overlay");
 // It `isFrozen` during a gesture, and `isPaused` while regions are taught on one frame.
 export const picture = { frame: 0, width: 1, height: 1, isFrozen: false, isPaused: false };
 let fetched = 0;
+let coming = null;
 
-export async function display(jpeg) {
-  const old = image.src;
-  const own = (image.src = URL.createObjectURL(jpeg));
-  const isDecoded = await image.decode().then(() => true, () => false);
-  URL.revokeObjectURL(old);
-  if (!isDecoded || image.src !== own) return;
-  Object.assign(picture, { width: image.naturalWidth, height: image.naturalHeight });
+// Each is decoded in an element of its own: in Chromium, decode() may never settle if the source changes meanwhile.
+export async function display(jpeg, frame = picture.frame) {
+  const next = (coming = Object.assign(new Image(), { src: URL.createObjectURL(jpeg) }));
+  const isWanted = (await next.decode().then(() => true, () => false)) && coming === next;
+  URL.revokeObjectURL(isWanted ? image.src : next.src);
+  if (!isWanted) return;
+  image.src = next.src;
+  Object.assign(picture, { frame, width: next.naturalWidth, height: next.naturalHeight });
   image.hidden = overlay.hidden = false;
   $("#stage").style.setProperty("--aspect", picture.width / picture.height);
 }
@@ -29,8 +31,7 @@ export async function showPicture(selection = "") {
   if (status === 204) return box;
   fetched = Number(headers.get("Frame"));
   if (picture.isFrozen || picture.isPaused) return box;
-  picture.frame = fetched;
-  await display(body);
+  await display(body, fetched);
   return box;
 }
 
@@ -54,7 +55,6 @@ export function drawCut(canvas, box, size = [picture.width, picture.height], sou
 }
 
 on("camera", () => {
-  fetched = 0;
+  [fetched, coming] = [0, null];
   image.hidden = overlay.hidden = true;
-  image.removeAttribute("src");
 });

@@ -38,6 +38,8 @@ async function rename(name, input) {
   const to = typedName(input);
   if (!to || to === name || isTaken(to, name)) return;
   if (!(await editSite(`Renaming the question ${name}`, "rename-question", { name, to }, `The question ${name} is now ${to}.`))) return;
+  knowLabels(labelsOf(name), to);
+  knowLabels([], name);
   stored &&= stored.map((other) => (other === name ? to : other));
   if (scope.question === name) choose({ question: to });
 }
@@ -47,6 +49,7 @@ async function erase(name) {
   const detail = `Its classes, samples and snapshots are erased from the device${regions ? `, and its ${count(regions, "region goes", "regions go")} too` : ""}. This cannot be undone.`;
   if (!(await confirmed(`Delete the question ${name}?`, detail, "Delete question"))) return;
   if (!(await editSite(`Deleting the question ${name}`, "delete-question", { name }, `Deleted the question ${name}.`))) return;
+  knowLabels([], name);
   stored &&= stored.filter((other) => other !== name);
   if (scope.question === name) choose({ question: existing()[0] });
 }
@@ -78,6 +81,7 @@ async function askDaemon() {
   const askedAt = performance.now();
   const listed = await get("questions", {}, {});
   if (stored && hasActedSince(askedAt)) return;
+  for (const name of stored ?? []) if (!listed.some((row) => row.name === name)) knowLabels([], name);
   stored = listed.map(({ name }) => name);
   presets = new Map(listed.map(({ name, preset }) => [name, preset]));
   for (const { name, labels } of listed) knowLabels(labels, name);

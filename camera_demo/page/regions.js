@@ -25,7 +25,7 @@ export function shownRegions() {
 
 function answerOf({ state, label, counts, question, find, isTaught }) {
   if (isTaught) return `✓ ${label ?? "none of these"}`;
-  if (state === "untaught") return find ? "cannot find yet" : labelsOf(question).length ? "learning…" : "no answer";
+  if (state === "untaught") return find ? "cannot find yet" : labelsOf(question).length && !still ? "learning…" : "no answer";
   if (state !== "answered") return STATES[state];
   return counts ? counted(counts) : (label ?? "unknown");
 }

@@ -1,16 +1,25 @@
 """Teaching from a camera that is watched whole or from a file, and correcting an answer."""
 
-from fastapi import APIRouter, Request
-from fastapi.concurrency import run_in_threadpool
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Request
 from pydantic import BaseModel
 
 from onlearn.camera_demo.cameras.frames import Picture
+from onlearn.camera_demo.questions import make_if_new
 from onlearn.camera_demo.routes.actions import ActionId, ThisAction
-from onlearn.camera_demo.routes.parameters import Daemon, Named, Number, Sides, Watched, within
+from onlearn.camera_demo.routes.parameters import Daemon, Named, Number, Sides, Site, Watched, within
 from onlearn.runtime import OnlearnError
 from onlearn.trainer.samples import Box
 
 router = APIRouter()
+
+
+async def _body(request: Request) -> bytes:
+    return await request.body()
+
+
+Upload = Annotated[bytes, Depends(_body)]
 
 
 class Lesson(BaseModel):
@@ -68,8 +77,10 @@ def correct(lesson: Correction, client: Daemon, watcher: Watched, action: ThisAc
 
 
 @router.post("/api/file")
-async def file(
-    request: Request, label: str, client: Daemon, action: ActionId, domain: str | None = None
+def file(
+    image: Upload, label: str, client: Daemon, site: Site, action: ActionId, domain: str | None = None
 ) -> dict[str, int]:
-    image = await request.body()
-    return {"sample": await run_in_threadpool(client.learn, image, label, domain, wait=False, id=action)}
+    watches = (watch for watcher in site.cameras.values() for watch in watcher.regions.values())
+    if asking := next((watch for watch in watches if watch.question == client.question), None):
+        make_if_new(client, asking.question, asking.finds)
+    return {"sample": client.learn(image, label, domain, wait=False, id=action)}

@@ -1,7 +1,12 @@
 import shutil
 
 import pytest
+from cameras import NetworkCamera, camera_app, scene
+from pages import Rig
+from pictures import TINY_FLAGS
 from playwright.sync_api import expect, sync_playwright
+
+from onlearn.runtime import Client
 
 
 @pytest.fixture(scope="module")
@@ -24,3 +29,25 @@ def page(browser, request):
     yield page
     page.close()
     assert not faults
+
+
+@pytest.fixture(scope="module")
+def one_camera(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("page")
+    with (
+        NetworkCamera([scene()]) as camera,
+        camera_app(camera.url, folder, "--state", folder / "state", *TINY_FLAGS) as app,
+        Client(app.learn, app.predict, timeout=60) as client,
+    ):
+        yield Rig(camera, app, client)
+
+
+@pytest.fixture
+def rig(one_camera):
+    """With nothing taught, and boxes off."""
+    if one_camera.client.status()["classes"]:
+        one_camera.client.delete_samples(since=0)
+    if one_camera.client.status()["unknowns"]:
+        one_camera.client.delete_samples(unknown=True)
+    one_camera.app.http("api/boxes", {"on": False})
+    return one_camera

@@ -99,6 +99,7 @@ def drag(page, box, width=480):
     if is_phone(page):
         for kind, point in zip(["touchStart", "touchMove", "touchMove"], [start, *path], strict=True):
             touch(page, kind, point)
+        page.wait_for_timeout(120)  # lifted in motion it would fling, and the next tap would only stop that
         touch(page, "touchEnd")
     else:
         page.mouse.move(*start)
