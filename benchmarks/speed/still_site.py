@@ -20,12 +20,10 @@ import zmq
 
 from onlearn.benchmarks.speed import timings
 from onlearn.benchmarks.speed.films import film, films, jpeg
-from onlearn.camera_demo.cameras.feed import Feed
-from onlearn.camera_demo.cameras.source import Source
-from onlearn.camera_demo.site.layout import HOLD_SECONDS
 from onlearn.runtime import Client, OnlearnError
 from onlearn.runtime.client.local_daemon import LocalDaemon, free_endpoints
 from onlearn.runtime.demo.drawing import SIZE
+from onlearn.runtime.sources import videos
 from onlearn.runtime.wire.images import decode
 
 CAMERAS, REGIONS = 4, 10
@@ -73,7 +71,7 @@ def rows(daemon: LocalDaemon, folder: Path, apart: Callable[..., Any]) -> Iterat
         yield (
             "from a change in one region to its event",
             f"{median(delays):.2f} s ({min(delays):.2f} to {max(delays):.2f})",
-            f"an answer must hold for {HOLD_SECONDS:g} s",
+            "with the default `hold`",
         )
 
 
@@ -107,9 +105,17 @@ def write_still_video(path: Path) -> None:
 
 
 def decoding_share(video: Path) -> float:
-    """Of one core, for the cameras' feeds while nothing asks them for a frame."""
-    stop, feeds = threading.Event(), [Feed(Source(str(video)), None) for _ in range(CAMERAS)]
-    threads = [threading.Thread(target=feed.run, args=[stop]) for feed in feeds]
+    """Of one core, to play it as each camera does. No frame is converted to RGB."""
+    stop = threading.Event()
+
+    def play() -> None:
+        while not stop.is_set():
+            with videos.open_video(videos.address_of(video)) as container:
+                start = time.monotonic()
+                for frame in videos.decode(container):
+                    stop.wait(start + frame.time - time.monotonic())
+
+    threads = [threading.Thread(target=play) for _ in range(CAMERAS)]
     for thread in threads:
         thread.start()
     time.sleep(CLIP_SECONDS)

@@ -17,8 +17,7 @@ from onlearn.runtime.supervisor.child_main import Plan
 from onlearn.runtime.supervisor.supervisor import supervise
 from onlearn.trainer.errors import SettingsError
 from onlearn.trainer.settings import LearnerSettings, flag, validated
-
-RECORDS_NAME = "review"
+from onlearn.trainer.storage.state_folder import REVIEW_NAME
 
 
 @with_settings(DaemonSettings, LearnerSettings, hidden=True)
@@ -113,7 +112,7 @@ def camera(
             if boxes is not None:
                 preferences.set("boxes", boxes)
         # The configuration folder is shared by all of a user's apps.
-        records = folder / (RECORDS_NAME if state else f"{RECORDS_NAME}-{key_of(identity)}")
+        records = folder / (REVIEW_NAME if state else f"{REVIEW_NAME}-{key_of(identity)}")
         sockets = daemon.learn, daemon.predict, publish, late_labels
         own_key = daemon.access.own_key if state else key or daemon.access.own_key
         return running(
