@@ -29,7 +29,7 @@ function showAnswer(prediction) {
   setText($("#answer span"), texts?.[1] ?? "");
   keepButtons($("#correction div"), labelsOf(), (name) => keepFrame({ label: name }));
   $("#correction").classList.toggle("idle", !labelsOf().length || !prediction.frame);
-  $("#why").disabled = state !== "answered";
+  $("#why").hidden = state !== "answered";
 }
 
 function show(prediction = {}, boxes = {}, askedAt = 0) {

@@ -30,8 +30,8 @@ const inView = new IntersectionObserver((entries) => {
 }, { rootMargin: "600px" });
 
 async function showThumbnails(card) {
-  const { label, seen, stored, probes, masks } = card.row;
-  const state = [seen, stored, probes, masks].join();
+  const { label, seen, stored, probes, masks, waiting } = card.row;
+  const state = [seen, stored, probes, masks, waiting].join();
   if (!card.isConnected || !card.isInView || card.pictured === state) return;
   card.pictured = state;
   try {

@@ -3,6 +3,7 @@
 import re
 
 import cv2
+import pytest
 from cameras import NetworkCamera, camera_app, until
 from pages import MARKUP
 from pictures import TINY_FLAGS, png, stream
@@ -39,6 +40,7 @@ def clip(path):
     return frames
 
 
+@pytest.mark.slow
 def test_teach_two_clips_see_them_predicted_rename_one_and_delete_the_other(data, page, tmp_path):
     book, bottles = (clip(data / "videos" / name) for name in ("book.mkv", "bottle-detection.mp4"))
     with (

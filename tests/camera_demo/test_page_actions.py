@@ -206,6 +206,14 @@ def test_a_move_makes_no_class_unasked(page, rig, typed, asked):
     says(page, f"Moved 1 sample to {typed}.")
 
 
+def test_the_answer_shows_its_nearest_samples_and_no_site_is_offered(page, rig):
+    teach(rig, red=2, blue=1)
+    open_page(page, rig)
+    button(page, "Why?").click()
+    expect(page.locator("#nearest .tile")).to_have_count(3)
+    assert not page.locator(":is(.bar, #tabs, #toolbar):visible").count()
+
+
 def test_enter_with_no_name_leaves_the_focus_in_the_name(page, rig):
     open_page(page, rig)
     page.locator("#hold").focus()

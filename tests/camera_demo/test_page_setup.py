@@ -1,11 +1,10 @@
 """A site is set up and taught in a browser alone, and is the same after a restart."""
 
 import json
-import shutil
 
 import cv2
 import pytest
-from cameras import camera_app, scene
+from cameras import camera_app, scene, until
 from pages import PHONE, add_camera, add_question, button, drag, draw, name_as, press, press_at, says, tile
 from pictures import TINY_FLAGS
 from playwright.sync_api import expect
@@ -76,8 +75,15 @@ def test_forty_real_spaces_and_a_belt_of_bottles_are_set_up_and_survive_a_restar
     write_video(
         tmp_path / "lot.mp4", [cv2.imread(str(data / "parking/train/001.jpg"))[..., ::-1]] * 4, rate=2
     )
-    shutil.copy(data / "videos/bottle-detection.mp4", tmp_path)
-    lot = {f"space {space['id']}": ["empty", "occupied"][space["category_id"] - 1] for space in spaces}
+    capture = cv2.VideoCapture(str(data / "videos/bottle-detection.mp4"))
+    write_video(tmp_path / "belt.mp4", [capture.read()[1][..., ::-1] for _ in range(20)], rate=5)
+    lot = [["empty", "occupied"][space["category_id"] - 1] for space in spaces]
+
+    def spaces_are_right():
+        """Some are held out as probes, and one or two of those may be missed."""
+        answers = page.locator("#region-list .tile b").all_text_contents()
+        return sum(answer == truth for answer, truth in zip(answers, lot, strict=False)) >= 38
+
     page.set_viewport_size({"width": 1400, "height": 900})
     with site_app(tmp_path) as app:
         page.goto(app.url)
@@ -89,22 +95,22 @@ def test_forty_real_spaces_and_a_belt_of_bottles_are_set_up_and_survive_a_restar
         cars = [space["bbox"] for space in spaces if space["category_id"] == 2]
         teach_regions(page, "occupied", *((x + w / 2, y + h / 2) for x, y, w, h in cars), width=1280)
         teach_regions(page, "empty")
-        expect_answers(page, "lot", lot)
+        until(spaces_are_right)
 
-        add_camera(page, "belt", "bottle-detection.mp4")
+        add_camera(page, "belt", "belt.mp4")
         add_question(page, "bottles", preset="object")
         draw(page, "line", (20, 80, 600, 270), finds=True, width=640)
         add_question(page, "wall")
         draw(page, "wall", (10, 10, 100, 60), width=640)
         teach_regions(page, "bare", (50, 40), width=640)
         press(button(page.locator("#question-bar"), "bottles"))
-        drag(page, (45, 104, 70, 212), width=640)
+        drag(page, (283, 104, 66, 212), width=640)
         name_as(page.locator("#region-teaching"), "bottle")
         press(button(page, "Back to live"))
-        expect(tile(page, "line").locator("b")).to_contain_text("bottle")
+        expect(tile(page, "line").locator("b")).to_have_text("3 bottle")
     with site_app(tmp_path) as app:
         page.goto(app.url)
-        expect_answers(page, "lot", lot)
+        until(spaces_are_right)
         press(button(page.locator("#camera-bar"), "belt"))
         expect(tile(page, "wall").locator("b")).to_have_text("bare")
-        expect(tile(page, "line").locator("b")).to_contain_text("bottle")
+        expect(tile(page, "line").locator("b")).to_have_text("3 bottle")
