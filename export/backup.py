@@ -10,9 +10,9 @@ from typing import Any, BinaryIO
 from onlearn.export import history
 from onlearn.export.file_names import FOLDER, POINTER, snapshot_name
 from onlearn.export.integrity import is_intact
-from onlearn.trainer.errors import OnlearnError, explaining_storage
+from onlearn.trainer.errors import Damaged, NotFound, OnlearnError, explaining_storage
 from onlearn.trainer.storage.durable import make_private_folder, write_durably
-from onlearn.trainer.storage.questions import RECORD_NAME, question_folders
+from onlearn.trainer.storage.questions import all_records, name_of, write_record
 from onlearn.trainer.storage.selection import Selection
 from onlearn.trainer.storage.state_folder import CAMERAS_NAME, QUESTIONS_NAME, REVIEW_NAME, FirstUse
 from onlearn.trainer.storage.store import Store
@@ -30,14 +30,21 @@ def backup(state: Path, output: Path) -> dict[str, Any]:
     with Store.reading(state):
         if output.resolve().is_relative_to(state.resolve()):
             raise OnlearnError(f"{output} is inside the state folder: give one that would outlive it")
-    first_use, questions = FirstUse(output), {}
+    records, first_use, questions = all_records(state), FirstUse(output), {}
     try:
         with explaining_storage(output):
             make_private_folder(output)
             make_private_folder(output / FOLDER)
-            for name, folder in list(question_folders(state).items())[1:]:
-                make_private_folder(output / QUESTIONS_NAME)
-                questions[name] = _copy_question(folder, output / QUESTIONS_NAME / folder.name)
+            for folder, record in records.items():
+                make_private_folder((copy := output / QUESTIONS_NAME / folder.name).parent)
+                with suppress(NotFound):
+                    questions[record["name"]] = _copy_question(folder, copy)
+                    write_record(copy, record)
+                if name_of(folder) is None:  # it has been deleted meanwhile
+                    questions.pop(record["name"], None)
+                    shutil.rmtree(copy, ignore_errors=True)
+                elif record["name"] not in questions:
+                    raise Damaged(f"{folder} has lost its database: restore it from an earlier backup")
             return _copy_question(state, output) | ({"questions": questions} if questions else {})
     except BaseException:
         shutil.rmtree(output / QUESTIONS_NAME, ignore_errors=True)
@@ -98,7 +105,7 @@ def _copy(store: Store, needed: dict[Path, BinaryIO | None], output: Path) -> di
             for path in _files_of(store, number, weight_files):
                 copy(path)
     review = store.folder.glob(f"{REVIEW_NAME}/*/*.msgpack")
-    for path in store.folder / CAMERAS_NAME, store.folder / RECORD_NAME, *review:
+    for path in store.folder / CAMERAS_NAME, *review:
         with suppress(FileNotFoundError):
             copy(path)
     if (pointer := store.snapshots.pointer()) is not None:

@@ -41,12 +41,14 @@ def rebuild_folder(folder: Path, given: Mapping[str, Any], question: str | None 
 def _plans(folder: Path, given: Mapping[str, Any], question: str | None) -> dict[str, LearnerSettings]:
     """By question. Each keeps its preset, unless it is the one that a new preset is given for."""
     folders = question_folders(folder) if question is None else {question: question_folder(folder, question)}
-    has_others = len(question_folders(folder)) > 1
-    if question and has_others and (shared := given.keys() - {"preset"}):
-        raise SettingsError(f"{flag(min(shared))} holds for all questions: leave out --question")
     with Store.reading(folder) as store:
-        for_default = given if DEFAULT_QUESTION in folders else {}
-        daemon = validated(LearnerSettings, changed_settings(store.note("learner"), for_default))
+        remembered = validated(LearnerSettings, store.note("learner"))
+    if question and len(question_folders(folder)) > 1:
+        for name in given.keys() & LearnerSettings.model_fields.keys() - {"preset", "device"}:
+            if getattr(validated(LearnerSettings, given), name) != getattr(remembered, name):
+                raise SettingsError(f"{flag(name)} holds for all questions: change it in a rebuild of all")
+    shared = given if DEFAULT_QUESTION in folders else {k: v for k, v in given.items() if k != "preset"}
+    daemon = validated(LearnerSettings, changed_settings(remembered.model_dump(), shared))
     plans, samples = {}, 0
     for name, own in folders.items():
         with Store.reading(own) as store:
@@ -54,7 +56,9 @@ def _plans(folder: Path, given: Mapping[str, Any], question: str | None) -> dict
             plans[name] = daemon if name == DEFAULT_QUESTION else daemon.for_question(preset)
             samples += store.trainable_count()
     if not samples:
-        raise OnlearnError(f"{folder} holds no samples to train on: teach it something")
+        raise OnlearnError(
+            f"{repr(question) if question else folder} holds no samples to train on: teach it something"
+        )
     return plans
 
 

@@ -95,7 +95,7 @@ class Intake:
             asked = request.parse(requests.Learn) if request.is_published else request.parse(*OPERATIONS)
             if isinstance(asked, requests.Learn):
                 self._learn(request, asked)
-            else:
+            elif not self._pending.has(request):
                 self._commit()  # what was sent before this belongs in it
                 self._dispatch(request, asked)
         except Exception as error:

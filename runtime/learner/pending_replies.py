@@ -32,12 +32,13 @@ class PendingReplies:
     def __bool__(self) -> bool:
         return bool(self._waiting)
 
-    def submit(self, request: Request, commands: Mapping[QuestionLink, Command]) -> None:
-        """A repeat is answered by the first one's reply."""
-        if request.id and any(
+    def has(self, request: Request) -> bool:
+        """Whether it is a repeat, which the first one's reply will answer."""
+        return bool(request.id) and any(
             (w.request.route, w.request.frames) == (request.route, request.frames) for w in self._waiting
-        ):
-            return
+        )
+
+    def submit(self, request: Request, commands: Mapping[QuestionLink, Command]) -> None:
         own = sum(waiting.request.client == request.client for waiting in self._waiting)
         if len(self._waiting) >= MOST_WAITING or own >= MOST_WAITING_PER_CLIENT:
             raise RequestError("busy", "too many requests are waiting: send this one again later")

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from onlearn.runtime.learner.link import QuestionLink, WorkerLink
 from onlearn.runtime.learner.question_worker import QuestionWorker
+from onlearn.runtime.learner.turns import Turns
 from onlearn.runtime.learner.write_budget import WriteBudget
 from onlearn.runtime.settings import DaemonSettings
 from onlearn.trainer.pipeline.sharing import Shared
@@ -23,17 +24,17 @@ class Worker:
     def __init__(self, questions: Questions, learner: LearnerSettings, settings: DaemonSettings) -> None:
         self._questions, self._settings, self._shared = questions, settings, Shared(learner)
         self._writes = WriteBudget(questions.root.store, settings)
-        self._seconds: dict[QuestionWorker, float] = {}
-        """The time that each has had."""
+        self._workers: list[QuestionWorker] = []
+        self._turns = Turns[QuestionWorker]()
         self.link = WorkerLink(learner)
         self.link.at_start = [self.link.link_to(name, questions[name]) for name in questions]
         for link in self.link.at_start:
             self._open(link)
 
     def run(self, stop: threading.Event, heartbeat: Callable[[str], None]) -> None:
-        default = next(iter(self._seconds))
+        default = self._workers[0]
         # It may crash again at once, and clients must get a word in.
-        if any(worker.follows_a_crash for worker in self._seconds):
+        if any(worker.follows_a_crash for worker in self._workers):
             stop.wait(SECONDS_FOR_REQUESTS_AFTER_A_CRASH)
         while not stop.is_set():
             heartbeat("learning")
@@ -41,38 +42,36 @@ class Worker:
             while not self.link.added.empty():
                 self._open(self.link.added.get())
             if not self._turn():
-                is_pending = any(worker.is_pending for worker in self._seconds)
+                is_pending = any(worker.is_pending for worker in self._workers)
                 self.link.wake.wait(IDLE_SECONDS if is_pending else LONG_IDLE_SECONDS)
             if not default.is_paused:
                 self._writes.poll()
-        saved = [worker.checkpoint() for worker in self._seconds]
+        saved = [worker.checkpoint() for worker in self._workers]
         if all(saved):
             self._writes.save()
 
     def _open(self, link: QuestionLink) -> None:
         self._rest_all_but(None)
         worker = QuestionWorker(link, self._questions, self._shared, self._writes, self._settings)
-        self._seconds[worker] = 0
+        self._workers.append(worker)
 
     def _turn(self) -> bool:
         """Every question's commands, and then one slice. Return whether there was one."""
         due = {}
-        for worker in list(self._seconds):
+        for worker in list(self._workers):
             if stage := worker.attend():
                 due[worker] = stage
             if worker.is_removed:
-                del self._seconds[worker]
-        self._rest_all_but(max(self._seconds, key=lambda worker: worker.last_used))
+                self._workers.remove(worker)
+                self._turns.forget(worker)
+        self._rest_all_but(max(self._workers, key=lambda worker: worker.last_used))
         if not due:
             return False
-        chosen, start = min(due, key=self._seconds.__getitem__), time.monotonic()
+        chosen, start = self._turns.choose(due), time.monotonic()
         chosen.run(due[chosen])
-        self._seconds[chosen] += time.monotonic() - start
-        # Waiting earns no credit, so one that wakes up goes next and then takes turns.
-        least = min(self._seconds[worker] for worker in due)
-        self._seconds = {w: s - least if w in due else -IDLE_SECONDS for w, s in self._seconds.items()}
+        self._turns.charge(chosen, time.monotonic() - start)
         return True
 
     def _rest_all_but(self, latest: QuestionWorker | None) -> None:
-        for worker in self._seconds.keys() - {latest}:
+        for worker in set(self._workers) - {latest}:
             worker.rest_if_idle()

@@ -37,9 +37,14 @@ class ServedQuestions:
         """The name is read each time, so that a rename or a deletion holds from the next request on."""
         if name is None or name == DEFAULT_QUESTION:
             return self._by_folder[self._target]
-        if name not in self._folders or name_of(self._folders[name]) != name:
+        is_stale = name not in self._folders or name_of(self._folders[name]) != name
+        if is_stale and self._target.is_dir():  # if the folder is away, the sessions still work
             self._folders = question_folders(self._target)
         return self._by_folder.get(self._folders[name]) if name in self._folders else None
+
+    def has(self, name: str | None) -> bool:
+        """As of the last `get`. One that has just been made may have no loader yet."""
+        return name in (None, DEFAULT_QUESTION, *self._folders)
 
     def follow(self, stop: threading.Event, heartbeat: Callable[[str], None]) -> None:
         while not stop.wait(WATCH_SECONDS):
@@ -53,6 +58,7 @@ class ServedQuestions:
         folders = [self._target, *inner_folders(self._target)]
         if self._by_folder.keys() != set(folders) and self._target.is_dir():
             with suppress(OnlearnError, OSError):  # one was deleted just now
+                self._folders = question_folders(self._target)
                 self._by_folder = {f: self._by_folder.get(f) or self._open(f) for f in folders}
 
     def _open(self, folder: Path) -> Served:

@@ -17,6 +17,7 @@ from onlearn.runtime.wire.requests import Find, Predict, Status
 from onlearn.trainer import Detections, Prediction, pixels
 from onlearn.trainer.errors import OnlearnError
 from onlearn.trainer.finding.finder import NOTHING_FINDABLE
+from onlearn.trainer.storage.questions import no_such_question
 
 
 class Query(NamedTuple):
@@ -59,6 +60,8 @@ def _answer_waiting(listener: Listener, questions: ServedQuestions) -> None:
             asked = request.parse(Predict, Find, Status)
             served = questions.get(asked.question)
             snapshot = served.loader.current if served else None
+            if not (questions.has(asked.question) or isinstance(asked, Status)):
+                raise RequestError("no_model", str(no_such_question(str(asked.question))))
             room = snapshot.best_batch if snapshot else 1
             if isinstance(asked, Predict):
                 images = _images(asked, snapshot)

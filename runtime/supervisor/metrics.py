@@ -45,6 +45,7 @@ PER_CLASS = {
 class _Daemon(Collector):
     def __init__(self, folder: Path, settings: DaemonSettings) -> None:
         self._folder, self._settings = folder, settings
+        self._questions = [DEFAULT_QUESTION]
 
     def statuses(self, questions: Iterable[str] = (DEFAULT_QUESTION,)) -> list[dict[str, Status]]:
         """The learner's and the server's, by question. A process that does not answer has none."""
@@ -53,7 +54,9 @@ class _Daemon(Collector):
             return [dict(_asked(ask, questions)) for ask in (client.status, client.server_status)]
 
     def collect(self) -> Iterator[Metric]:
-        learner, server = self.statuses(question_folders(self._folder))
+        if self._folder.is_dir():
+            self._questions = list(question_folders(self._folder))
+        learner, server = self.statuses(self._questions)
         up = GaugeMetricFamily("onlearn_up", "Whether the process answers", labels=["process"])
         up.add_metric(["learner"], bool(learner))
         up.add_metric(["server"], bool(server))

@@ -6,8 +6,10 @@ from contextlib import closing
 import numpy as np
 import pytest
 from internals import stages_of
-from pictures import stream, tiny
+from pictures import TINY, stream, tiny
 
+from onlearn.export import backup
+from onlearn.runtime.cli.rebuilding import rebuild_folder
 from onlearn.trainer import Learner, OnlearnError
 from onlearn.trainer.storage import questions
 from onlearn.trainer.storage.questions import Questions, question_folder, question_folders
@@ -69,13 +71,14 @@ def test_what_a_kill_leaves_of_making_or_deleting_a_question_is_removed(tmp_path
     with Learner(tiny(), tmp_path) as learner:
         for name in "kept", "deleted":
             learner.learn(IMAGES[0], "red", question=name)
+    (tmp_path / "questions/.thumbs").mkdir()
     shutil.copytree(question_folder(tmp_path, "kept"), tmp_path / "questions/0123abcd.partial")
     with closing(StateFolder(tmp_path)) as root, closing(Questions(root)) as opened:
         opened.delete("deleted")
     assert list(question_folders(tmp_path)) == ["default", "kept"]
     with Learner(tiny(), tmp_path) as learner:
         assert learner.status(question="kept")["accepted"] == 1
-    assert list((tmp_path / "questions").iterdir()) == [question_folder(tmp_path, "kept")]
+    assert list(tmp_path.glob("questions/[!.]*")) == [question_folder(tmp_path, "kept")]
 
 
 @pytest.mark.parametrize(("text", "cause"), [("{", "damaged"), ('{"format": 2}', "upgrade onlearn")])
@@ -85,7 +88,44 @@ def test_a_question_that_cannot_be_read_is_refused_and_never_swept_away(tmp_path
     (folder := question_folder(tmp_path, "gate")).joinpath("question.json").write_text(text)
     with pytest.raises(OnlearnError, match=cause):
         Learner(tiny(), tmp_path)
+    with pytest.raises(OnlearnError, match=cause):
+        backup.backup(tmp_path, tmp_path.with_name(f"{tmp_path.name}-copy"))
     assert (folder / "onlearn.db").exists()
+
+
+def test_a_question_that_is_deleted_during_a_backup_is_left_out_of_it(tmp_path, monkeypatch):
+    with Learner(tiny(), tmp_path / "state") as learner:
+        learner.learn(IMAGES[0], "red", question="gate")
+    folder, needed = question_folder(tmp_path / "state", "gate"), backup._needed
+
+    def delete_first(store):
+        if store.folder == folder:
+            (folder / "question.json").rename(folder / "deleted")
+        return needed(store)
+
+    monkeypatch.setattr(backup, "_needed", delete_first)
+    assert "questions" not in backup.backup(tmp_path / "state", tmp_path / "copy")
+    with Learner(tiny(), tmp_path / "copy") as learner:
+        assert len(learner.questions()) == 1
+
+
+def test_a_rebuild_changes_one_questions_preset_whatever_else_is_given_unchanged(tmp_path):
+    with Learner(tiny(), tmp_path) as learner:
+        teach(learner, question="gate")
+    assert rebuild_folder(tmp_path, {"preset": "scene", "backlog": 500, **TINY}, "gate")["published"]
+    with Learner(tiny(), tmp_path) as learner:
+        assert [question["preset"] for question in learner.questions()] == ["object", "scene"]
+
+
+def test_the_served_tail_is_kept_when_both_checkpoints_are_lost(tmp_path):
+    with Learner(tiny(), tmp_path) as learner:
+        teach(learner)
+    for path in tmp_path.glob("weights/checkpoint-*"):
+        path.unlink()
+    with Learner(tiny(), tmp_path) as learner:
+        (stages := stages_of(learner)).rest()
+        tails = stages.train_stage.training.tail, stages.current.version.embedder.tail
+        assert all(a.equal(b) for a, b in zip(*(tail.parameters() for tail in tails), strict=True))
 
 
 def test_there_is_a_limit_on_questions_and_one_on_their_presets(monkeypatch):

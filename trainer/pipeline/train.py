@@ -48,11 +48,8 @@ class TrainStage:
 
     def rest(self) -> None:
         """Free the working tail and its optimiser, if the checkpoint has them."""
-        if (
-            self._training
-            and self.stepped == self._checkpointed_step
-            and (self.checkpointed or not self.trained)
-        ):
+        is_saved = self.checkpointed and self.stepped == self._checkpointed_step
+        if self._training and (is_saved or not self._store.last_id()):
             self.count_discarded_steps()
             self._training, self._pruned_at, self._counted = None, -1, 0
             del self.batches

@@ -22,6 +22,7 @@ from onlearn.trainer.storage.state_folder import QUESTIONS_NAME, StateFolder
 
 MOST_QUESTIONS = 32
 FORMAT = 1
+FOLDER_PATTERN = "[0-9a-f]" * 8
 RECORD_NAME = "question.json"
 DELETED_NAME = "deleted"
 
@@ -33,10 +34,16 @@ def name_of(folder: Path) -> str | None:
 
 def question_folders(root: Path) -> dict[str, Path]:
     """By name, the oldest first. It takes no lock and opens no database."""
-    records = {folder: record for folder in inner_folders(root) if (record := _record(folder))}
-    return {DEFAULT_QUESTION: root} | {
-        records[folder]["name"]: folder for folder in sorted(records, key=lambda f: records[f]["time"])
-    }
+    return {DEFAULT_QUESTION: root} | {record["name"]: folder for folder, record in _records(root).items()}
+
+
+def all_records(root: Path) -> dict[Path, dict[str, Any]]:
+    """By folder, the oldest first. One that is damaged is an error, and is not passed over."""
+    folders, records = inner_folders(root), _records(root)
+    for folder in set(folders) - records.keys():
+        if not (folder / DELETED_NAME).exists() and folder.exists():
+            raise Damaged(f"{folder / RECORD_NAME} is missing or damaged: restore it from a backup")
+    return records
 
 
 def question_folder(root: Path, name: str) -> Path:
@@ -56,16 +63,13 @@ class Questions:
     def __init__(self, root: StateFolder) -> None:
         self.root, self._states, self._lock = root, {DEFAULT_QUESTION: root}, threading.Lock()
         self._deleted: set[StateFolder] = set()
-        for folder in (root.folder / QUESTIONS_NAME).glob("*/"):
+        for folder in (root.folder / QUESTIONS_NAME).glob(f"{FOLDER_PATTERN}*/"):
             if folder.suffix == PARTIAL_SUFFIX or (folder / DELETED_NAME).exists():
                 _remove_folder(folder)
-            elif not _record(folder):
-                raise Damaged(f"{folder / RECORD_NAME} is missing or damaged: restore it from a backup")
         with ExitStack() as on_failure:
             on_failure.callback(self.close)
-            for name, folder in question_folders(root.folder).items():
-                if name != DEFAULT_QUESTION:
-                    self._states[name] = StateFolder(folder, must_exist=True)
+            for folder, record in all_records(root.folder).items():
+                self._states[record["name"]] = StateFolder(folder, must_exist=True)
             on_failure.pop_all()
 
     def __iter__(self) -> Iterator[str]:
@@ -86,7 +90,11 @@ class Questions:
         """
         if name in self and (preset is None or preset == self[name].store.note("learner")["preset"]):
             return self[name]
-        self._require_free(name)
+        if name in self:
+            raise OnlearnError(
+                f"there is already a question {name!r}, with another preset: delete it, "
+                "or change that with `onlearn rebuild --question`"
+            )
         if len(self._states) >= MOST_QUESTIONS:
             raise LimitReached(f"there are already {MOST_QUESTIONS} questions, which is the most: delete one")
         own = self.root.store
@@ -99,7 +107,7 @@ class Questions:
             with closing(StateFolder(partial)) as state:
                 state.store.weights.take_backbone(own.weights)
                 state.store.set_note("learner", settings.model_dump())
-            _write_record(partial, {"format": FORMAT, "name": name, "time": time.time()})
+            write_record(partial, {"format": FORMAT, "name": name, "time": time.time()})
             rename_durably(partial, folder)
         finally:
             shutil.rmtree(partial, ignore_errors=True)
@@ -110,7 +118,7 @@ class Questions:
         state = self._other_than_default(name, "renamed")
         if to != name:
             self._require_free(to)
-            _write_record(state.folder, _record(state.folder) | {"name": to})
+            write_record(state.folder, _record(state.folder) | {"name": to})
             self._states = {to if key == name else key: value for key, value in self._states.items()}
 
     def delete(self, name: str) -> StateFolder:
@@ -146,7 +154,12 @@ class Questions:
 
 
 def inner_folders(root: Path) -> list[Path]:
-    return [folder for folder in (root / QUESTIONS_NAME).glob("*/") if folder.suffix != PARTIAL_SUFFIX]
+    return list((root / QUESTIONS_NAME).glob(f"{FOLDER_PATTERN}/"))
+
+
+def _records(root: Path) -> dict[Path, dict[str, Any]]:
+    records = {folder: record for folder in inner_folders(root) if (record := _record(folder))}
+    return dict(sorted(records.items(), key=lambda item: item[1]["time"]))
 
 
 def _record(folder: Path) -> dict[str, Any]:
@@ -160,7 +173,7 @@ def _record(folder: Path) -> dict[str, Any]:
     return {}
 
 
-def _write_record(folder: Path, record: dict[str, Any]) -> None:
+def write_record(folder: Path, record: dict[str, Any]) -> None:
     write_durably(folder / RECORD_NAME, json.dumps(record).encode())
 
 

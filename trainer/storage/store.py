@@ -140,6 +140,7 @@ class Store:
 
     def confirm(self, ids: Collection[int]) -> int:
         """Note that a person has found these samples' labels right. Return how many there are."""
+        self.require_in_place()
         with explaining_storage(self.folder), self.transaction():
             classes = self._classes_of(self.confirmed() | set(ids))
             self.set_note("confirmed", sorted(classes.items()))

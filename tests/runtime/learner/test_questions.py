@@ -130,6 +130,7 @@ def test_a_mistake_names_its_cause_and_makes_no_question(site):
     assert code_of(lambda: client.predict(UNSEEN["red"], question="typo")) == "no_model"
     for call, cause in (
         (lambda: client.status(question="typo"), "no question 'typo'"),
+        (lambda: client.predict(UNSEEN["red"], question="typo"), "no question 'typo'"),
         (lambda: client.flush(question="typo"), "no question 'typo'"),
         (lambda: client.learn(UNSEEN["red"], "cat", question=" "), "question is empty"),
         (lambda: client.add_question("gate", "object"), "already a question 'gate'"),
@@ -202,6 +203,15 @@ def test_the_commands_take_a_question(site, onlearn, tmp_path):
     assert exported["labels"] == ["shut", "open"]
     assert set(ask("eval", site.state, "--question", "gate")["per_class"]) == {"shut", "open"}
     assert "no question 'typo'" in onlearn("eval", site.state, "--question", "typo", status=1).stderr
+
+
+def test_every_question_answers_while_the_folder_is_away(site):
+    away = site.state.rename(site.state.with_name("away"))
+    try:
+        assert site.client.predict(UNSEEN["red"], question="gate").top[0][0] == "shut"
+        assert code_of(lambda: site.client.learn(UNSEEN["red"], "shut", question="gate")) == "internal"
+    finally:
+        away.rename(site.state)
 
 
 def test_a_backup_and_a_rebuild_have_every_question(site, onlearn, tmp_path):

@@ -6,6 +6,7 @@ import pytest
 
 from onlearn.runtime.learner.scheduling import SHARES, Situation, SnapshotNeed, StageScheduler
 from onlearn.runtime.learner.token_bucket import TokenBucket
+from onlearn.runtime.learner.turns import Turns
 from onlearn.runtime.settings import DaemonSettings
 from onlearn.trainer.pipeline.progress import Progress
 
@@ -91,3 +92,15 @@ def test_a_token_bucket_allows_a_burst_and_then_its_rate():
             bucket.spend(10)
             spent.append(now)
     assert spent[:6] == list(range(6)) and len(spent) == 105
+
+
+@pytest.mark.parametrize(("others", "seconds", "pause"), [(1, 0.2, 0.01), (2, 0.05, 0.01), (8, 0.15, 0.8)])
+def test_questions_that_keep_waking_leave_a_busy_one_its_share(others, seconds, pause):
+    turns, had, due_at, now = Turns(), Counter(), dict.fromkeys(range(others + 1), 0), 0
+    while now < 300:
+        chosen = turns.choose([question for question, at in due_at.items() if at <= now])
+        spent = seconds if chosen else 0.3
+        turns.charge(chosen, spent)
+        had[chosen], now = had[chosen] + spent, now + spent
+        due_at[chosen] = now + pause if chosen else 0
+    assert had[0] / now > 0.95 / (others + 1) and min(had.values()) / now > 0.5 / (others + 1)
