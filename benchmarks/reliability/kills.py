@@ -53,7 +53,7 @@ def _campaign(
     with LocalDaemon(state, folder / "log", *FLAGS) as daemon, ThreadPoolExecutor(2) as pool:
         first = daemon.client.learn(*lesson(0))
         daemon.client.flush()
-        streaming, managing = (pool.submit(work, daemon, done) for work in (_stream, _manage))
+        streaming, managing = pool.submit(_stream, daemon, done), pool.submit(_manage, daemon, done)
         try:
             for victim, following in zip(victims, [*victims[1:], None], strict=True):
                 time.sleep(rng.uniform(0, LONGEST_PEACE_SECONDS))
