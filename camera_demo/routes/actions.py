@@ -44,7 +44,8 @@ def run_actions_once(app: FastAPI) -> None:
         if request.headers.get("app-run", run) != run:
             return JSONResponse({"error": "the camera app has restarted", "is_unknown": True}, 409)
         action_id = request.headers.get("action-id", "")[:LONGEST_ID] or secrets.token_hex(16)
-        action = request.state.action = actions[action_id] = actions.pop(action_id, None) or Action(action_id)
+        action = request.state.action = actions.pop(action_id, Action(action_id))
+        actions[action_id] = action  # as the newest
         if len(actions) > MOST_REMEMBERED:
             del actions[next(iter(actions))]
         async with action.turn:

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 from cameras import NetworkCamera, camera_app, scene
-from pages import Rig
+from pages import Rig, stallable_commits
 from pictures import TINY_FLAGS
 from playwright.sync_api import expect, sync_playwright
 
@@ -35,6 +35,7 @@ def page(browser, request):
 def one_camera(tmp_path_factory):
     folder = tmp_path_factory.mktemp("page")
     with (
+        stallable_commits(folder),
         NetworkCamera([scene()]) as camera,
         camera_app(camera.url, folder, "--state", folder / "state", *TINY_FLAGS) as app,
         Client(app.learn, app.predict, timeout=60) as client,

@@ -4,7 +4,7 @@ import re
 
 import pytest
 from cameras import until
-from pages import PHONE, button, delay, drop, open_page, says, stalled_learner, teach, touch
+from pages import PHONE, button, delay, drop, open_page, says, stalled_commits, stalled_learner, teach, touch
 from pictures import png, stream, write_folder
 from playwright.sync_api import expect
 
@@ -34,7 +34,7 @@ def test_an_upload_and_a_held_frame_that_meet_a_stalled_learner_each_count_once(
     arrive = delay(page, "file")
     page.locator("#files").set_input_files(files("red", 2))
     says(page, "Adding file 1 of 2")
-    with stalled_learner(rig.app):
+    with stalled_commits(rig.app):
         arrive()
         page.get_by_label("What is it?").fill("frame")
         page.locator("#hold").click()

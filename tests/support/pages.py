@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cameras import App, NetworkCamera, until
+from faults import injecting
 from pictures import stream
 from playwright.sync_api import expect
 
@@ -20,6 +21,32 @@ class Rig(NamedTuple):
     camera: NetworkCamera
     app: App
     client: Client
+
+
+def stallable_commits(folder):
+    """For an app that starts meanwhile in this folder: see `stalled_commits`."""
+    code = f"""
+import os, time
+from onlearn.trainer.storage.store import Store
+
+def accept(*arguments, accept=Store.accept):
+    while os.path.exists({str(folder / "stall")!r}):
+        time.sleep(0.02)
+    return accept(*arguments)
+
+Store.accept = accept
+"""
+    return injecting(folder, code)
+
+
+@contextmanager
+def stalled_commits(app):
+    """As on a slow disk: the learner takes a sample, and stores it only when its sender has given up."""
+    (marker := app.log_path.with_name("stall")).touch()
+    try:
+        yield
+    finally:
+        marker.unlink()
 
 
 @contextmanager
