@@ -26,7 +26,7 @@ class OwlVit:
 
         torch.set_num_threads(usable_threads())
         self._processor: Any = OwlViTImageProcessor.from_pretrained(MODEL)
-        self._model: Any = OwlViTForObjectDetection.from_pretrained(MODEL)
+        self._model: Any = OwlViTForObjectDetection.from_pretrained(MODEL, use_kernels=False)
         self._model.to(device).eval()
         embeddings = defaultdict(list)
         with torch.inference_mode():

@@ -11,6 +11,10 @@ from onlearn.trainer.prediction import Detection
 from onlearn.trainer.samples import Box
 
 PATCHES = 660  # with the naming of a few boxes, about the cost of ten predictions
+CLOSE_LOOKS, CLOSE_PATCHES = 3, 196  # each look costs a third of the frame's
+SMALL, WINDOW = 6, 8  # sides, in patches of the whole frame
+SURROUNDINGS = 1.3
+WORTH_A_LOOK = 0.3
 MOST_CANDIDATES = 64
 MOST_LABELS_A_BOX = 5
 LEAST_OBJECTNESS = 0.1  # each candidate costs a prediction
@@ -90,12 +94,7 @@ class Finder:
         self, image: np.ndarray, locate: Locate, min_confidence: float | None
     ) -> tuple[np.ndarray, np.ndarray]:
         """Their corners in whole pixels, and their objectness, above which no confidence can be."""
-        frame = pixels.to_patches(image, self.patch_size, self.patches)
-        shares, objectness = locate({"frame": frame, "readout": self.readout})
-        scaled = shares * np.tile(image.shape[1::-1], 2)
-        corners = np.hstack([np.floor(scaled[:, :2]), np.ceil(scaled[:, 2:])]).astype(int)
-        corners, firsts = np.unique(corners, axis=0, return_index=True)
-        objectness = objectness[firsts]
+        corners, objectness = self._closer(image, locate, *self._look(image, locate, self.patches))
         least = BELIEVED if min_confidence is None else np.clip(min_confidence, LEAST_OBJECTNESS, BELIEVED)
         chosen = np.argsort(-objectness, kind="stable")[: min((objectness >= least).sum(), MOST_CANDIDATES)]
         corners, objectness = corners[chosen], objectness[chosen]
@@ -106,6 +105,41 @@ class Finder:
         np.fill_diagonal(parts, np.nan)
         is_spare = ((parts > MOST_OF_IT) | ((parts < CRUMB) & (objectness < FAINT)[:, None])).any(1)
         return corners[~is_spare], objectness[~is_spare]
+
+    def _look(self, image: np.ndarray, locate: Locate, patches: int) -> tuple[np.ndarray, np.ndarray]:
+        frame = pixels.to_patches(image, self.patch_size, patches)
+        shares, objectness = locate({"frame": frame, "readout": self.readout})
+        scaled = shares * np.tile(image.shape[1::-1], 2)
+        corners = np.hstack([np.floor(scaled[:, :2]), np.ceil(scaled[:, 2:])]).astype(int)
+        corners, firsts = np.unique(corners, axis=0, return_index=True)
+        return corners, objectness[firsts]
+
+    def _closer(
+        self, image: np.ndarray, locate: Locate, corners: np.ndarray, objectness: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Around the best small candidates, those of an enlarged window take the place of the frame's."""
+        size, shared = np.array(image.shape[1::-1]), _shared_areas(corners)
+        patch, areas = (size.prod() / self.patches) ** 0.5, shared.diagonal()
+        is_small = areas < (SMALL * patch) ** 2
+        is_piece = (shared > areas[:, None] / 2)[:, ~is_small & (objectness > BELIEVED)].any(1)
+        is_due, stays = is_small & ~is_piece & (objectness > WORTH_A_LOOK), np.ones(len(corners), bool)
+        looks: list[tuple[np.ndarray, np.ndarray]] = []
+        while is_due.any() and len(looks) < CLOSE_LOOKS:
+            near, far = corners[np.where(is_due, objectness, 0).argmax()].reshape(2, 2)
+            sides = np.clip(SURROUNDINGS * (far - near), np.ceil(WINDOW * patch), size).astype(int)
+            low = ((near + far - sides) // 2).clip(0, size - sides)
+            window = np.hstack([low, low + sides])
+            found, scores = self._look(pixels.cut(image, Box(*low, *sides)), locate, CLOSE_PATCHES)
+            found += np.tile(low, 2)
+            is_cut_off = ((found == window) & (window != [0, 0, *size])).any(1)
+            looks.append((found[~is_cut_off], scores[~is_cut_off]))
+            stays &= ((corners[:, :2] < low) | (corners[:, 2:] > low + sides)).any(1)
+            is_due &= stays
+        all_corners, all_scores = map(
+            np.concatenate, zip((corners[stays], objectness[stays]), *looks, strict=True)
+        )
+        all_corners, firsts = np.unique(all_corners, axis=0, return_index=True)
+        return all_corners, all_scores[firsts]
 
     def _named(
         self, image: np.ndarray, corners: np.ndarray, classify: Classify, classes: int
