@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import Field
 
 from onlearn.camera_demo.questions import make_if_new
+from onlearn.camera_demo.watching.regions import RegionWatch
 from onlearn.camera_demo.watching.watchers import Watchers
 from onlearn.runtime import Client, DaemonError, OnlearnError
 from onlearn.runtime.wire.listener import Listener
@@ -17,6 +18,7 @@ from onlearn.runtime.wire.requests import Domain, Id, Label, Name, Operation, Sw
 
 MOST_REMEMBERED = 1000
 REMEMBERED_SECONDS = 600
+REPEAT_SECONDS = 5  # after it has been taught, the same request is about the next thing in view
 
 
 class LateLabel(Operation):
@@ -35,10 +37,9 @@ class _Lesson:
     """The picture that a request chose when it first came, which a repeat must not choose anew."""
 
     id: str
-    question: str
     frame: int
     jpeg: bytes
-    chosen_at: float
+    kept_until: float
     sample: int | None = None
 
 
@@ -69,29 +70,30 @@ class LateLabels:
         if digest:
             self._lessons[digest] = lesson
         if lesson.sample is None:
+            question = self._watch(asked).question  # it may have been renamed since the first try
             if asked.region is not None:
-                make_if_new(self._client, lesson.question, finds=False)
-            options: dict[str, Any] = {
-                "keep": asked.keep,
-                "question": lesson.question,
-                "id": lesson.id,
-                "wait": False,
-            }
-            lesson.sample = self._client.learn(lesson.jpeg, asked.label, asked.domain, **options)
+                make_if_new(self._client, question, finds=False)
+            options: dict[str, Any] = {"keep": asked.keep, "question": question, "id": lesson.id}
+            lesson.sample = self._client.learn(lesson.jpeg, asked.label, asked.domain, wait=False, **options)
             lesson.jpeg = b""
+            if asked.frame is None and asked.time is None:
+                lesson.kept_until = time.monotonic() + REPEAT_SECONDS
         request.reply(sample=lesson.sample, frame=lesson.frame)
 
-    def _choose(self, asked: LateLabel) -> _Lesson:
+    def _watch(self, asked: LateLabel) -> RegionWatch:
         if asked.camera is None and len(self._watchers.cameras) > 1:
             raise bad_request("camera must be given, since the site has several")
-        watcher = self._watchers.named(asked.camera)
-        watch = watcher.watch_of(asked.region)
+        watch = self._watchers.named(asked.camera).watch_of(asked.region)
         if watch.finds:
             raise bad_request(f"the region {watch.name!r} finds things, so it has no one label")
-        picture = watcher.recent(asked.frame, asked.time, asked.region)
-        return _Lesson(uuid.uuid4().hex, watch.question, picture.frame, picture.jpeg, time.monotonic())
+        return watch
+
+    def _choose(self, asked: LateLabel) -> _Lesson:
+        self._watch(asked)
+        picture = self._watchers.named(asked.camera).recent(asked.frame, asked.time, asked.region)
+        return _Lesson(uuid.uuid4().hex, picture.frame, picture.jpeg, time.monotonic() + REMEMBERED_SECONDS)
 
     def _forget_old(self) -> None:
-        since = time.monotonic() - REMEMBERED_SECONDS
-        recent = [item for item in self._lessons.items() if item[1].chosen_at > since]
+        now = time.monotonic()
+        recent = [item for item in self._lessons.items() if item[1].kept_until > now]
         self._lessons = dict(recent[-MOST_REMEMBERED:])

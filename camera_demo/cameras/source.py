@@ -11,11 +11,11 @@ HOST = r"(?:[\w.-]+|\[[\w:.%]+\])(?::\d*)?"
 
 
 class Source:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, may_be_missing: bool = False) -> None:
         self._text = text
         self.is_device = text.isdecimal() or text.startswith("/dev/")
         self.is_file = not self.is_device and "://" not in text
-        if self.is_file and not Path(text).is_file():
+        if self.is_file and not may_be_missing and not Path(text).is_file():
             shown = "SOURCE" if re.search("[:@?=]", text) else text  # it may be a mistyped URL
             raise OnlearnError(
                 f"{shown} is not a file: give a video, a picture, a device number or a URL such as rtsp://HOST"

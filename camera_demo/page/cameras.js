@@ -14,8 +14,9 @@ const dialog = $("#cameras");
 function curtain() {
   if (!site) return ["No connection"];
   if (!camera()) return ["No camera yet", "Add one, and then draw regions on its picture."];
-  const { state, source, problem } = camera();
-  return { live: [""], connecting: ["Connecting to the camera…"], lost: ["The camera is gone", `${source} ${problem}`], offline: ["No connection"] }[state];
+  const { state, source, problem, size } = camera();
+  const loss = size ? "The camera is gone" : "The camera has given no picture";
+  return { live: [""], connecting: ["Connecting to the camera…"], lost: [loss, `${source} ${problem}`], offline: ["No connection"] }[state];
 }
 
 async function remove(name) {

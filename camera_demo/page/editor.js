@@ -10,7 +10,7 @@ import { thumbnail } from "./thumbnails.js";
 
 const PAGE = 120;
 const MOST_SHOWN = 4800;
-const ERASED = "The pictures are erased from the device. This cannot be undone.";
+const ERASED = "The samples are erased from the device. Events and the inbox keep their own pictures. This cannot be undone.";
 
 // One opening of the dialog. An action keeps the one that it began in, since another class may be opened meanwhile.
 // `ids` are all that are selected, shown or not. A `span` of time also takes in the samples that linger on disk

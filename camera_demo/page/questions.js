@@ -8,6 +8,7 @@ import { toast } from "./messages.js";
 import { knowLabels, labelsOf, lookalike, typedName } from "./names.js";
 import { DEFAULT, choose, on, scope } from "./scope.js";
 import { editSite, redraw, site } from "./site.js";
+import { tool } from "./tools.js";
 
 const PRESETS = { scene: "states of a fixed view", object: "things that may turn up anywhere" };
 
@@ -26,6 +27,9 @@ function existing() {
 }
 
 export const questions = () => [...new Set([...existing(), scope.question])];
+
+// `default` is for things, unless the daemon was started otherwise. A site whose regions ask it has chosen it.
+export const isUnsuitedDefault = () => scope.question === DEFAULT && presets.get(DEFAULT) !== "scene" && !regionsOf(DEFAULT).length;
 
 function isTaken(name, except) {
   const others = [DEFAULT, ...existing()].filter((other) => other !== except);
@@ -101,4 +105,5 @@ onSubmit($("#add-question"), async () => {
   if (dialog.opening === opening) dialog.close();
 });
 on("site question", show);
+on("tool", () => tool() === "draw" && isUnsuitedDefault() && questions().length === 1 && open(dialog));
 follow(2000, askDaemon);

@@ -5,7 +5,7 @@ import { between, row } from "./geometry.js";
 import { toast } from "./messages.js";
 import { place, pointOf } from "./picture.js";
 import { whileToolIs } from "./presses.js";
-import { questions } from "./questions.js";
+import { isUnsuitedDefault, questions } from "./questions.js";
 import { drawOutline } from "./region_teaching.js";
 import { choose, on, scope } from "./scope.js";
 import { camera, editRegions, regions } from "./site.js";
@@ -73,7 +73,8 @@ whileToolIs("draw", (start) => {
 function show() {
   const length = rowLength();
   const steps = first ? `Now drag around the last of the ${length}.` : `Drag around the first of the ${length}. Those between it and the last are filled in.`;
-  setText($("p", form), length > 1 ? steps : "Drag on the picture to draw a region. Each is saved at once.");
+  const caution = isUnsuitedDefault() ? `${scope.question} is for things that may turn up anywhere. For a fixed view, such as a gate, choose or add another question. ` : "";
+  setText($("p", form), caution + (length > 1 ? steps : "Drag on the picture to draw a region. Each is saved at once."));
   offerQuestions(questionInput, scope.question);
   nameInput.placeholder = nameInput.value ? "" : freeNames(1)[0];
   $("#undo-region").disabled = !first && !drawn.length;

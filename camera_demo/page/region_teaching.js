@@ -8,15 +8,17 @@ import { toast } from "./messages.js";
 import { place, pointOf } from "./picture.js";
 import { whileToolIs } from "./presses.js";
 import { shownRegions } from "./regions.js";
-import { choose, on, scope } from "./scope.js";
+import { DEFAULT, choose, on, scope } from "./scope.js";
 import { camera, redraw, regions } from "./site.js";
 import { pause, resume, still } from "./still.js";
 import { select, selected, selectedRegions, toggled, tool } from "./tools.js";
 
 const [panel, outline] = [$("#region-teaching"), $("#region-outline")];
+let lessons = Promise.resolve();
+let [begun, ended] = [0, 0];
 
 const teachable = () => regions().filter(({ question, find }) => question === scope.question && !find);
-const untaught = () => teachable().filter(({ name }) => !still?.answers.get(name)?.isTaught);
+const untaught = () => teachable().filter(({ name }) => !still?.marks.has(name));
 const namesOf = (some) => some.map(({ name }) => name);
 
 function selectToTeach(names) {
@@ -69,36 +71,56 @@ whileToolIs("teach", (start) => {
   };
 });
 
-function teachRegions(choice) {
-  const [own, chosen] = [still, selectedRegions()];
-  const [names, what] = [namesOf(chosen), chosen.length > 1 ? count(chosen.length, "region") : chosen[0].name];
-  // Taught twice on one frame, a region would have two samples that contradict each other.
-  const earlier = names.map((name) => own.answers.get(name)?.sample).filter(Boolean);
-  // A correction is kept whatever else is evicted. The others may become probes, which give the question its accuracy.
-  const isCorrection = names.map((name) => own.answers.get(name)).every((answer) => answer?.state === "answered" && answer.label !== (choice.label ?? null));
-  return act(`Teaching ${what}`, async (action) => {
+// Lessons go in turn, and each deletes the samples of the last that had one of its `keys`, which would contradict it.
+// `send` returns a sample for each key.
+function teach(what, keys, choice, send) {
+  const [own, earlier] = [still, lessons];
+  const done = act(`Teaching ${what}`, async (action) => {
+    await earlier;
     const fields = await fieldsOf(action, choice);
     if (!fields) return null;
-    if (earlier.length) await action.send("delete-samples", { ids: earlier });
-    for (const name of names) if (own.answers.get(name)?.sample) own.answers.set(name, { state: "waiting", label: null });
-    const { samples } = await action.send("teach-regions", { frame: own.frame, regions: names, keep: isCorrection, ...fields });
-    for (const name of names) own.answers.set(name, { label: fields.label ?? null, isTaught: true, sample: samples[name] });
-    if (still === own) select([...selected].filter((name) => !names.includes(name)));
-    if (still === own && !untaught().length) resume();
+    const ids = keys.map((key) => own.stored.get(key)?.sample).filter(Boolean);
+    if (ids.length) await action.send("delete-samples", { ids });
+    for (const key of keys) own.stored.delete(key);
+    const samples = await send(action, { frame: own.frame, ...fields });
+    keys.forEach((key, index) => own.stored.set(key, { label: fields.label ?? null, isTaught: true, sample: samples[index] }));
     return `Taught ${what} as ${wordsFor(fields)}.`;
-  }, { key: JSON.stringify(names) });
+  }, { key: `lesson ${++begun}` });
+  return (lessons = done.finally(() => ended++));
 }
 
-function teachThing(choice) {
+// They are marked and deselected at once, so that the user can go on while the daemon is slow.
+async function teachRegions(choice) {
+  const [own, names] = [still, namesOf(selectedRegions())];
+  if (!names.length) return false;
+  const mark = { label: choice.label ?? null, isTaught: true };
+  for (const name of names) own.marks.set(name, mark);
+  select([]);
+  const hasWorked = await teach(names.length > 1 ? count(names.length, "region") : names[0], names, choice, async (action, lesson) => {
+    const answered = names.filter((name) => own.answers.get(name)?.state === "answered");
+    const confirmed = answered.filter((name) => own.answers.get(name).label === (lesson.label ?? null));
+    const keep = answered.length === names.length && !confirmed.length; // a correction outlasts whatever else is evicted
+    const { samples } = await action.send("teach-regions", { ...lesson, regions: names, confirmed, keep });
+    return names.map((name) => samples[name]);
+  });
+  const unchanged = names.filter((name) => own.marks.get(name) === mark);
+  for (const name of unchanged) own.stored.has(name) ? own.marks.set(name, own.stored.get(name)) : own.marks.delete(name);
+  const isIdle = still === own && !selected.size && !own.thing && begun === ended;
+  if (isIdle && !hasWorked) select(unchanged);
+  else if (isIdle && !untaught().length) resume();
+  redraw();
+  return hasWorked;
+}
+
+async function teachThing(choice) {
   const [own, { thing }] = [still, still];
-  return act(`Teaching a box in ${thing.region}`, async (action) => {
-    const fields = await fieldsOf(action, choice);
-    if (!fields) return null;
-    await action.send("teach-region-box", { frame: own.frame, ...thing, keep: true, ...fields });
-    if (own.thing === thing) own.thing = null;
-    redraw();
-    return `Taught a box in ${thing.region} as ${wordsFor(fields)}.`;
-  }, { key: JSON.stringify(thing) });
+  selectToTeach([]);
+  const hasWorked = await teach(`a box in ${thing.region}`, [JSON.stringify(thing)], choice, async (action, lesson) => {
+    return [(await action.send("teach-region-box", { ...lesson, ...thing, keep: true })).sample];
+  });
+  if (!hasWorked && !selected.size) own.thing ??= thing;
+  redraw();
+  return hasWorked;
 }
 
 const offer = labelChooser($(".chooser", panel), (choice) => (still.thing ? teachThing : teachRegions)(choice));
@@ -108,7 +130,7 @@ function advice(chosen) {
   if (chosen.length) return chosen.length > 1 ? `These ${chosen.length} regions are…` : `${chosen[0].name} is…`;
   if (teachable().length) return "Select regions that show the same thing.";
   if (regions().some(({ question }) => question === scope.question)) return "Drag a box around a thing inside its region, or click a found one to correct it.";
-  return `No region of this camera asks ${scope.question}. Draw one, or click another.`;
+  return `No region of this camera asks ${scope.question}. Draw one, or ${regions().length ? "click another" : `choose ${DEFAULT} to teach the whole picture`}.`;
 }
 
 function show() {
@@ -116,7 +138,7 @@ function show() {
   const hasSubject = chosen.length > 0 || Boolean(still?.thing);
   const [all, rest] = [teachable().length, untaught().length];
   setText($("p", panel), advice(chosen));
-  setText($("#select-rest"), rest < all ? `Select the other ${rest}` : `Select all ${all}`);
+  setText($("#select-rest"), rest && rest < all ? `Select the other ${rest}` : `Select all ${all}`);
   $("#select-rest").hidden = all < 2;
   $("#select-none").hidden = !hasSubject;
   $(".chooser", panel).disabled = !hasSubject || still?.frame == null;
@@ -127,7 +149,7 @@ function show() {
 }
 
 $("#region-list").addEventListener("change", ({ target }) => tool() === "teach" && toggle(target.closest(".tile").region));
-$("#select-rest").onclick = () => selectToTeach(namesOf(untaught()));
+$("#select-rest").onclick = () => selectToTeach(namesOf(untaught().length ? untaught() : teachable()));
 $("#select-none").onclick = () => selectToTeach([]);
 document.addEventListener("keydown", (event) => event.key === "Escape" && !$("dialog[open]") && resume());
 on("site", show);

@@ -20,7 +20,7 @@ export const counted = (counts) => Object.entries(counts).map(([label, number]) 
 
 // On a paused picture a region has the answer that it had then, or what it has been taught.
 export function shownRegions() {
-  return regions().map((region) => ({ ...region, ...still?.answers.get(region.name), box: dragged.get(region.name) ?? region.box }));
+  return regions().map((region) => ({ ...region, ...(still?.marks.get(region.name) ?? still?.answers.get(region.name)), box: dragged.get(region.name) ?? region.box }));
 }
 
 function answerOf({ state, label, counts, question, find, isTaught }) {

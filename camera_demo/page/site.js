@@ -3,7 +3,7 @@
 import { act } from "./actions.js";
 import { follow, get } from "./api.js";
 import { report } from "./health.js";
-import { choose, scope } from "./scope.js";
+import { DEFAULT, choose, scope } from "./scope.js";
 
 // Null until the app has answered. Its `file` is null for a single camera that was named on the command line.
 export let site = null;
@@ -27,10 +27,10 @@ export function regions() {
 
 export const redraw = () => document.dispatchEvent(new Event("site"));
 
-// The question stays, unless the camera has regions and none of them asks it.
+// The question stays if the camera asks it. One with no regions asks only `default`.
 export function chooseCamera(name) {
-  const asked = site.cameras.find((one) => one.name === name)?.regions.map(({ question }) => question) ?? [];
-  choose({ camera: name, question: asked.length && !asked.includes(scope.question) ? asked[0] : scope.question });
+  const asked = site.cameras.find((one) => one.name === name)?.regions.map(({ question }) => question) ?? [scope.question];
+  choose({ camera: name, question: asked.includes(scope.question) ? scope.question : (asked[0] ?? DEFAULT) });
 }
 
 function know(described) {

@@ -11,12 +11,13 @@ import { select } from "./tools.js";
 const KEPT_MILLISECONDS = 9 * 60_000; // the app keeps it for ten minutes
 
 // Null while the picture is live. `frame` is null until it is shown, and `answers` are the regions' at that time.
+// By region, `marks` are what the user has said since. By region or box, `stored` is the last lesson that the daemon took.
 export let still = null;
 
 export async function pause() {
   if (still) return;
   const answers = new Map(regions().map(({ name, state, label, confidence, counts, objects }) => [name, { state, label, confidence, counts, objects }]));
-  const [own, about] = [(still = { frame: null, answers, thing: null }), scope];
+  const [own, about] = [(still = { frame: null, answers, marks: new Map(), stored: new Map(), thing: null }), scope];
   picture.isPaused = true;
   $("#paused").hidden = $("#resume").hidden = false;
   setTimeout(() => still === own && resume(), KEPT_MILLISECONDS);

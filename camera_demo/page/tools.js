@@ -1,7 +1,7 @@
 // What a press on the picture does, which regions it is about, and which list is beside it.
 
 import { $ } from "./elements.js";
-import { on } from "./scope.js";
+import { DEFAULT, on, scope } from "./scope.js";
 import { camera, redraw, regions, site } from "./site.js";
 
 let [wanted, tab] = ["teach", "regions"];
@@ -10,8 +10,9 @@ let [wanted, tab] = ["teach", "regions"];
 export const selected = new Set();
 export const selectedRegions = () => regions().filter(({ name }) => selected.has(name));
 
-// "draw", "edit" or "teach", which is "whole" for a camera with no regions.
-export const tool = () => (wanted === "teach" && !regions().length ? "whole" : wanted);
+// "draw", "edit" or "teach", which is "whole" for a camera with no regions. A site's other questions are about regions,
+// and whole frames would spoil them.
+export const tool = () => (wanted === "teach" && !regions().length && (!site?.file || scope.question === DEFAULT) ? "whole" : wanted);
 export const isShowing = (name) => Boolean(site?.file) && tab === name;
 
 export function select(names) {
@@ -52,5 +53,5 @@ for (const button of $("#tabs").children) {
     redraw();
   };
 }
-on("site", show);
+on("site question", show);
 on("camera", () => select([]));

@@ -52,6 +52,9 @@ def _moving(site: Watchers, name: str, to: str | None) -> Iterator[None]:
         with site.editing() as document:
             document.move_question(name, to)
             yield
+            for watch in watches:  # from the file alone it would seem another question, and lose its answer
+                if to and watch.question == name:
+                    watch.question = to
     else:
         yield
     site.shared.events.move_question(name, to)

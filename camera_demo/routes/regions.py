@@ -30,6 +30,11 @@ class StillLesson(Named):
 
 class RegionsLesson(StillLesson):
     regions: list[str]
+    confirmed: tuple[str, ...] = ()
+    """Those that had this answer already. As a probe, any other would still be answered wrongly."""
+
+    def options(self, watch: RegionWatch) -> dict[str, Any]:
+        return super().options(watch) | {"role": None if watch.name in self.confirmed else "train"}
 
 
 class BoxLesson(StillLesson):

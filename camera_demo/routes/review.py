@@ -5,12 +5,13 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Query, Response
 
+from onlearn.camera_demo.questions import require
 from onlearn.camera_demo.routes.actions import ActionId, ThisAction
 from onlearn.camera_demo.routes.parameters import Daemon, Named, Number, Site
-from onlearn.camera_demo.watching.events import MOST_EVENTS, Corrected
+from onlearn.camera_demo.watching.events import MOST_EVENTS, Corrected, Event
 from onlearn.camera_demo.watching.inbox import Item
 from onlearn.camera_demo.watching.watchers import Watchers
-from onlearn.runtime import OnlearnError
+from onlearn.runtime import Client, DaemonError, OnlearnError
 from onlearn.trainer.samples import Box
 
 MOST_NEAREST = 64
@@ -31,13 +32,40 @@ class InboxLabel(Named):
 @router.get("/api/events")
 def events(
     site: Site,
+    client: Daemon,
     limit: Annotated[int, Query(ge=0, le=MOST_EVENTS)] = 50,
     camera: str | None = None,
     region: str | None = None,
 ) -> dict[str, Any]:
     newest_first = reversed(site.shared.events.all())
     chosen = [one for one in newest_first if camera in (None, one.camera) and region in (None, one.region)]
-    return {"count": len(chosen), "events": [one.model_dump(exclude={"picture"}) for one in chosen[:limit]]}
+    return {"count": len(chosen), "events": _described(client, chosen[:limit])}
+
+
+def _described(client: Client, events: list[Event]) -> list[dict[str, Any]]:
+    """Each correction is given as it stands in the daemon, or not at all."""
+    described = [event.model_dump(exclude={"picture"}) for event in events]
+    corrected: dict[str, list[dict[str, Any]]] = {}
+    for event in described:
+        for part in event, *(event["objects"] or []):
+            if part["corrected"]:
+                corrected.setdefault(event["question"], []).append(part)
+    is_answering = True
+    for question, parts in corrected.items():
+        corrections, labels = [Corrected(**part["corrected"]) for part in parts], {}
+        try:
+            labels = _labels(client, question, corrections) if is_answering else {}
+        except DaemonError as error:  # the events are still worth showing
+            is_answering = error.code != "timeout"
+        for part, one in zip(parts, corrections, strict=True):
+            part["corrected"] = {"label": labels[one]} if one in labels else None
+    return described
+
+
+def _labels(client: Client, question: str, corrections: list[Corrected]) -> dict[Corrected, str | None]:
+    """Of those whose samples are still stored."""
+    rows = client.samples(ids=[one.sample for one in corrections], question=question)
+    return {Corrected(sample=row["id"], time=row["time"]): row["label"] for row in rows}
 
 
 @router.get("/api/events/{event}/picture")
@@ -57,14 +85,18 @@ def correct_event(
         )
         if found is None and (event.objects is not None or correction.object is not None):
             raise OnlearnError("choose one of the things that were found in this event")
-        earlier, label = (found or event).corrected, correction.label
-        if earlier and earlier.label == label and correction.unknown == (label is None):
+        question, earlier = event.question, (found or event).corrected
+        require(client, question)
+        labels = _labels(client, question, [earlier]) if earlier else {}
+        earlier, label = earlier if earlier in labels else None, correction.label
+        if earlier and labels[earlier] == label and correction.unknown == (label is None):
             return {"sample": earlier.sample}
         box = Box(*found.box) if found else None
-        sample = correction.teach(client, event.picture, action, box, question=event.question, keep=True)
-        if earlier and client.count_samples(ids=[earlier.sample], question=event.question):
-            client.delete_samples(ids=[earlier.sample], question=event.question)
-        (found or event).corrected = Corrected(label=label, sample=sample)
+        sample = correction.teach(client, event.picture, action, box, question=question, keep=True)
+        time = next((row["time"] for row in client.samples(ids=[sample], question=question)), None)
+        if earlier and earlier.sample != sample:
+            client.delete_samples(ids=[earlier.sample], question=question)
+        (found or event).corrected = Corrected(sample=sample, time=time)
         site.shared.events.put(event)
         site.shared.events.save()
     return {"sample": sample}
@@ -92,6 +124,8 @@ def label_inbox(lesson: InboxLabel, site: Site, client: Daemon, action: ThisActi
     with _labelling:
         # Chosen once, since a snapshot made from the first few may take the rest out of the inbox.
         items = action.choose_once(lambda: [item for key in ids if (item := inbox.items.get(key))])
+        for question in {item.question for item in items}:
+            require(client, question)
         try:
             for item in items:
                 lesson.teach(client, item.picture, f"inbox/{item.id}", question=item.question, keep=True)

@@ -13,21 +13,28 @@ from onlearn.trainer.errors import OnlearnError, SettingsError
 VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)\}", re.ASCII)
 DEVICE = re.compile(r"\d+|/dev/video\d+", re.ASCII)
 CAMERA_URL = re.compile(r"(rtsps?|https?)://[^\x00-\x1f]+", re.IGNORECASE)
+MISTYPED_URL = re.compile(r":.*@|\?.*=|:\d+/|:/")
 
 
 def source_of(written: str, folder: Path) -> Source:
-    """A file's path starts at the site file's `folder`."""
+    """A file's path starts at the site file's `folder`. One that is missing is only a lost camera."""
     text = _expanded(written)
+    # The page and the log show a file's name, so it must not be a piece of a password.
+    is_path = text.isprintable() and not MISTYPED_URL.search(text) and (text == written or _is_media(text))
     if not (text.isdecimal() or "://" in text):
         text = str(folder / os.path.expanduser(text))  # noqa: PTH111 (Path's raises for an unknown user)
     try:
-        return Source(text)
+        return Source(text, may_be_missing=is_path)
     except OnlearnError as error:
         if VARIABLE.search(written):  # the message could hold its value
             raise SettingsError("source, with its variables filled in, is no URL, device or file") from None
         raise SettingsError(f"source: {str(error).replace('SOURCE', 'it')}") from None
     except OSError as error:
         raise SettingsError(f"source cannot be looked up ({error.strerror})") from None
+
+
+def _is_media(path: str) -> bool:
+    return Path(path).suffix.lower() in videos.SUFFIXES | images.SUFFIXES
 
 
 def _expanded(written: str) -> str:
@@ -51,8 +58,10 @@ def check_from_page(written: str, folder: Path) -> None:
         return
     path = folder / written
     is_beside = path.is_relative_to(folder) and ".." not in path.parts and not written.startswith("~")
-    is_media = path.suffix.lower() in videos.SUFFIXES | images.SUFFIXES  # FFmpeg can draw a text file too
+    is_media = _is_media(written)  # FFmpeg can draw a text file too
     if not (is_beside and is_media and written.isprintable() and "://" not in written):
         raise OnlearnError(
             "a camera must be an rtsp:// or http:// URL, a device number, or a video beside the site file"
         )
+    if not os.path.isfile(path):  # noqa: PTH113 (Path's raises for a name that is too long)
+        raise OnlearnError("there is no such file in the site file's folder")

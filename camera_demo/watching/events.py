@@ -1,5 +1,6 @@
 """Changes of a region's answer."""
 
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,12 @@ from onlearn.trainer.errors import NotFound
 MOST_EVENTS = 200
 
 
-class Corrected(BaseModel):
-    label: str | None
+class Corrected(BaseModel, frozen=True):
+    """The sample that a correction made. Only the daemon knows its label now, and if it is still there."""
+
     sample: int
+    time: float | None = None
+    """The sample's, since a question that is made anew uses its ids again."""
 
 
 class Found(BaseModel):
@@ -50,8 +54,15 @@ class Events(Records[Event]):
 
     def numbered(self, event_id: int) -> Event:
         if (event := self.get(event_id)) is None:
-            raise NotFound(f"that event is no longer among the last {MOST_EVENTS}")
+            raise NotFound("that event is no longer kept")
         return event
+
+    def _first_to_go(self, records: list[Event]) -> Event:
+        """The oldest of the busiest camera's busiest region, so that it pushes out no other's."""
+        [(camera, _)] = Counter(event.camera for event in records).most_common(1)
+        own = [event for event in records if event.camera == camera]
+        [(region, _)] = Counter(event.region for event in own).most_common(1)
+        return next(event for event in own if event.region == region)
 
     def add(self, camera: str, watch: RegionWatch, change: Change, time: float) -> Event:
         assert watch.look

@@ -17,7 +17,7 @@ class Change:
 
 class Hold:
     def __init__(self, seconds: float) -> None:
-        self._seconds = seconds
+        self.seconds = seconds
         self.answer: Answer = None
         self.is_current = False
         """Not before a first answer has held, nor after a gap until one is seen again or has held."""
@@ -34,7 +34,7 @@ class Hold:
             self._left_at = now
         if self._rival is None or self._rival[0] != answer:
             self._rival = answer, now
-        seconds = self._seconds if self._has_answer else min(self._seconds, FIRST_SECONDS)
+        seconds = self.seconds if self._has_answer else min(self.seconds, FIRST_SECONDS)
         if now - self._rival[1] < seconds and now - self._left_at < FLICKER_HOLDS * seconds:
             return None
         change = Change(self.answer, answer) if self._has_answer else None

@@ -27,7 +27,7 @@ Kept = TypeVar("Kept", bound=Record)
 
 
 class Records(Generic[Kept]):
-    """Past `most`, the oldest goes. A disk that takes no writes costs only what a restart would show."""
+    """Past `most`, one goes. A disk that takes no writes costs only what a restart would show."""
 
     def __init__(self, folder: Path, kind: type[Kept], most: int) -> None:
         self._folder, self._most = folder, most
@@ -58,8 +58,12 @@ class Records(Generic[Kept]):
             self._records[record.id] = record
             self._unsaved.add(record.id)
             while len(self._records) > self._most:
-                del self._records[oldest := min(self._records)]
-                self._unsaved.add(oldest)
+                gone = self._first_to_go(list(self._records.values()))
+                del self._records[gone.id]
+                self._unsaved.add(gone.id)
+
+    def _first_to_go(self, records: list[Kept]) -> Kept:
+        return min(records, key=lambda record: record.id)
 
     def remove(self, record_id: int) -> None:
         with self._lock:

@@ -41,7 +41,7 @@ class Look:
 
 
 class RegionWatch:
-    """With no region it watches the whole frame. Only its camera's thread changes it."""
+    """With no region it watches the whole frame. Only its camera's thread changes its answer."""
 
     def __init__(self, region: Region | None, finds: bool) -> None:
         self.region, self.finds = region, finds
@@ -59,6 +59,15 @@ class RegionWatch:
         self._steadier = Steadier()
         self._unanswered: tuple[np.ndarray, Picture] | None = None
         self._offered: tuple[Look | None, float] = None, -INBOX_GAP_SECONDS
+
+    def changed_to(self, region: Region) -> "RegionWatch":
+        """With the same box. For another question only its frames are of use."""
+        if (region.question, region.find) != (self.question, self.finds):
+            watch = RegionWatch(region, region.find)
+            watch.recent = self.recent
+            return watch
+        self.region, self.name, self._hold.seconds = region, region.name, region.hold
+        return self
 
     def fits(self, frame: Frame) -> bool:
         x, y, width, height = self.region.box if self.region else (0, 0, 0, 0)

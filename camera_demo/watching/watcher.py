@@ -49,9 +49,16 @@ class Watcher:
         self._interval = 1 / shared.fps
 
     def set_regions(self, regions: Sequence[Region]) -> None:
-        """One that is as it was keeps its answer."""
-        kept = {name: watch for name, watch in self.regions.items() if watch.region in regions}
-        self.regions = {one.name: kept.get(one.name) or RegionWatch(one, one.find) for one in regions}
+        """One whose box is as it was goes on, under a new name too."""
+        old, new, names = self.regions, {}, {region.name for region in regions}
+        unnamed = [watch for name, watch in old.items() if name not in names]
+        for region in regions:
+            earlier = [old[region.name]] if region.name in old else unnamed
+            same = [watch for watch in earlier if watch.region and watch.region.box == region.box]
+            if watch := min(same, key=lambda watch: watch.question != region.question, default=None):
+                earlier.remove(watch)
+            new[region.name] = watch.changed_to(region) if watch else RegionWatch(region, region.find)
+        self.regions = new
 
     def switch_boxes(self, is_on: bool) -> None:
         if is_on != self.shows_boxes:

@@ -80,9 +80,7 @@ def test_forty_real_spaces_and_a_belt_of_bottles_are_set_up_and_survive_a_restar
     lot = [["empty", "occupied"][space["category_id"] - 1] for space in spaces]
 
     def spaces_are_right():
-        """Some are held out as probes, and one or two of those may be missed."""
-        answers = page.locator("#region-list .tile b").all_text_contents()
-        return sum(answer == truth for answer, truth in zip(answers, lot, strict=False)) >= 38
+        return page.locator("#region-list .tile b").all_text_contents() == lot
 
     page.set_viewport_size({"width": 1400, "height": 900})
     with site_app(tmp_path) as app:

@@ -125,6 +125,9 @@ def test_a_region_is_moved_resized_renamed_and_deleted(page, rig, regions):
 def test_a_region_is_added_moved_and_taught_with_the_keyboard_alone(page, rig):
     open_page(page, rig)
     button(page, "Draw regions").press("Enter")
+    expect(page.get_by_label("A new question")).to_be_focused()
+    page.keyboard.press("Escape")
+    expect(page.locator("#region-drawing")).to_contain_text("choose or add another question")
     button(page, "Add one in the middle").press("Enter")
     expect(page.locator("#overlay")).to_be_focused()
     page.keyboard.press("ArrowRight")
@@ -155,12 +158,58 @@ def test_regions_are_taught_together_on_the_frame_that_was_seen(page, rig, regio
     assert stored == [("blue", "blue"), ("red", "red"), ("red", "red")]
 
 
-def test_a_region_that_is_taught_again_on_one_frame_keeps_only_the_later_label(page, rig, regions):
+def test_a_region_that_is_taught_again_while_its_lesson_is_on_its_way_keeps_the_later_label(
+    page, rig, taught
+):
     open_page(page, rig)
-    for label in "wrong", "red":
-        press_at(page, 80, 160)
-        name_as(page.locator("#region-teaching"), label)
-    assert [sample["label"] for sample in rig.client.samples()] == ["red"]
+    panel, before = page.locator("#region-teaching"), {sample["id"] for sample in rig.client.samples()}
+    arrive = delay(page, "teach-regions")
+    press_at(page, 80, 160)
+    button(panel, "blue").click()
+    expect(tile(page, "A").locator("b")).to_have_text("✓ blue")
+    expect(button(panel, "Select the other 2")).to_be_visible()
+    press_at(page, 80, 160)
+    press_at(page, 380, 160)
+    button(panel, "red").click()
+    arrive()
+    says(page, "Taught 2 regions as red.")
+    assert [sample["label"] for sample in rig.client.samples() if sample["id"] not in before] == ["red"] * 2
+
+
+def test_a_lesson_that_fails_leaves_its_regions_selected_and_unmarked(page, rig, regions):
+    open_page(page, rig)
+    press_at(page, 80, 160)
+    expect(name := page.locator("#region-teaching").get_by_label("A new class")).to_be_enabled()
+    for _ in range(4):  # the app keeps only so many paused frames
+        rig.app.http("api/still", {})
+    name.press_sequentially("red\n")
+    says(page, "did not work")
+    expect(page.get_by_label("A", exact=True)).to_be_checked()
+    expect(tile(page, "A").locator("b")).to_have_text("no answer")
+
+
+@pytest.mark.parametrize("page", [PHONE], indirect=True)
+def test_on_a_phone_the_regions_classes_lie_over_no_other_list(page, rig, regions):
+    open_page(page, rig)
+    press_at(page, 80, 160)
+    for tab in "Inbox", "Events":
+        page.locator("#tabs").get_by_role("button", name=tab).press("Enter")
+        panel, tabs = (page.locator(part).bounding_box() for part in ("#region-teaching", "#tabs"))
+        assert panel["y"] + panel["height"] <= tabs["y"]
+
+
+def test_a_camera_with_no_regions_teaches_whole_frames_only_to_default(page, rig, regions):
+    rig.app.http("api/add-camera", {"name": "desk", "source": f"http://127.0.0.1:{rig.camera.port}/"})
+    try:
+        open_page(page, rig)
+        button(page, "desk").click()
+        expect(button(page, "default")).to_have_attribute("aria-pressed", "true")
+        expect(page.locator("#hold")).to_be_visible()
+        button(page, "colour").click()
+        expect(page.locator("#hold")).to_be_hidden()
+        expect(page.locator("#region-teaching")).to_contain_text("choose default")
+    finally:
+        rig.app.http("api/remove-camera", {"name": "desk"})
 
 
 def test_a_thing_is_taught_inside_a_region_that_finds_and_is_counted(page, rig):

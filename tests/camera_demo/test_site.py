@@ -3,6 +3,7 @@
 import os
 import signal
 from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
 
 import cv2
@@ -112,6 +113,21 @@ def next_message(subscriber, condition):
     return message
 
 
+def late_label(rig, **fields):
+    with connected(zmq.REQ, rig.app.late_labels) as scanner:
+        scanner.send(msgpack.packb({"op": "label", "label": "red", "region": "left", **fields}))
+        return msgpack.unpackb(scanner.recv())
+
+
+@contextmanager
+def stalled(rig, process="learner"):
+    (child := rig.daemon.children()[process]).send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        child.send_signal(signal.SIGCONT)
+
+
 def test_only_a_region_that_changes_is_asked_about_and_its_change_is_published(rig):
     def asked():
         return rig.daemon.client.server_status(question="colour")["predictions"]
@@ -149,6 +165,103 @@ def test_an_event_is_corrected_once_and_a_second_correction_replaces_the_first(r
     assert rig.get("events?region=left")["events"][0]["corrected"]["label"] == "blue"
 
 
+@contextmanager
+def lamp(rig):
+    """A region with a question of its own."""
+    client = rig.daemon.client
+    rig.show("red", "blue")
+    client.learn(TILES["red"], "on", keep=True, question="lit")
+    client.learn(TILES["blue"], "off", keep=True, question="lit")
+    rig.post("regions", add=[{"name": "lamp", "box": [0, 0, 64, 64], "question": "lit", "hold": 0.2}])
+    try:
+        until(lambda: rig.regions("label")["lamp"] == "on")
+        yield client
+    finally:
+        for name in "lit", "light":
+            rig.post("delete-question", name=name)
+
+
+def test_a_correction_follows_its_sample_and_is_made_again_once_that_is_gone(rig):
+    def corrected():
+        return rig.get("events?region=lamp")["events"][-1]["corrected"]
+
+    with lamp(rig) as client:
+        rig.show("blue", "blue")
+        event = until(lambda: rig.get("events?region=lamp")["events"])[-1]["id"]
+        rig.post("correct-event", id=event, label="van")
+        client.rename_class("van", "truck", question="lit")
+        assert corrected() == {"label": "truck"}
+        for _ in range(2):
+            rig.post("correct-event", id=event, label="van")
+            assert sorted(rig.get("labels?question=lit")) == ["off", "on", "van"]
+            client.delete_class("van", question="lit")
+            assert corrected() is None
+
+
+def test_a_question_that_left_the_daemon_is_not_made_again_nor_its_successors_sample_deleted(rig):
+    with lamp(rig) as client:
+        rig.camera.show(shelf(stripes(8), "blue"))
+        [item, *_] = until(lambda: rig.get("inbox?question=lit")["items"])
+        rig.show("blue", "blue")
+        [event, *_] = until(lambda: rig.get("events?region=lamp")["events"])
+        sample = rig.post("correct-event", id=event["id"], label="off")["sample"]
+        client.rename_question("lit", "light")
+        for path, body in ("correct-event", {"id": event["id"]}), ("label-inbox", {"ids": [item["id"]]}):
+            assert "renamed or deleted" in rig.app.http(f"api/{path}", body | {"label": "on"})[1]["error"]
+        assert "lit" not in [row["name"] for row in client.questions()]
+        for _ in range(sample):
+            client.learn(TILES["red"], "other", keep=True, question="lit")
+        rig.post("correct-event", id=event["id"], label="on")
+        assert client.count_samples(label="other", question="lit") == sample
+
+
+def test_a_region_keeps_its_frames_and_its_answer_through_new_names_and_a_new_hold(rig):
+    with lamp(rig), connected(zmq.SUB, rig.app.publish) as subscriber:
+        frame = next_message(subscriber, bool)["frame"]
+        rig.post("regions", change=[{"name": "lamp", "to": "bulb", "hold": 3600}])
+        rig.show("blue", "blue")
+        rig.post("rename-question", name="lit", to="light")
+        rig.post("regions", change=[{"name": "bulb", "hold": 0}])
+        [event] = until(lambda: rig.get("events?region=bulb")["events"])
+        assert (event["question"], event["old"], event["new"]) == ("light", "on", "off")
+        assert late_label(rig, region="bulb", label="on", frame=frame)["frame"] == frame
+        rig.daemon.client.learn(TILES["blue"], "blue", keep=True, question="lit")
+        rig.post("regions", change=[{"name": "bulb", "question": "lit"}])
+        assert until(lambda: rig.regions("label")["bulb"]) == "blue"
+        assert rig.get("events?region=bulb")["count"] == 1
+        assert late_label(rig, region="bulb", frame=frame)["frame"] == frame
+
+
+def test_a_busy_late_label_follows_its_question_to_a_new_name(rig):
+    with lamp(rig) as client:
+        with stalled(rig):
+            assert late_label(rig, region="lamp", label="dim", id="1")["error"]["code"] == "busy"
+        rig.post("rename-question", name="lit", to="light")
+        assert late_label(rig, region="lamp", label="dim", id="1")["ok"]
+        assert client.count_samples(label="dim", question="light") == 1
+        assert "lit" not in [row["name"] for row in client.questions()]
+
+
+def test_an_id_that_is_used_for_every_scan_teaches_again_unless_it_names_its_frame(rig):
+    with lamp(rig):
+        scan = partial(late_label, rig, region="lamp", label="on", id="scan")
+        latest = scan()
+        named = scan(frame=latest["frame"])
+        again = until(lambda: (reply := scan()) != latest and reply)
+        assert again["sample"] > named["sample"] and scan(frame=latest["frame"]) == named
+
+
+def test_a_missing_file_is_a_lost_camera_until_it_is_there(own_daemon, tmp_path):
+    cameras = 'cameras = [{name = "a", source = "a.png"}, {name = "b", source = "b.mp4"}]'
+    (tmp_path / "site.toml").write_text(cameras)
+    with app_in(tmp_path, own_daemon, f"--site={tmp_path / 'site.toml'}") as app:
+        rig = Rig(app, None, own_daemon)
+        until(lambda: all("No such file" in one["problem"] for one in rig.get("site")["cameras"]))
+        assert app.http("api/add-camera", {"name": "c", "source": "b.mp4"})[0] == 400
+        cv2.imwrite(str(tmp_path / "a.png"), scene())
+        until(lambda: [one["state"] for one in rig.get("site")["cameras"]] == ["live", "lost"])
+
+
 def test_regions_are_taught_on_the_still_and_not_on_a_later_frame(rig):
     rig.show("red", "red")
     lesson = {"frame": rig.post("still")["frame"], "regions": ["left", "right"], "label": "red"}
@@ -161,23 +274,31 @@ def test_regions_are_taught_on_the_still_and_not_on_a_later_frame(rig):
         assert cv2.absdiff(pixels.decompress(sample["image"]), TILES["red"]).mean() < 8
 
 
-def test_a_late_label_that_is_sent_again_teaches_once_even_after_a_stall(rig):
-    def scan(**fields):
-        scanner.send(msgpack.packb({"op": "label", "label": "red", "region": "left", **fields}))
-        return msgpack.unpackb(scanner.recv())
+def test_only_a_region_that_had_the_answer_already_may_be_held_out(rig):
+    def probes_after(**more):
+        rig.post("teach-regions", frame=frame, regions=list(boxes), label="full", **more)
+        rig.daemon.client.flush(question="cells")
+        return rig.daemon.client.status(question="cells")["classes"]["full"]["probes"]
 
     rig.show("red", "blue")
-    before, learner = rig.count(), rig.daemon.children()["learner"]
-    with connected(zmq.REQ, rig.app.late_labels) as scanner:
-        learner.send_signal(signal.SIGSTOP)
-        try:
-            assert scan(id="item 1")["error"]["code"] == "busy"
-        finally:
-            learner.send_signal(signal.SIGCONT)
-        rig.show("blue", "blue")
-        first = scan(id="item 1")
-        assert first["ok"] and scan(id="item 1") == first and rig.count() == before + 1
-        assert "name one" in scan(region=None)["error"]["message"]
+    boxes = {str(n): [n % 8 * 13, n // 8 * 16, 30, 30] for n in range(24)}
+    rig.post("regions", add=[{"name": key, "box": boxes[key], "question": "cells"} for key in boxes])
+    frame = rig.post("still")["frame"]
+    assert probes_after() == 0
+    rig.daemon.client.delete_class("full", question="cells")
+    assert probes_after(confirmed=list(boxes)) > 0
+    rig.post("delete-question", name="cells")
+
+
+def test_a_late_label_that_is_sent_again_teaches_once_even_after_a_stall(rig):
+    rig.show("red", "blue")
+    before = rig.count()
+    with stalled(rig):
+        assert late_label(rig, id="item 1")["error"]["code"] == "busy"
+    rig.show("blue", "blue")
+    first = late_label(rig, id="item 1")
+    assert first["ok"] and late_label(rig, id="item 1") == first and rig.count() == before + 1
+    assert "name one" in late_label(rig, region=None)["error"]["message"]
     [sample] = rig.daemon.client.samples(ids=[first["sample"]], images=True, question="colour")
     assert cv2.absdiff(pixels.decompress(sample["image"]), TILES["red"]).mean() < 8
 
@@ -201,13 +322,10 @@ def test_a_lost_camera_has_no_answers_and_another_goes_on(rig):
 
 def test_still_regions_have_no_answer_while_the_server_has_none(rig):
     rig.show("red", "blue")
-    before, server = rig.get("events")["count"], rig.daemon.children()["server"]
-    server.send_signal(signal.SIGSTOP)
-    try:
+    before = rig.get("events")["count"]
+    with stalled(rig, "server"):
         until(lambda: set(rig.regions("state").values()) == {"gone"})
         assert set(rig.regions("label").values()) == {None}
-    finally:
-        server.send_signal(signal.SIGCONT)
     rig.show("red", "blue")
     assert rig.get("events")["count"] == before
 

@@ -94,9 +94,8 @@ def test_any_spelling_of_a_site_takes_cameras_and_regions(tmp_path, text):
         ("[50, 20, 30, 40]", "[0.1, 0.2, 0.3, 0.4]", "region 'van': box must be"),
         ("[50, 20, 30, 40]", "[50, 20, 0, 40]", "box must be at least 4 pixels"),
         ('name = "van"', 'name = "bin"', "camera 'gate': two regions have the name 'bin'"),
-        ("source = 0", f'source = "{"x" * 300}"', "camera 'shed': source"),
+        ("source = 0", 'source = "camera/1.jpg?password=hunter2"', "camera 'shed': source"),
         ('name = "shed"', "", "camera number 2: name is missing"),
-        ("source = 0", 'source = "none.mp4"', "none.mp4 is not a file"),
         ("source = 0", 'source = "admin:hunter2@camera/1"', "camera 'shed': source"),
         ("source = 0", 'source = "${GATE_PASSWORD}"', "camera 'shed': source, with its variables"),
         ("GATE_PASSWORD", "UNSET_PASSWORD", "variable UNSET_PASSWORD, which is not set"),
@@ -147,6 +146,9 @@ def test_a_change_that_is_refused_or_overtaken_writes_nothing(path):
 
 
 def test_a_page_can_name_no_variable_and_no_file_elsewhere(tmp_path):
+    (tmp_path / "clips").mkdir()
+    for name in "clips/gate.mp4", "gate.mp4", "notes.txt":
+        (tmp_path / name).touch()
     for source in "rtsp://a:b@127.0.0.1/1", "0", "clips/gate.mp4", str(tmp_path / "gate.mp4"):
         check_from_page(source, tmp_path)
     elsewhere = str(tmp_path.parent / "gate.mp4")
@@ -154,6 +156,8 @@ def test_a_page_can_name_no_variable_and_no_file_elsewhere(tmp_path):
         "http://127.0.0.1/${HOME}",
         "../gate.mp4",
         "notes.txt",
+        "missing.mp4",
+        f"{'x' * 300}.mp4",
         "~/gate.mp4",
         elsewhere,
         f"file://{elsewhere}",

@@ -6,6 +6,7 @@ from cameras import scene
 
 from onlearn.camera_demo.cameras.frames import Frame, Picture
 from onlearn.camera_demo.site.layout import Region
+from onlearn.camera_demo.watching.events import Event, Events
 from onlearn.camera_demo.watching.holding import Change, Hold
 from onlearn.camera_demo.watching.inbox import Inbox
 from onlearn.camera_demo.watching.records import Record, Records
@@ -98,6 +99,14 @@ def test_the_inbox_follows_a_question_that_is_renamed_or_deleted(tmp_path):
     assert [item.question for item in Inbox(tmp_path).items.all()] == ["r"]
     inbox.move_question("r", None)
     assert not list(tmp_path.rglob("*.msgpack"))
+
+
+def test_a_busy_region_pushes_out_only_its_own_events(tmp_path):
+    events, rest = Events(tmp_path), dict.fromkeys(["old", "new", "confidence", "snapshot", "objects"])
+    rest |= {"question": "q", "time": 0, "picture": b"", "size": (1, 1)}
+    for number, (camera, region) in enumerate([("door", None), ("yard", "gate"), *[("yard", "tree")] * 300]):
+        events.put(Event(id=number, camera=camera, region=region, **rest))
+    assert [event.id for event in events.all()] == [0, 1, *range(104, 302)]
 
 
 def test_records_are_bounded_on_disk_and_outlast_damage_and_a_disk_that_takes_no_writes(tmp_path):
