@@ -212,6 +212,16 @@ def test_a_camera_with_no_regions_teaches_whole_frames_only_to_default(page, rig
         rig.app.http("api/remove-camera", {"name": "desk"})
 
 
+def test_a_camera_that_never_gave_a_picture_is_not_said_to_be_gone(page, rig):
+    rig.app.log_path.with_name("empty.png").touch()
+    rig.app.http("api/add-camera", {"name": "desk", "source": "empty.png"})
+    try:
+        page.goto(f"{rig.app.url}#camera=desk")
+        expect(page.locator("#curtain strong")).to_have_text("The camera has given no picture")
+    finally:
+        rig.app.http("api/remove-camera", {"name": "desk"})
+
+
 def test_a_thing_is_taught_inside_a_region_that_finds_and_is_counted(page, rig):
     rig.camera.show([scene(("red", 150, 160), ("red", 330, 160))])
     open_page(page, rig)

@@ -1,71 +1,30 @@
 """A site, as the page's routes and other programs see it."""
 
-import os
-import signal
-from contextlib import contextmanager
 from functools import partial
-from typing import NamedTuple
 
 import cv2
-import msgpack
-import numpy as np
 import pytest
 import zmq
-from cameras import App, NetworkCamera, camera_app, disc_box, scene, teach_discs, until
+from cameras import NetworkCamera, disc_box, scene, teach_discs, until
 from pictures import TINY_FLAGS, stream
+from shelves import (
+    SITE,
+    TILES,
+    Rig,
+    app_in,
+    connected,
+    lamp,
+    late_label,
+    next_message,
+    shelf,
+    stalled,
+    stripes,
+)
 
 from onlearn.camera_demo.geometry import iou
 from onlearn.runtime.client.local_daemon import LocalDaemon
 from onlearn.trainer import pixels
 from onlearn.trainer.samples import Box
-
-SITE = """\
-[[cameras]]
-name = "shelf"
-source = "http://admin:${SHELF_PASSWORD}@127.0.0.1:PORT/video"
-regions = [
-    {name = "left", box = [0, 0, 64, 64], question = "colour", hold = 0.2},
-    {name = "right", box = [64, 0, 64, 64], question = "colour", hold = 0.2},
-]
-"""
-TILES = {
-    label: cv2.resize(image, (64, 64), interpolation=0) for image, label, _ in stream(["red", "blue"], 1)
-}
-
-
-def shelf(*tiles):
-    return [np.hstack([TILES[tile] if isinstance(tile, str) else tile for tile in tiles])]
-
-
-def stripes(width):
-    """Like nothing that is taught."""
-    return np.tile(np.uint8(np.arange(64) // width % 2 * 255)[None, :, None], (64, 1, 3))
-
-
-class Rig(NamedTuple):
-    app: App
-    camera: NetworkCamera
-    daemon: LocalDaemon
-
-    def get(self, path):
-        status, reply = self.app.http(f"api/{path}")
-        assert status == 200, reply
-        return reply
-
-    def post(self, path, action=None, **body):
-        status, reply = self.app.http(f"api/{path}", body, **({"Action_Id": action} if action else {}))
-        assert status == 200, reply
-        return reply
-
-    def regions(self, key):
-        return {one["name"]: one[key] for camera in self.get("site")["cameras"] for one in camera["regions"]}
-
-    def show(self, left, right):
-        self.camera.show(shelf(left, right))
-        until(lambda: {"left": left, "right": right}.items() <= self.regions("label").items())
-
-    def count(self, **chosen):
-        return self.daemon.client.count_samples(question="colour", **chosen)
 
 
 @pytest.fixture(scope="module")
@@ -79,13 +38,6 @@ def own_daemon(tmp_path_factory):
         yield daemon
 
 
-def app_in(folder, daemon, source, *flags):
-    environment = os.environ | {"XDG_CONFIG_HOME": str(folder), "SHELF_PASSWORD": "hunter2"}
-    return camera_app(
-        source, folder, "--learn", daemon.learn, "--predict", daemon.predict, *flags, env=environment
-    )
-
-
 @pytest.fixture(scope="module")
 def rig(own_daemon, tmp_path_factory):
     folder = tmp_path_factory.mktemp("site")
@@ -93,39 +45,6 @@ def rig(own_daemon, tmp_path_factory):
         (folder / "site.toml").write_text(SITE.replace("PORT", str(camera.port)))
         with app_in(folder, own_daemon, f"--site={folder / 'site.toml'}", "--fps=20") as app:
             yield Rig(app, camera, own_daemon)
-
-
-@contextmanager
-def connected(kind, endpoint):
-    with zmq.Context() as context, context.socket(kind) as socket:
-        socket.rcvtimeo = 60_000
-        if kind == zmq.SUB:
-            socket.subscribe(b"")
-        socket.connect(endpoint)
-        yield socket
-
-
-def next_message(subscriber, condition):
-    while not condition(message := msgpack.unpackb(subscriber.recv())):
-        assert {"frame", "time", "label", "confidence", "smoothed", "snapshot", "objects", "counts"} < {
-            *message
-        }
-    return message
-
-
-def late_label(rig, **fields):
-    with connected(zmq.REQ, rig.app.late_labels) as scanner:
-        scanner.send(msgpack.packb({"op": "label", "label": "red", "region": "left", **fields}))
-        return msgpack.unpackb(scanner.recv())
-
-
-@contextmanager
-def stalled(rig, process="learner"):
-    (child := rig.daemon.children()[process]).send_signal(signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        child.send_signal(signal.SIGCONT)
 
 
 def test_only_a_region_that_changes_is_asked_about_and_its_change_is_published(rig):
@@ -162,23 +81,8 @@ def test_an_event_is_corrected_once_and_a_second_correction_replaces_the_first(r
     assert rig.post("correct-event", id=event["id"], label="red") == wrong
     right = rig.post("correct-event", id=event["id"], label="blue")
     assert rig.count() == before + 1 and rig.count(label="blue", ids=[right["sample"]]) == 1
-    assert rig.get("events?region=left")["events"][0]["corrected"]["label"] == "blue"
-
-
-@contextmanager
-def lamp(rig):
-    """A region with a question of its own."""
-    client = rig.daemon.client
-    rig.show("red", "blue")
-    client.learn(TILES["red"], "on", keep=True, question="lit")
-    client.learn(TILES["blue"], "off", keep=True, question="lit")
-    rig.post("regions", add=[{"name": "lamp", "box": [0, 0, 64, 64], "question": "lit", "hold": 0.2}])
-    try:
-        until(lambda: rig.regions("label")["lamp"] == "on")
-        yield client
-    finally:
-        for name in "lit", "light":
-            rig.post("delete-question", name=name)
+    listed = {one["id"]: one for one in rig.get("events")["events"]}  # a lesson may bring about later ones
+    assert listed[event["id"]]["corrected"] == {"label": "blue"}
 
 
 def test_a_correction_follows_its_sample_and_is_made_again_once_that_is_gone(rig):
