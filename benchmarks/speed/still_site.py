@@ -34,7 +34,7 @@ WIDTH, HEIGHT, FPS = 1280, 720, 10
 CLIP_SECONDS = 4
 NOISE = 3  # levels
 TAUGHT_FRAMES = 20
-STILL_SECONDS = 65  # every region is asked about again within it
+STILL_SECONDS = 185  # every region is asked about again within it
 PATIENCE_SECONDS = 60
 BOXES = [[40 + 240 * (n % 5), 80 + 320 * (n // 5), SIZE, SIZE] for n in range(REGIONS)]
 

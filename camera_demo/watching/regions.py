@@ -21,7 +21,7 @@ from onlearn.trainer.samples import Box
 
 DEFAULT_QUESTION = "default"
 CELLS, FINE_CELLS = 24, 64  # along a thumbnail's longer side; more where a small thing matters
-REFRESH_SECONDS = 60  # for a change too faint to notice, as at night
+REFRESH_SECONDS = 180  # for a change too faint to notice, as at night
 INBOX_GAP_SECONDS = 2
 MOST_RECENT = 600
 PICTURE_SIDE = 720

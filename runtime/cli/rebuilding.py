@@ -52,7 +52,7 @@ def _plans(folder: Path, given: Mapping[str, Any], question: str | None) -> dict
     plans, samples = {}, 0
     for name, own in folders.items():
         with Store.reading(own) as store:
-            preset = (question and given.get("preset")) or store.note("learner")["preset"]
+            preset = (question and given.get("preset")) or store.note("learner").get("preset")
             plans[name] = daemon if name == DEFAULT_QUESTION else daemon.for_question(preset)
             samples += store.trainable_count()
     if not samples:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import count
 from pathlib import Path
 
 from onlearn.export.snapshot import Snapshot
@@ -14,6 +15,7 @@ from onlearn.trainer.samples import DEFAULT_QUESTION
 from onlearn.trainer.storage.questions import inner_folders, name_of, question_folders
 
 WATCH_SECONDS = 0.04
+TURNS_A_LISTING = 5  # a new question's first snapshot takes longer than that
 NO_COUNTS = {"predictions": 0, "unknown": 0, "seconds": 0.0}
 
 OnSwap = Callable[[Path, Snapshot | None], None]
@@ -47,8 +49,11 @@ class ServedQuestions:
         return name in (None, DEFAULT_QUESTION, *self._folders)
 
     def follow(self, stop: threading.Event, heartbeat: Callable[[str], None]) -> None:
-        while not stop.wait(WATCH_SECONDS):
-            self._follow_folders()
+        for turn in count():
+            if stop.wait(WATCH_SECONDS):
+                return
+            if turn % TURNS_A_LISTING == 0:
+                self._follow_folders()
             for served in self._by_folder.values():
                 heartbeat("loading")
                 with suppress(OnlearnError, OSError):  # if the folder is away, the session still works

@@ -10,8 +10,8 @@ from onlearn.trainer import pixels
 from onlearn.trainer.prediction import Detection
 from onlearn.trainer.samples import Box
 
-PATCHES = 660  # with the naming of a few boxes, about the cost of ten predictions
-CLOSE_LOOKS, CLOSE_PATCHES = 3, 196  # each look costs a third of the frame's
+PATCHES = 660  # about the cost of five predictions
+CLOSE_LOOKS, CLOSE_PATCHES = 3, 196  # a look costs under a third of the frame's
 SMALL, WINDOW = 6, 8  # sides, in patches of the whole frame
 SURROUNDINGS = 1.3
 WORTH_A_LOOK = 0.3

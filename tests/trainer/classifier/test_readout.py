@@ -197,13 +197,25 @@ def test_as_many_taught_images_are_turned_away_as_was_asked(strictness, rate, pr
 @pytest.mark.parametrize(("rate", "expected"), [(None, 0.1), (0.004, 0.004)])
 def test_a_memory_of_near_copies_turns_away_few_other_shots_once_there_are_probes(rate, expected):
     rng = np.random.default_rng(0)
-    rows = [Embedded(row[None]) for axis in (0, 1) for row in around(axis, 100, rng, 0.01)]
+    rows = [Embedded(row[None]) for axis in (0, 1, 2) for row in around(axis, 100, rng, 0.01)]
     readouts = [
-        solve(rows, [1] * 100 + [2] * 100, WIDTH, strictness=Strictness(0.75, rate), probes=probes)
+        solve(
+            rows, [1] * 100 + [2] * 100 + [3] * 100, WIDTH, strictness=Strictness(0.75, rate), probes=probes
+        )
         for probes in ([], list(around(0, 500, rng, 0.15)))
     ]
     without, with_probes = ((readout.margins(around(0, 1000, rng, 0.15)) < 0).mean() for readout in readouts)
     assert without > 0.5 and with_probes == pytest.approx(expected, abs=0.04)
+
+
+@pytest.mark.parametrize(("classes", "is_fixed_view"), [(2, False), (3, True)])
+def test_states_taught_in_one_light_are_known_in_another_and_a_stranger_is_not(classes, is_fixed_view):
+    rng = np.random.default_rng(0)
+    rows = [Embedded(row[None]) for axis in range(classes) for row in around(axis, 100, rng, 0.01)]
+    labels = np.repeat(range(1, classes + 1), 100).tolist()
+    readout = solve(rows, labels, WIDTH, strictness=Strictness(0.75, None, is_fixed_view))
+    assert (readout.margins(around(0, 1000, rng, 0.15)) >= 0).mean() > 0.99
+    assert (readout.margins(around(5, 1000, rng, 0.05)) >= 0).mean() < 0.01
 
 
 def test_a_stranger_gets_little_confidence_even_where_one_class_is_clearly_nearest():

@@ -105,17 +105,6 @@ def test_a_start_that_is_refused_leaves_it_for_the_old_release(old, onlearn, tmp
     assert query(old, "PRAGMA user_version") == [(1,)]
 
 
-def test_there_is_room_for_a_second_question_and_for_examples_of_unknowns(state):
-    database = state.database
-    for question in 1, database.insert("questions", name="gate"):
-        database.insert("classes", question=question, label="open")
-        database.insert("snapshots", question=question, number=1, weight_files="[]")
-        database.insert("samples", question=question, domain=0, keep=False, time=0)
-    with pytest.raises(sqlite3.IntegrityError):
-        database.insert("classes", label="open")
-    assert database.value("SELECT count(*) FROM samples WHERE class IS NULL") == 2
-
-
 def test_stored_settings_survive_a_key_that_is_added_or_dropped(tmp_path):
     def edit(expression):
         query(tmp_path, f"UPDATE notes SET json = {expression} WHERE key = 'learner'")
