@@ -1,9 +1,11 @@
 import pytest
 from pictures import COLOURS, TINY_FLAGS, stream, write_folder
+from source_files import write
 
 from onlearn.benchmarks.accuracy import Results
 from onlearn.benchmarks.protocols import PACS_DOMAINS, PROTOCOLS
 from onlearn.benchmarks.runs import Run
+from onlearn.trainer.pixels import compress_frame
 
 
 @pytest.fixture(scope="module")
@@ -32,6 +34,10 @@ def miniature(tmp_path_factory):
             root / "mnist" / split,
             [(image, digit, None) for image, *_ in stream(["red"], 1) for digit in "38"],
         )
+        [(frame, *_)] = stream(["red"], 1)
+        spaces = "0 0.25 0.5 0.5 1\n1 0.75 0.5 0.5 1\n"
+        write(root / "parking" / split, {"images/0.jpg": compress_frame(frame), "labels/0.txt": spaces})
+    write(root / "parking", {"data.yaml": "names: [free, taken]\ntrain: train/images\ntest: test/images\n"})
     return root
 
 

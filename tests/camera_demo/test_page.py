@@ -11,6 +11,8 @@ from playwright.sync_api import expect
 
 from onlearn.runtime import Client
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_card_accounts_for_all_that_was_taught_and_shows_how_sure_its_accuracy_is(page, tmp_path):
     lesson = stream(["red"], 25)
@@ -40,7 +42,6 @@ def clip(path):
     return frames
 
 
-@pytest.mark.slow
 def test_teach_two_clips_see_them_predicted_rename_one_and_delete_the_other(data, page, tmp_path):
     book, bottles = (clip(data / "videos" / name) for name in ("book.mkv", "bottle-detection.mp4"))
     with (

@@ -11,6 +11,8 @@ from playwright.sync_api import expect
 from onlearn.camera_demo.routes.errors import explained
 from onlearn.runtime import DaemonError
 
+pytestmark = pytest.mark.slow
+
 WAITS = "Waiting, since the daemon does not answer"
 
 

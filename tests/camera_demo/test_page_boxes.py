@@ -14,6 +14,8 @@ from onlearn.camera_demo.geometry import iou
 from onlearn.trainer.pixels import decompress
 from onlearn.trainer.samples import Box
 
+pytestmark = pytest.mark.slow
+
 
 def show(page, rig, *discs):
     """Until the page shows them."""
@@ -174,7 +176,6 @@ def test_boxes_and_counts_come_and_go_with_their_switch_and_a_wrong_box_is_corre
     expect(page.locator(".found")).to_have_count(0)
 
 
-@pytest.mark.slow
 def test_one_drag_teaches_a_real_bottle_and_the_page_counts_them_as_they_come_and_go(data, page, tmp_path):
     capture = cv2.VideoCapture(str(data / "videos" / "bottle-detection.mp4"))
 

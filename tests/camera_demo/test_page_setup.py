@@ -10,6 +10,8 @@ from pictures import TINY_FLAGS
 from playwright.sync_api import expect
 from video_files import write_video
 
+pytestmark = pytest.mark.slow
+
 
 def site_app(folder, *flags):
     return camera_app(f"--site={folder}/site.toml", folder, "--state", folder / "state", *flags)
@@ -68,7 +70,6 @@ def test_two_videos_and_three_questions_are_set_up_on_a_phone_and_survive_a_rest
         expect(page.locator("#region-list .tile small")).to_have_text(list(lot))
 
 
-@pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_forty_real_spaces_and_a_belt_of_bottles_are_set_up_and_survive_a_restart(data, page, tmp_path):
     spaces = json.loads((data / "parking/train/_annotations.coco.json").read_text())["annotations"]

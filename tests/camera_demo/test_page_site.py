@@ -28,6 +28,8 @@ from playwright.sync_api import expect
 from onlearn.runtime import Client
 from onlearn.trainer.pixels import decompress
 
+pytestmark = pytest.mark.slow
+
 SPACES = {name: [20 + 150 * n, 100, 120, 120] for n, name in enumerate("ABC")}
 
 

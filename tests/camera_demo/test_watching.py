@@ -22,13 +22,13 @@ def frame(*discs, light=1.0):
 
 
 @pytest.mark.parametrize("region", [None, Region(name="a", box=[140, 100, 120, 120], question="q")])
-def test_a_look_is_due_after_a_move_a_snapshot_or_a_minute_and_not_for_noise(region):
+def test_a_look_is_due_after_a_move_a_snapshot_or_three_minutes_and_not_for_noise(region):
     watch = RegionWatch(region, finds=False)
     watch.saw(frame(("red", 200, 160)), Prediction("red", 1, [], snapshot=1), now=0)
     assert not any(watch.is_due(frame(("red", 200, 160)), 1, now=5) for _ in range(20))
     assert watch.is_due(frame(("red", 210, 160)), 1, now=5)
     assert watch.is_due(frame(("red", 200, 160)), 2, now=5)
-    assert watch.is_due(frame(("red", 200, 160)), 1, now=61)
+    assert [watch.is_due(frame(("red", 200, 160)), 1, now) for now in (179, 181)] == [False, True]
     assert watch.is_due(frame(("red", 200, 160), ("blue", 400, 160)), 1, now=5) is (region is None)
 
 

@@ -14,6 +14,7 @@ from playwright.sync_api import expect
 from onlearn.runtime import Client
 
 PHONE = {"viewport": {"width": 390, "height": 844}, "has_touch": True, "is_mobile": True}
+DOUBLE_TAP_MS = 400
 MARKUP = "<img src=x onerror=alert(1)> & co"
 
 
@@ -94,7 +95,11 @@ def is_phone(page):
 
 
 def press(locator):
-    locator.tap() if is_phone(locator.page) else locator.click()
+    if is_phone(locator.page):
+        locator.page.wait_for_timeout(DOUBLE_TAP_MS)  # the page ignores the second tap of a double one
+        locator.tap()
+    else:
+        locator.click()
 
 
 def says(page, text):

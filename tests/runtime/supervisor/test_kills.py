@@ -2,6 +2,7 @@
 
 import signal
 
+import pytest
 from cameras import until
 from faults import injecting, is_running
 from pictures import TINY_FLAGS, stream
@@ -27,11 +28,13 @@ Training.step = step
 """
 
 
+@pytest.mark.slow
 def test_each_kind_of_kill_under_a_live_stream_loses_nothing(tmp_path):
     result = kills(tmp_path, 4)
     assert [result[victim] for victim in ("learner", "server", "supervisor", "all three")] == [1] * 4
 
 
+@pytest.mark.slow
 def test_a_kill_at_a_step_of_checkpointing_or_publication_changes_nothing(tmp_path):
     assert steps(tmp_path, every=13)["steps"] >= 5
 

@@ -210,6 +210,7 @@ Backbone.features = features
 """
 
 
+@pytest.mark.slow
 def test_a_sample_that_segfaults_the_daemon_is_quarantined_where_the_user_sees_it(tmp_path, onlearn):
     with (
         injecting(tmp_path, SEGFAULT_ON_WHITE),

@@ -110,6 +110,7 @@ def test_no_views_are_made_where_there_is_no_scene_to_unlearn(case):
     assert not any(entry.views for entry in entries)
 
 
+@pytest.mark.slow
 def test_the_default_learner_knows_real_objects_in_another_scene(data):
     def pictures(folder, label):
         return [decode(path.read_bytes()) for path in sorted((data / "scenes" / folder / label).iterdir())]
