@@ -129,4 +129,5 @@ def camera(
         )
     stop = stop_on(signal.SIGINT, signal.SIGTERM)
     with app_for(daemon):
-        stop.wait()
+        while not stop.wait(0.2):  # an endless wait misses a signal that another thread receives
+            pass

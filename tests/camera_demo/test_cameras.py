@@ -4,9 +4,11 @@ import base64
 import io
 import logging
 import os
+import signal
 import threading
 import time
 from itertools import count, islice, pairwise
+from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
 
 import numpy as np
@@ -246,3 +248,17 @@ def test_cameras_open_with_the_oldest_opencv(tmp_path):
         for source, words in (camera.url, "is live at"), ("/dev/null", "null cannot be opened;"):
             with camera_app(source, tmp_path, env=environment) as app:
                 until(lambda words=words: words in app.log_path.read_text())
+
+
+def test_the_app_stops_whichever_of_its_threads_gets_the_signal(tmp_path):
+    environment = os.environ | {"XDG_CONFIG_HOME": str(tmp_path)}
+    with NetworkCamera([numbered(1)]) as camera, camera_app(camera.url, tmp_path, env=environment) as app:
+        app.live()
+        # Linux prefers the thread whose id is given. Those of ZeroMQ block every signal.
+        listening = (
+            int(task.name)
+            for task in Path(f"/proc/{app.process.pid}/task").iterdir()
+            if f"SigBlk:\t{0:016}" in (task / "status").read_text()
+        )
+        os.kill(next(thread for thread in listening if thread != app.process.pid), signal.SIGTERM)
+        assert app.process.wait(30) == 0
