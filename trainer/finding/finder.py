@@ -99,7 +99,7 @@ class Finder:
         chosen = np.argsort(-objectness, kind="stable")[: min((objectness >= least).sum(), MOST_CANDIDATES)]
         corners, objectness = corners[chosen], objectness[chosen]
         # Most of a larger candidate, or a faint crumb of one, is not worth a prediction.
-        shared = _shared_areas(corners)
+        shared = _shared_areas(corners, corners)
         areas = shared.diagonal()
         parts = np.where(shared == areas[:, None], shared / areas, np.nan)
         np.fill_diagonal(parts, np.nan)
@@ -118,7 +118,7 @@ class Finder:
         self, image: np.ndarray, locate: Locate, corners: np.ndarray, objectness: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Around the best small candidates, those of an enlarged window take the place of the frame's."""
-        size, shared = np.array(image.shape[1::-1]), _shared_areas(corners)
+        size, shared = np.array(image.shape[1::-1]), _shared_areas(corners, corners)
         patch, areas = (size.prod() / self.patches) ** 0.5, shared.diagonal()
         is_small = areas < (SMALL * patch) ** 2
         is_piece = (shared > areas[:, None] / 2)[:, ~is_small & (objectness > BELIEVED)].any(1)
@@ -133,8 +133,11 @@ class Finder:
             found += np.tile(low, 2)
             is_cut_off = ((found == window) & (window != [0, 0, *size])).any(1)
             looks.append((found[~is_cut_off], scores[~is_cut_off]))
-            stays &= ((corners[:, :2] < low) | (corners[:, 2:] > low + sides)).any(1)
-            is_due &= stays
+            is_outside = ((corners[:, :2] < low) | (corners[:, 2:] > low + sides)).any(1)
+            # Nothing takes the place of a thing that runs out of the window.
+            overlaps = _shared_areas(corners, found[is_cut_off & (scores > BELIEVED)])
+            stays &= is_outside | (overlaps > areas[:, None] / 2).any(1)
+            is_due &= is_outside
         all_corners, all_scores = map(
             np.concatenate, zip((corners[stays], objectness[stays]), *looks, strict=True)
         )
@@ -158,7 +161,7 @@ class Finder:
 
 def _apart(corners: np.ndarray, merits: np.ndarray) -> list[int]:
     """Where one lies in another, as a piece in its thing or a thing in a crowd, the better stays."""
-    shared = _shared_areas(corners)
+    shared = _shared_areas(corners, corners)
     do_clash = shared > WITHIN * np.minimum.outer(shared.diagonal(), shared.diagonal())
     kept: list[int] = []
     for row in np.argsort(-merits, kind="stable").tolist():
@@ -167,9 +170,9 @@ def _apart(corners: np.ndarray, merits: np.ndarray) -> list[int]:
     return kept
 
 
-def _shared_areas(corners: np.ndarray) -> np.ndarray:
-    near, far = corners[:, :2], corners[:, 2:]
-    return (np.minimum(far[:, None], far) - np.maximum(near[:, None], near)).clip(0).prod(2)
+def _shared_areas(corners: np.ndarray, others: np.ndarray) -> np.ndarray:
+    near = np.maximum(corners[:, None, :2], others[:, :2])
+    return (np.minimum(corners[:, None, 2:], others[:, 2:]) - near).clip(0).prod(2)
 
 
 def framed(corners: np.ndarray, zoom: float, shape: tuple[int, ...]) -> Box:

@@ -6,6 +6,11 @@ from scipy import ndimage
 from onlearn.trainer.finding.finder import CLOSE_LOOKS, Finder, Framing
 
 PATCH = 4
+FINDER = Finder(np.zeros((1, 2)), [Framing(0, [0])], PATCH)
+
+
+def known(crops):
+    return np.ones((len(crops), 1))
 
 
 def found_in(boxes):
@@ -20,8 +25,7 @@ def found_in(boxes):
         looks.append(parts)
         return np.reshape(parts, (-1, 4)) / np.tile([columns, rows], 2), np.ones(len(parts))
 
-    finder = Finder(np.zeros((1, 2)), [Framing(0, [0])], PATCH)
-    objects = finder.find(image, None, locate, lambda crops: np.ones((len(crops), 1)), ["thing"])
+    objects = FINDER.find(image, None, locate, known, ["thing"])
     return sorted(one.box for one in objects), looks
 
 
@@ -37,3 +41,15 @@ def test_a_large_thing_gets_no_closer_look_and_many_small_ones_only_a_few():
     corners = [(x, y, 40, 40) for x in (0, 280, 560) for y in (0, 400)]
     found, looks = found_in(corners)
     assert len(looks) == 1 + CLOSE_LOOKS and len(found) == len(corners)
+
+
+def test_a_thing_is_not_lost_when_the_closer_look_finds_it_longer_than_the_window():
+    answers = iter([[[0.4, 0.4, 0.5, 0.5]], [[0.2, 0, 0.8, 1]]])
+    [found] = FINDER.find(
+        np.zeros((440, 600, 3), np.uint8),
+        None,
+        lambda _: (np.array(next(answers)), np.ones(1)),
+        known,
+        ["thing"],
+    )
+    assert found.box == (240, 176, 60, 44) and next(answers, None) is None
