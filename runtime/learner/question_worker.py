@@ -59,7 +59,7 @@ class QuestionWorker:
         self._owes_erasure = True  # a stop may have come just after a deletion
         self._failed_export: tuple[int, str] | None = None  # the model's revision, and the reason
         self._last_polled = -float("inf")
-        self._shown_through = -1
+        self._shown_through = self._last_shown(stages.progress())
         self.last_used = time.monotonic()
         self._is_busy = self._is_resting = self.is_pending = self.is_removed = False
         self._disk.poll()
@@ -77,8 +77,7 @@ class QuestionWorker:
                 return None
             self._poll()
             progress = self._stages.progress()
-            is_shown = not (progress.can_admit or self._driver.is_behind)
-            self._shown_through = progress.admitted if is_shown else -1
+            self._shown_through = self._last_shown(progress)
             self._settle_flushes(progress)
         self.link.status = self._status()
         situation = self._situation(progress)
@@ -115,6 +114,10 @@ class QuestionWorker:
 
     def _note_use(self) -> None:
         self.last_used, self._is_resting = time.monotonic(), False
+
+    def _last_shown(self, progress: Progress) -> int:
+        """The last sample in the newest snapshot, or -1 while that lacks a sample or a correction."""
+        return -1 if progress.can_admit or self._driver.is_behind else progress.admitted
 
     def _status(self) -> WorkerStatus:
         latest = self._publisher.latest
@@ -223,8 +226,7 @@ class QuestionWorker:
                 reply.set_exception(self._pause)
             elif is_learned:
                 snapshot = self._bring_snapshot_up_to_date()
-                if not (progress.can_admit or self._driver.is_behind):
-                    self._shown_through = progress.admitted
+                self._shown_through = self._last_shown(progress)
                 reason = self._driver.refusal if snapshot else "nothing has been taught"
                 if self._failed_export and self._driver.is_behind:
                     reason = self._failed_export[1]
