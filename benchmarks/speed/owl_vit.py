@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -26,7 +26,7 @@ class OwlVit:
 
         torch.set_num_threads(usable_threads())
         self._processor: Any = OwlViTImageProcessor.from_pretrained(MODEL)
-        self._model: Any = OwlViTForObjectDetection.from_pretrained(MODEL, use_kernels=False)
+        self._model = cast(Any, OwlViTForObjectDetection.from_pretrained(MODEL, use_kernels=False))
         self._model.to(device).eval()
         embeddings = defaultdict(list)
         with torch.inference_mode():
