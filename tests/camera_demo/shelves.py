@@ -60,6 +60,7 @@ class Rig(NamedTuple):
         until(lambda: {"left": left, "right": right}.items() <= self.regions("label").items())
 
     def count(self, **chosen):
+        self.daemon.client.flush(question="colour")  # a near copy is counted until it is admitted
         return self.daemon.client.count_samples(question="colour", **chosen)
 
 

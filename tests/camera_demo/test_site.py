@@ -168,7 +168,7 @@ def test_a_missing_file_is_a_lost_camera_until_it_is_there(own_daemon, tmp_path)
 
 def test_regions_are_taught_on_the_still_and_not_on_a_later_frame(rig):
     rig.show("red", "red")
-    lesson = {"frame": rig.post("still")["frame"], "regions": ["left", "right"], "label": "red"}
+    lesson = {"frame": rig.post("still")["frame"], "regions": ["left", "right"], "label": "red", "keep": True}
     rig.show("blue", "blue")
     before = rig.count()
     assert rig.app.http("api/teach-regions", lesson | {"regions": ["left", "gone"]})[0] == 400
@@ -197,11 +197,12 @@ def test_only_a_region_that_had_the_answer_already_may_be_held_out(rig):
 def test_a_late_label_that_is_sent_again_teaches_once_even_after_a_stall(rig):
     rig.show("red", "blue")
     before = rig.count()
+    label = partial(late_label, rig, id="item 1", keep=True)  # or it would leave as a near copy
     with stalled(rig):
-        assert late_label(rig, id="item 1")["error"]["code"] == "busy"
+        assert label()["error"]["code"] == "busy"
     rig.show("blue", "blue")
-    first = late_label(rig, id="item 1")
-    assert first["ok"] and late_label(rig, id="item 1") == first and rig.count() == before + 1
+    first = label()
+    assert first["ok"] and label() == first and rig.count() == before + 1
     assert "name one" in late_label(rig, region=None)["error"]["message"]
     [sample] = rig.daemon.client.samples(ids=[first["sample"]], images=True, question="colour")
     assert cv2.absdiff(pixels.decompress(sample["image"]), TILES["red"]).mean() < 8
