@@ -44,6 +44,11 @@ class ServedQuestions:
             self._folders = question_folders(self._target)
         return self._by_folder.get(self._folders[name]) if name in self._folders else None
 
+    def names(self) -> list[str]:
+        if self._target.is_dir():
+            self._folders = question_folders(self._target)
+        return list(self._folders) or [DEFAULT_QUESTION]
+
     def has(self, name: str | None) -> bool:
         """As of the last `get`. One that has just been made may have no loader yet."""
         return name in (None, DEFAULT_QUESTION, *self._folders)

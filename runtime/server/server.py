@@ -72,7 +72,8 @@ def _answer_waiting(listener: Listener, questions: ServedQuestions) -> None:
             elif isinstance(asked, Find):
                 searches.append((request, asked, served))
             else:
-                request.reply(**_status(snapshot), **(served.counts if served else NO_COUNTS))
+                counts = served.counts if served else NO_COUNTS
+                request.reply(**_status(snapshot), **counts, questions=questions.names())
         except Exception as error:
             request.fail(error)
     for snapshot, (served, queries) in batches.items():
