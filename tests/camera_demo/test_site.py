@@ -27,13 +27,18 @@ from onlearn.trainer import pixels
 from onlearn.trainer.samples import Box
 
 
+def teach_tiles(client, question):
+    list(client.learn_many(stream(["red", "blue"], 30), question=question))
+    for label, tile in TILES.items():
+        client.learn(tile, label, keep=True, question=question)
+    client.flush(question=question)
+
+
 @pytest.fixture(scope="module")
 def own_daemon(tmp_path_factory):
     folder = tmp_path_factory.mktemp("site-daemon")
     with LocalDaemon(folder / "state", folder / "log", *TINY_FLAGS) as daemon:
-        list(daemon.client.learn_many(stream(["red", "blue"], 30), question="colour"))
-        for label, tile in TILES.items():
-            daemon.client.learn(tile, label, keep=True, question="colour")
+        teach_tiles(daemon.client, "colour")
         teach_discs(daemon.client, {"red": "red"})
         yield daemon
 
@@ -289,6 +294,7 @@ def test_a_site_that_starts_empty_is_the_same_after_a_restart_and_its_inbox_is_l
         boxes = rig.regions("box")
         return boxes, rig.get("events"), [item["id"] for item in rig.get("inbox")["items"]]
 
+    teach_tiles(own_daemon.client, "tile")  # what other tests teach decides whether stripes are unknown
     site = f"--site={tmp_path / 'site.toml'}"
     with NetworkCamera(shelf("red", "blue", stripes(8))) as camera:
         with app_in(tmp_path, own_daemon, site) as app:
@@ -296,18 +302,19 @@ def test_a_site_that_starts_empty_is_the_same_after_a_restart_and_its_inbox_is_l
             assert rig.get("site")["cameras"] == []
             rig.post("add-camera", name="shelf", source=camera.url)
             boxes = {"left": [0, 0, 64, 64], "right": [64, 0, 64, 64], "odd": [128, 0, 64, 64]}
-            rig.post("regions", add=[{"name": key, "box": boxes[key], "question": "colour"} for key in boxes])
+            rig.post("regions", add=[{"name": key, "box": boxes[key], "question": "tile"} for key in boxes])
             until(lambda: set(rig.regions("state").values()) == {"answered"})
             camera.show(shelf("red", stripes(16), stripes(8)))
-            until(lambda: len(rig.get("inbox?question=colour")["items"]) == 2 and rig.get("events")["count"])
+            until(lambda: len(rig.get("inbox?question=tile")["items"]) == 2 and rig.get("events")["count"])
             before = kept()
         with app_in(tmp_path, own_daemon, site) as app:
             rig = Rig(app, camera, own_daemon)
             assert kept() == before
-            ids = [item["id"] for item in rig.get("inbox?question=colour")["items"]]
+            ids = [item["id"] for item in rig.get("inbox?question=tile")["items"]]
             assert rig.post("label-inbox", ids=[*ids, 5], label="stripes") == {"taught": 2, "missing": 1}
-            assert rig.get("inbox?question=colour")["items"] == [] and rig.count(label="stripes") == 2
-    own_daemon.client.delete_class("stripes", question="colour")
+            assert rig.get("inbox?question=tile")["items"] == []
+    assert own_daemon.client.count_samples(label="stripes", question="tile") == 2
+    own_daemon.client.delete_question("tile")
 
 
 def test_one_camera_publishes_boxes_of_its_crop_alone_in_its_own_pixels(own_daemon, tmp_path):
