@@ -28,6 +28,10 @@ def _absolute(path: str) -> str:
     return str(Path(path).expanduser().absolute()) if path else path
 
 
+Address = Annotated[str, Field(coerce_numbers_to_str=True), AfterValidator(_check_address)]
+RememberedPath = Annotated[str, AfterValidator(_absolute)]
+
+
 class DaemonSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
 
@@ -37,9 +41,15 @@ class DaemonSettings(BaseModel):
     """The socket that answers predictions."""
     subscribe: Annotated[str, AfterValidator(endpoints.check_publishers)] = ""
     """PUB endpoints to take samples from, joined with commas. What cannot be kept up with is dropped."""
-    metrics: Annotated[str, Field(coerce_numbers_to_str=True), AfterValidator(_check_address)] = ""
-    """PORT or HOST:PORT on which to serve /metrics for Prometheus, and /health."""
-    keys: Annotated[str, AfterValidator(_absolute)] = ""
+    http: Address = ""
+    """PORT or HOST:PORT on which to serve the HTTP API. Beyond loopback it needs a token."""
+    tls_cert: RememberedPath = ""
+    """A PEM certificate, with its chain. The HTTP API and the camera's page then speak HTTPS."""
+    tls_key: RememberedPath = ""
+    """The certificate's private key, if it is not in the same file."""
+    metrics: Address = ""
+    """PORT or HOST:PORT on which to serve only /metrics for Prometheus, and /health, with no token."""
+    keys: RememberedPath = ""
     """A folder from `onlearn keys`. The sockets encrypt, admit only its clients, and may leave loopback."""
     insecure: bool = False
     """Allow endpoints that other machines can reach, with no keys. Whoever reaches them can teach and ask."""

@@ -2,21 +2,21 @@
 
 import logging
 import signal
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from onlearn.export.file_names import snapshots_in
-from onlearn.runtime.cli.options import AsJson, Device, Predict, Target
+from onlearn.runtime.cli.options import AsJson, Device, PredictToken, Target, Token
 from onlearn.runtime.cli.setting_flags import Config, given_settings, with_settings
 from onlearn.runtime.display import print_json, say
+from onlearn.runtime.gateway.tokens import Tokens
 from onlearn.runtime.process import logging_about, stop_on
 from onlearn.runtime.settings import DaemonSettings, checked_device
 from onlearn.runtime.supervisor.child_main import Plan
 from onlearn.runtime.supervisor.supervisor import supervise
-from onlearn.runtime.wire import endpoints
-from onlearn.runtime.wire.listener import Access
 from onlearn.trainer.settings import LearnerSettings, validated
 from onlearn.trainer.storage.questions import name_of
 
@@ -25,12 +25,16 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+SERVER_SETTINGS = {"predict", "http", "tls_cert", "tls_key", "keys", "insecure"}
+
 
 @with_settings(DaemonSettings, LearnerSettings)
 def run(
     state: Annotated[
         Path, typer.Argument(metavar="STATE", help="A folder: made if missing, resumed if not.")
     ],
+    token: Token = None,
+    predict_token: PredictToken = None,
     config: Config = None,
     **flags: Any,
 ) -> None:
@@ -38,8 +42,17 @@ def run(
 
     A flag beats its ONLEARN_* variable, which beats --config, which beats what the folder remembers.
     """
-    given = given_settings(config, flags)
-    supervise(Plan(state, validated(LearnerSettings, given), validated(DaemonSettings, given)))
+    given, tokens = given_settings(config, flags), Tokens(token, predict_token)
+    plan = Plan(state, validated(LearnerSettings, given), validated(DaemonSettings, given))
+    supervise(plan, lambda plan: _http(plan.daemon, tokens, can_learn=True))
+
+
+def _http(settings: DaemonSettings, tokens: Tokens, can_learn: bool) -> AbstractContextManager[object]:
+    if not settings.http:
+        return nullcontext()
+    from onlearn.runtime.gateway.serving import serving_api
+
+    return serving_api(settings, tokens, can_learn)
 
 
 @with_settings(LearnerSettings, hidden=True)
@@ -74,22 +87,13 @@ def rebuild(
             say(f"Snapshot {pinned} is pinned, and stays in service until `onlearn snapshots unpin`.")
 
 
+@with_settings(DaemonSettings, without=DaemonSettings.model_fields.keys() - SERVER_SETTINGS)
 def serve(
     target: Target,
-    predict: Predict = endpoints.PREDICT,
     device: Device = "auto",
-    keys: Annotated[
-        Path | None,
-        typer.Option(envvar="ONLEARN_KEYS", metavar="DIR", help="Admit only the clients of this key folder."),
-    ] = None,
-    insecure: Annotated[
-        bool,
-        typer.Option(
-            "--insecure",
-            envvar="ONLEARN_INSECURE",
-            help="Allow an endpoint that other machines can reach, with no keys.",
-        ),
-    ] = False,
+    token: Token = None,
+    predict_token: PredictToken = None,
+    **flags: Any,
 ) -> None:
     """Answer predictions without learning. In a folder, follow new snapshots."""
     from onlearn.runtime.server import server
@@ -101,17 +105,15 @@ def serve(
                 f"snapshot {snapshot.number} with {snapshot.provider}" if snapshot else "nothing",
             )
 
-    server.serve(
-        target,
-        predict,
-        checked_device(device),
-        Access(keys, insecure),
-        stop_on(signal.SIGINT, signal.SIGTERM),
-        on_ready=lambda: log.info(
-            "server ready on %s%s", predict, "" if snapshots_in(target) else "; no snapshot yet"
-        ),
-        on_swap=announce,
-    )
+    def say_ready() -> None:
+        log.info(
+            "server ready on %s%s", settings.predict, "" if snapshots_in(target) else "; no snapshot yet"
+        )
+
+    settings, device = validated(DaemonSettings, given_settings(None, flags)), checked_device(device)
+    stop = stop_on(signal.SIGINT, signal.SIGTERM)
+    with _http(settings, Tokens(token, predict_token), can_learn=False):
+        server.serve(target, settings.predict, device, settings.access, stop, say_ready, announce)
 
 
 def demo(

@@ -23,6 +23,16 @@ KeyFile = Annotated[
     Path | None,
     typer.Option(envvar="ONLEARN_KEY", metavar="FILE", help="A key, for a daemon that has --keys."),
 ]
+Token = Annotated[
+    str | None,
+    typer.Option(
+        envvar="ONLEARN_TOKEN", help="The token that may teach and ask over HTTP. It is never stored."
+    ),
+]
+PredictToken = Annotated[
+    str | None,
+    typer.Option(envvar="ONLEARN_PREDICT_TOKEN", metavar="TOKEN", help="A token that may only ask."),
+]
 Question = Annotated[
     str | None, typer.Option(metavar="NAME", help="The question that this is about. [default: default]")
 ]

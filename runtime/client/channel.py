@@ -15,6 +15,7 @@ from onlearn.runtime.wire.keys import Key
 from onlearn.trainer import OnlearnError
 
 BUSY_PAUSE_SECONDS = 0.1
+CANCEL_SECONDS = 0.5
 
 
 class DaemonError(OnlearnError):
@@ -57,6 +58,8 @@ class Channel:
     def __init__(self, endpoint: str, timeout: float, retries: int, key: Key | None) -> None:
         self.endpoint, self.timeout, self.retries = endpoints.check_endpoint(endpoint), timeout, retries
         self._key = key
+        self.is_cancelled = False
+        """Another thread may set it, to end a wait."""
         self._connection: Connection | None = None
         self._flights: dict[str, _Flight] = {}  # of every pipeline, so that one may ask while another runs
 
@@ -94,10 +97,22 @@ class Channel:
             return _Flight(
                 b"", 0, outcome=DaemonError("too_large", f"the message is {len(message) // 2**20} MiB")
             )
-        self.send(message)
+        self._send(message)
         return _Flight(message, time.monotonic() + self.timeout)
 
-    def await_reply(self, request_id: str, seconds: float) -> dict[str, Any] | None:
+    def ask_patiently(self, request: dict[str, Any], timeout: float | None = None) -> dict[str, Any]:
+        """Wait for the reply for as long as the daemon answers."""
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        request = request | {"id": request.get("id") or uuid.uuid4().hex}
+        while (left := deadline - time.monotonic()) > 0:
+            self._send(packed(request))  # again each time, in case the learner has restarted
+            if reply := self._await_reply(request["id"], min(left, self.timeout)):
+                return reply
+            if time.monotonic() < deadline:
+                self.ask({"op": "status"})
+        raise DaemonError("timeout", f"the {request['op']} did not end in {timeout} s: wait longer")
+
+    def _await_reply(self, request_id: str, seconds: float) -> dict[str, Any] | None:
         flight = self._flights[request_id] = _Flight(b"", time.monotonic() + seconds)
         try:
             while flight.outcome is None and time.monotonic() < flight.due:
@@ -144,12 +159,14 @@ class Channel:
             )
         flight.unanswered += 1
         flight.due = time.monotonic() + self.timeout
-        self.send(flight.message)
+        self._send(flight.message)
 
     def _collect(self, seconds: float) -> None:
         """Hand every waiting reply to its request. Replies to forgotten requests are dropped."""
+        if self.is_cancelled:
+            raise DaemonError("timeout", "onlearn is stopping: send this again later")
         connection = self._open()
-        while message := connection.receive(seconds):
+        while message := connection.receive(min(seconds, CANCEL_SECONDS)):
             seconds = 0
             reply = msgpack.unpackb(message)
             if flight := self._flights.get(reply.pop("id", None)):
@@ -168,7 +185,7 @@ class Channel:
             "for that daemon, with the right to use that socket; or none, if the daemon has no --keys",
         )
 
-    def send(self, message: bytes) -> None:
+    def _send(self, message: bytes) -> None:
         self._open().socket.send(message)
 
     def _open(self) -> Connection:

@@ -1,8 +1,6 @@
 """The Python client."""
 
 import os
-import time
-import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain
@@ -11,7 +9,7 @@ from typing import Any, Literal, Self, TypedDict, Unpack, overload
 
 import numpy as np
 
-from onlearn.runtime.client.channel import Channel, DaemonError, packed
+from onlearn.runtime.client.channel import Channel, DaemonError
 from onlearn.runtime.client.sample_files import as_files
 from onlearn.runtime.wire import endpoints
 from onlearn.runtime.wire.keys import Key
@@ -320,16 +318,7 @@ class Client:
     def _patiently(
         self, request: dict[str, Any], question: Name | None, timeout: float | None = None
     ) -> dict[str, Any]:
-        """Wait for the reply for as long as the daemon answers."""
-        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
-        request = request | self._about(question) | {"id": request.get("id") or uuid.uuid4().hex}
-        while (left := deadline - time.monotonic()) > 0:
-            self._learner.send(packed(request))  # again each time, in case the learner has restarted
-            if reply := self._learner.await_reply(request["id"], min(left, self._learner.timeout)):
-                return reply
-            if time.monotonic() < deadline:
-                self._learner.ask({"op": "status"})
-        raise DaemonError("timeout", f"the {request['op']} did not end in {timeout} s: wait longer")
+        return self._learner.ask_patiently(request | self._about(question), timeout)
 
     def close(self) -> None:
         self._learner.close()

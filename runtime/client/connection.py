@@ -29,7 +29,9 @@ class Connection:
             address, REFUSED | zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL | zmq.EVENT_HANDSHAKE_SUCCEEDED
         )
         self._events.connect(address)
-        self.socket.connect(endpoint)
+        self.socket.connect(
+            endpoint.replace("//*:", "//127.0.0.1:")
+        )  # a daemon's own clients get what it binds
         self._poller = zmq.Poller()
         for socket in self.socket, self._events:
             self._poller.register(socket, zmq.POLLIN)

@@ -15,7 +15,6 @@ from typing import Any
 
 from onlearn.runtime.process import stop_on
 from onlearn.runtime.supervisor.child_main import Plan
-from onlearn.runtime.supervisor.metrics import serving_metrics
 from onlearn.trainer.errors import Damaged, DiskFull, OnlearnError, SettingsError
 from onlearn.trainer.storage.state_folder import FirstUse
 
@@ -144,7 +143,9 @@ def supervise(plan: Plan, companion: Callable[[Plan], AbstractContextManager[obj
             if "plan" in report and server.process is None:  # the learner holds the folder
                 server.start(plan := Plan.from_json(report["plan"]))
                 if plan.daemon.metrics:
-                    stack.enter_context(serving_metrics(plan.folder, plan.daemon))
+                    from onlearn.runtime.gateway.serving import serving_metrics  # FastAPI is slow to import
+
+                    stack.enter_context(serving_metrics(plan.daemon))
                 stack.enter_context(companion(plan))
             elif not stop.is_set():
                 if child is learner and server.process and report.get("kind") in SPARING_THE_SERVER:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps, TiffImagePlugin
+from PIL import ExifTags, Image, ImageOps, TiffImagePlugin
 from pillow_heif import register_heif_opener
 
 from onlearn.runtime.wire.depth import fills_scale, to_8_bits
@@ -65,6 +65,14 @@ def check_header(data: bytes) -> None:
     """Refuse what can be refused without decoding."""
     with _opened(data):
         pass
+
+
+def upright_size(data: bytes) -> tuple[int, int]:
+    """Width and height, from the header."""
+    with _opened(data) as image:
+        is_on_its_side = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        is_turned_already = isinstance(image, TiffImagePlugin.TiffImageFile)
+        return image.size[::-1] if is_on_its_side and not is_turned_already else image.size
 
 
 @contextmanager

@@ -142,6 +142,11 @@ class Request:
             self.send([*self.route, encode(reply)])
 
 
+def check(message: bytes, operation: type[Operation]) -> None:
+    """Raise what the daemon would, before it decodes an image."""
+    Request(lambda _: None, [b""], [message]).parse(operation)
+
+
 class _Nesting:
     """Ends the unpacking of a small message that would swell into millions of objects."""
 

@@ -13,6 +13,7 @@ from pydantic import (
     PositiveInt,
     Tag,
     ValidationError,
+    WithJsonSchema,
     model_validator,
 )
 
@@ -31,6 +32,15 @@ Switch = Annotated[bool, Field(description="true or false")]
 Time = Annotated[float | None, Field(allow_inf_nan=False, description="a time in Unix seconds")]
 Crop = Annotated[list[NonNegativeInt], Field(min_length=4, max_length=4)]
 Id = Annotated[int, Field(ge=1, le=LARGEST_ID)]
+_BOX = {"type": "array", "items": {"type": "number"}, "minItems": 4, "maxItems": 4}
+_LABELLED = {
+    "type": "object",
+    "properties": {"label": {"type": "string"}, "box": _BOX},
+    "required": ["label", "box"],
+}
+Boxes = Annotated[
+    list[LabelledBox], BeforeValidator(clean_boxes), WithJsonSchema({"type": "array", "items": _LABELLED})
+]
 
 
 class _Fields(BaseModel):
@@ -72,6 +82,8 @@ class WithImage(Operation):
 
 
 class Predict(WithImage):
+    """Name an image, or parts of it."""
+
     op = "predict"
     top: PositiveInt = Field(5, description="a positive integer")
     crops: list[Crop] | None = Field(None, description=f"a list of crops, each {CROP}")
@@ -84,15 +96,19 @@ class Predict(WithImage):
 
 
 class Find(WithImage):
+    """List the taught things in an image."""
+
     op = "find"
     min_confidence: float | None = Field(None, ge=0, le=1, description="a number from 0 to 1")
 
 
 class Learn(WithImage):
+    """Teach an image: with a label, with boxes, or as an unknown."""
+
     op = "learn"
     label: Name | None = None
     unknown: Switch = False
-    boxes: Annotated[list[LabelledBox], BeforeValidator(clean_boxes)] | None = None
+    boxes: Boxes | None = None
     complete: Switch = False
     domain: Domain = None
     role: Role | None = Field(None, description='"train" or "probe"')
@@ -107,18 +123,26 @@ class Learn(WithImage):
 
 
 class Flush(Operation):
+    """Wait until all that was taught is in service."""
+
     op = "flush"
 
 
 class Status(Operation):
+    """How far the process has come."""
+
     op = "status"
 
 
 class Snapshots(Operation):
+    """List the kept snapshots."""
+
     op = "snapshots"
 
 
 class History(Operation):
+    """The forgetting log, thinned out."""
+
     op = "history"
 
 
@@ -142,33 +166,45 @@ class Listing(WithSelection):
 
 
 class Samples(Listing):
+    """List samples, the newest first."""
+
     op = "samples"
     before: Id | None = Field(None, description="a sample's id")
     full_size: Switch = False
 
 
 class Suspects(Listing):
+    """List the samples that may have a wrong label."""
+
     op = "suspects"
 
 
 class Nearest(WithImage):
+    """List the samples that an image is most like."""
+
     op = "nearest"
     limit: int = Field(8, ge=0, le=MOST_LISTED, description=f"an integer from 0 to {MOST_LISTED}")
     images: Switch = False
 
 
 class ConfirmSamples(Operation):
+    """Say that these samples' labels are right."""
+
     op = "confirm_samples"
     ids: list[NonNegativeInt] = Field(description="a list of sample ids")
 
 
 class RenameClass(Operation):
+    """Rename a class, or merge it into another."""
+
     op = "rename_class"
     label: Label
     to: Label
 
 
 class DeleteClass(Operation):
+    """Delete a class with its samples."""
+
     op = "delete_class"
     label: Label
 
@@ -184,44 +220,62 @@ class _WithSomeSamples(WithSelection):
 
 
 class RelabelSamples(_WithSomeSamples):
+    """Give the chosen samples another label."""
+
     op = "relabel_samples"
     to: Label
 
 
 class DeleteSamples(_WithSomeSamples):
+    """Delete the chosen samples."""
+
     op = "delete_samples"
 
 
 class ReleaseSamples(WithSelection):
+    """Have quarantined samples tried again."""
+
     op = "release_samples"
 
 
 class Pin(Operation):
+    """Serve this snapshot until `unpin`."""
+
     op = "pin"
     snapshot: Id = Field(description="the number of a snapshot")
 
 
 class Unpin(Operation):
+    """Serve the newest snapshot again."""
+
     op = "unpin"
 
 
 class ListQuestions(Operation):
+    """List the questions."""
+
     op = "questions"
 
 
 class AddQuestion(Operation):
+    """Add a question."""
+
     op = "add_question"
     question: Label
     preset: Literal["object", "scene"] | None = Field(None, description='"object" or "scene"')
 
 
 class RenameQuestion(Operation):
+    """Rename a question."""
+
     op = "rename_question"
     question: Label
     to: Label
 
 
 class DeleteQuestion(Operation):
+    """Delete a question with its samples and snapshots."""
+
     op = "delete_question"
     question: Label
 

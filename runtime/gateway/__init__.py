@@ -1,0 +1,1 @@
+"""The HTTP API: a client of the protocol, like any other."""

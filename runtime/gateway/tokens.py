@@ -1,0 +1,34 @@
+"""The two tokens, and the rights that they give."""
+
+import hmac
+import re
+from dataclasses import dataclass
+
+from onlearn.runtime.wire.keys import Right
+from onlearn.trainer.errors import SettingsError
+
+
+@dataclass(frozen=True, repr=False)
+class Tokens:
+    teach: str | None = None
+    predict: str | None = None
+
+    def __post_init__(self) -> None:
+        for flag, token in ("--token", self.teach), ("--predict-token", self.predict):
+            if token is not None and not re.fullmatch(r"[\w.~-]+", token, re.ASCII):
+                raise SettingsError(f"{flag} must fit in a link: use letters, digits, - and _")
+        if self.teach and self.teach == self.predict:
+            raise SettingsError("--predict-token is the same as --token, and so could teach: choose another")
+
+    def __bool__(self) -> bool:
+        return bool(self.teach or self.predict)
+
+    def right_of(self, *given: str) -> Right | None:
+        """The widest that one of them has. Where no token is set, anyone may teach."""
+        if not self or any(_matches(one, self.teach) for one in given):
+            return "teach"
+        return "predict" if any(_matches(one, self.predict) for one in given) else None
+
+
+def _matches(given: str, token: str | None) -> bool:
+    return token is not None and hmac.compare_digest(given.encode(errors="replace"), token.encode())

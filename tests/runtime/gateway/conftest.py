@@ -1,0 +1,24 @@
+import pytest
+from cameras import teach_discs
+from pictures import TINY_FLAGS, stream
+from web import ASK, TEACH, Api, free_port
+
+from onlearn.runtime.client.local_daemon import LocalDaemon
+
+
+@pytest.fixture(scope="session")
+def http_daemon(tmp_path_factory):
+    """`default` finds red and blue discs, and `tint` names red and blue."""
+    folder, port = tmp_path_factory.mktemp("http"), free_port()
+    flags = *TINY_FLAGS, f"--http={port}", f"--token={TEACH}", f"--predict-token={ASK}"
+    with LocalDaemon(folder / "state", folder / "log", *flags) as daemon:
+        list(daemon.client.learn_many(stream(["red", "blue"], 20), question="tint"))
+        teach_discs(daemon.client, {"red": "red", "blue": "blue"})
+        daemon.port = port
+        yield daemon
+
+
+@pytest.fixture
+def api(http_daemon):
+    yield Api(http_daemon.port, TEACH)
+    assert "Traceback" not in http_daemon.log_path.read_text()
