@@ -15,6 +15,9 @@ import zmq
 from onlearn.camera_demo.access import page_token
 from onlearn.camera_demo.cameras.feed import Feed
 from onlearn.camera_demo.late_labels import LateLabels
+from onlearn.camera_demo.mqtt.bridge import Bridge
+from onlearn.camera_demo.mqtt.record import Record
+from onlearn.camera_demo.mqtt.settings import MqttSettings
 from onlearn.camera_demo.routes.app import web_app
 from onlearn.camera_demo.site.site_file import SiteFile
 from onlearn.camera_demo.watching.asking import Asker
@@ -23,6 +26,7 @@ from onlearn.camera_demo.watching.inbox import Inbox
 from onlearn.camera_demo.watching.publishing import Publisher
 from onlearn.camera_demo.watching.watcher import Shared
 from onlearn.camera_demo.watching.watchers import Watchers
+from onlearn.camera_demo.webhook import Webhook
 from onlearn.runtime import Client, OnlearnError
 from onlearn.runtime.wire import endpoints
 from onlearn.runtime.wire.listener import Access, Sockets
@@ -31,6 +35,7 @@ log = logging.getLogger(__name__)
 
 DAEMON_TIMEOUT_SECONDS = 3
 PATIENT_TIMEOUT_SECONDS = 30  # for a find, or many crops
+LEAVING_SECONDS = 3  # for a broker or a webhook, which may hang
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,8 @@ class Options:
     access: Access
     key: Path | None
     """For the daemon."""
+    mqtt: MqttSettings | None
+    webhook: Webhook | None
 
 
 @contextmanager
@@ -74,6 +81,13 @@ def running(options: Options) -> Iterator[None]:
         events, inbox = Events(options.records_folder), Inbox(options.records_folder)
         shared = Shared(asker, Publisher(publisher), events, inbox, options.fps)
         watchers = stack.enter_context(closing(Watchers(shared, options.preferences_folder)))
+        bridge = None
+        if options.mqtt:
+            record = stack.enter_context(closing(Record(options.records_folder)))
+            bridge = Bridge(options.mqtt, record, watchers, lambda: stack.enter_context(connect()))
+            shared.publisher.listeners.append(bridge.outbox.take)
+        if options.webhook:
+            shared.publisher.listeners.append(options.webhook.take)
         watchers.start(options.watched)
         stop = threading.Event()
         teacher = stack.enter_context(connect())
@@ -86,14 +100,21 @@ def running(options: Options) -> Iterator[None]:
         )
         server = uvicorn.Server(config)
 
-        def start(work: Callable[..., object], *arguments: object) -> None:
+        def start(work: Callable[..., object], *arguments: object, patience: float | None = None) -> None:
             thread = threading.Thread(target=work, args=arguments, daemon=True)
             thread.start()
-            stack.callback(thread.join)
+            stack.callback(thread.join, patience)
 
         start(watchers.run, stop)
         start(LateLabels(watchers, teacher).run, labels, stop)
         start(server.run, [listener])
+        if bridge:
+            start(bridge.status.run, stop)
+            start(bridge.run, stop, patience=LEAVING_SECONDS)
+            if bridge.teaching:
+                start(bridge.teaching.run, stop)
+        if options.webhook:
+            start(options.webhook.run, stop, patience=LEAVING_SECONDS)
         stack.callback(stop.set)
         stack.callback(setattr, server, "should_exit", True)
         log.info("open %s", _link(options, listener.getsockname()[1], token))

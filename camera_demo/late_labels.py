@@ -13,7 +13,7 @@ from onlearn.camera_demo.watching.regions import RegionWatch
 from onlearn.camera_demo.watching.watchers import Watchers
 from onlearn.runtime import Client, DaemonError, OnlearnError
 from onlearn.runtime.wire.listener import Listener
-from onlearn.runtime.wire.protocol import Request, RequestError, bad_request
+from onlearn.runtime.wire.protocol import RequestError, bad_request
 from onlearn.runtime.wire.requests import Domain, Id, Label, Name, Operation, Switch, Time
 
 MOST_REMEMBERED = 1000
@@ -43,6 +43,12 @@ class _Lesson:
     sample: int | None = None
 
 
+def refusal(error: OnlearnError | RequestError) -> RequestError:
+    if isinstance(error, DaemonError):
+        return RequestError("busy" if error.code == "timeout" else error.code, str(error))
+    return error if isinstance(error, RequestError) else bad_request(str(error))
+
+
 class LateLabels:
     def __init__(self, watchers: Watchers, client: Client) -> None:
         self._watchers, self._client = watchers, client
@@ -54,18 +60,17 @@ class LateLabels:
                 continue
             request = listener.receive()
             try:
-                self._teach(request)
-            except DaemonError as error:
-                request.fail(RequestError("busy" if error.code == "timeout" else error.code, str(error)))
+                asked = request.parse(LateLabel)
+                sample, frame = self.teach(asked, request.digest(*LateLabel.model_fields))
+                request.reply(sample=sample, frame=frame)
             except OnlearnError as error:
-                request.fail(bad_request(str(error)))
+                request.fail(refusal(error))
             except Exception as error:
                 request.fail(error)
 
-    def _teach(self, request: Request) -> None:
-        asked = request.parse(LateLabel)
+    def teach(self, asked: LateLabel, digest: bytes | None) -> tuple[int, int]:
+        """The sample and its frame. A repeat is known by its `digest`. For one thread at a time."""
         self._forget_old()
-        digest = request.digest(*LateLabel.model_fields)
         lesson = self._lessons.get(digest or b"") or self._choose(asked)
         if digest:
             self._lessons[digest] = lesson
@@ -78,7 +83,7 @@ class LateLabels:
             lesson.jpeg = b""
             if asked.frame is None and asked.time is None:
                 lesson.kept_until = time.monotonic() + REPEAT_SECONDS
-        request.reply(sample=lesson.sample, frame=lesson.frame)
+        return lesson.sample, lesson.frame
 
     def _watch(self, asked: LateLabel) -> RegionWatch:
         if asked.camera is None and len(self._watchers.cameras) > 1:

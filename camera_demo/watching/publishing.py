@@ -1,6 +1,7 @@
 """The one place where answers and events leave the app."""
 
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,6 +29,8 @@ class Publisher:
 
     def __init__(self, socket: zmq.Socket) -> None:
         self._socket, self._lock = socket, threading.Lock()
+        self.listeners: list[Callable[[Report], None]] = []
+        """Each is called in the camera's thread, so it must not wait for anything."""
 
     def publish(self, report: Report) -> None:
         """Events go inside their frame's message: a subscriber may take every message for a frame's."""
@@ -36,3 +39,5 @@ class Publisher:
         packed = msgpack.packb(message)
         with self._lock:
             self._socket.send(packed)
+        for listener in self.listeners:
+            listener(report)

@@ -67,6 +67,28 @@ def camera(
     late_labels: Annotated[
         str, typer.Option(metavar="ENDPOINT", help="The socket that takes labels for recent frames.")
     ] = "tcp://127.0.0.1:7453",
+    mqtt: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL",
+            envvar="ONLEARN_MQTT",
+            help="A broker to publish to, as mqtt://USER@HOST:PORT or mqtts://. "
+            "Its password is ONLEARN_MQTT_PASSWORD.",
+        ),
+    ] = None,
+    mqtt_ca: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The authority that signed the broker's certificate.")
+    ] = None,
+    mqtt_name: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The app's level in its topics. The default is random, and kept."),
+    ] = None,
+    mqtt_teach: Annotated[
+        bool, typer.Option("--mqtt-teach", help="Let whoever may publish on the broker teach.")
+    ] = False,
+    webhook: Annotated[
+        str | None, typer.Option(metavar="URL", envvar="ONLEARN_WEBHOOK", help="Post each event to this URL.")
+    ] = None,
     key: KeyFile = None,
     config: Config = None,
     **flags: Any,
@@ -79,8 +101,10 @@ def camera(
     from onlearn.camera_demo.app import Options, running
     from onlearn.camera_demo.cameras.feed import Feed
     from onlearn.camera_demo.cameras.source import Source
+    from onlearn.camera_demo.mqtt.settings import mqtt_settings
     from onlearn.camera_demo.preferences import Preferences, key_of
     from onlearn.camera_demo.site.site_file import SiteFile
+    from onlearn.camera_demo.webhook import Webhook
 
     given = given_settings(config, flags)
     if site:
@@ -100,6 +124,7 @@ def camera(
     learner, daemon = validated(LearnerSettings, given), validated(DaemonSettings, given)
     if crop is not None:
         crops.parse(crop)
+    outputs = mqtt_settings(mqtt, mqtt_ca, mqtt_name, mqtt_teach), Webhook(webhook) if webhook else None
 
     def app_for(daemon: DaemonSettings) -> AbstractContextManager[object]:
         folder = state or Path(typer.get_app_dir("onlearn"))
@@ -116,7 +141,9 @@ def camera(
         sockets = daemon.learn, daemon.predict, publish, late_labels
         own_key = daemon.access.own_key if state else key or daemon.access.own_key
         return running(
-            Options(watched, folder, records, fps, host, port, token, *sockets, daemon.access, own_key)
+            Options(
+                watched, folder, records, fps, host, port, token, *sockets, daemon.access, own_key, *outputs
+            )
         )
 
     if state:

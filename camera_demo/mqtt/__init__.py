@@ -1,0 +1,1 @@
+"""Answers and events on an MQTT broker, with Home Assistant's discovery."""

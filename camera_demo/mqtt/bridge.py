@@ -1,0 +1,102 @@
+"""Keeping the broker in step with the app. Only this thread ever waits for the broker."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from contextlib import closing
+
+from paho.mqtt.client import MQTTMessage
+
+from onlearn.camera_demo.mqtt.answers import CameraAnswers, current_answers
+from onlearn.camera_demo.mqtt.connection import BrokerError, Connection, Message
+from onlearn.camera_demo.mqtt.discovery import Discovery
+from onlearn.camera_demo.mqtt.outbox import Outbox
+from onlearn.camera_demo.mqtt.question_status import QuestionStatus
+from onlearn.camera_demo.mqtt.record import Record
+from onlearn.camera_demo.mqtt.settings import MqttSettings
+from onlearn.camera_demo.mqtt.states import States
+from onlearn.camera_demo.mqtt.teaching import Teaching
+from onlearn.camera_demo.mqtt.topics import HOME_ASSISTANT_STATUS, OFFLINE, ONLINE, Topics
+from onlearn.camera_demo.watching.watchers import Watchers
+from onlearn.runtime import Client
+
+log = logging.getLogger(__name__)
+
+POLL_SECONDS = 0.5  # for changes that are no events, such as a lost camera
+RETRY_SECONDS = 0.5, 1, 2, 4, 8
+STEADY_SECONDS = 30
+FIRST_STATUS_SECONDS = 3
+
+
+class Bridge:
+    def __init__(
+        self, settings: MqttSettings, record: Record, watchers: Watchers, connect: Callable[[], Client]
+    ) -> None:
+        self._settings, self._record, self._watchers = settings, record, watchers
+        self._topics = Topics(settings.name or record.contents.name)
+        self.outbox = Outbox(self._topics, watchers.shared.events.all())
+        self.status = QuestionStatus(watchers, connect())
+        self.teaching = Teaching(watchers, connect(), self.outbox) if settings.may_teach else None
+        self._states = States(self._topics, self.outbox, self.status)
+        self._discovery = Discovery(self._topics, record, settings.may_teach)
+        self._announced: tuple[list[CameraAnswers], dict[str, list[str]]] | None = None
+        self._home_assistant_started = threading.Event()
+        self._problem = ""
+
+    def run(self, stop: threading.Event) -> None:
+        self.status.has_asked.wait(FIRST_STATUS_SECONDS)  # so that the first announcement has the classes
+        failures = 0
+        while not stop.is_set():
+            start = time.monotonic()
+            try:
+                self._serve(stop)
+            except BrokerError as error:
+                if self._problem != (problem := str(error)):
+                    log.warning("the broker at %s %s; trying again", self._settings.address, problem)
+                self._problem = problem
+            except Exception:  # the will has said `offline`, and without this thread it would stay so
+                log.exception("publishing to MQTT has failed")
+            failures = 0 if time.monotonic() - start > STEADY_SECONDS else failures
+            stop.wait(RETRY_SECONDS[min(failures, len(RETRY_SECONDS) - 1)])
+            failures += 1
+
+    def _serve(self, stop: threading.Event) -> None:
+        topics, will = self._topics, Message(self._topics.availability, OFFLINE)
+        with closing(Connection(self._settings, f"onlearn-{topics.app}", will, self._receive)) as connection:
+            connection.open([HOME_ASSISTANT_STATUS, *(topics.commands if self.teaching else [])])
+            log.info("publishing to the broker at %s under onlearn/%s/", self._settings.address, topics.app)
+            self._problem = ""
+            self._publish(connection, is_all=True)
+            while not stop.is_set():
+                self.outbox.has_news.wait(POLL_SECONDS)
+                self._publish(connection, is_all=False)
+            connection.send([will])
+            connection.leave()
+
+    def _receive(self, message: MQTTMessage) -> None:
+        if message.topic == HOME_ASSISTANT_STATUS:
+            if message.payload == ONLINE:
+                self._home_assistant_started.set()
+        elif self.teaching:
+            self.teaching.take(message)
+
+    def _publish(self, connection: Connection, is_all: bool) -> None:
+        if has_started := self._home_assistant_started.is_set():
+            self._home_assistant_started.clear()
+        if is_all := is_all or has_started:
+            self._states.forget_sent()
+            self._discovery.forget_sent()
+        with self.outbox.sending() as queued:  # before the answers are read, so that they are no older
+            cameras, labels = current_answers(self._watchers), self.status.labels
+            if is_new := is_all or (cameras, labels) != self._announced:
+                in_use, known = self._states.topics(cameras), set(self._record.contents.topics)
+                self._record.update(topics=sorted(known | in_use))  # first, in case of a crash
+            # After the states, or an answer from before the gap would pass for a fresh one.
+            online = [Message(self._topics.availability, ONLINE)] if is_all else []
+            connection.send([*self._states.changes(cameras), *online, *queued])
+        if is_new:
+            self._discovery.announce(connection, cameras, labels, has_started)
+            connection.send([Message(topic, b"") for topic in known - in_use])
+            self._record.update(topics=sorted(in_use))
+            self._announced = cameras, labels

@@ -1,0 +1,114 @@
+"""One connection to the broker. Each has a new client, so that paho sends no old state after a gap."""
+
+import socket
+import ssl
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from paho.mqtt.client import Client, MQTTMessage
+from paho.mqtt.enums import CallbackAPIVersion
+from paho.mqtt.reasoncodes import ReasonCode
+
+from onlearn.camera_demo.mqtt.settings import PASSWORD_VARIABLE, MqttSettings
+
+KEEPALIVE_SECONDS = 15
+REPLY_SECONDS = 30
+MOST_UNACKNOWLEDGED = 20
+LOGIN_REFUSALS = "Bad user name or password", "Not authorized"
+
+
+class Message(NamedTuple):
+    topic: str
+    payload: bytes
+    retain: bool = True
+
+
+class BrokerError(Exception):
+    """Its message completes "the broker at HOST ..."."""
+
+
+class Connection:
+    def __init__(
+        self, settings: MqttSettings, client_id: str, will: Message, receive: Callable[[MQTTMessage], None]
+    ) -> None:
+        self._settings = settings
+        self._changed = threading.Condition()
+        self._is_accepted, self._unacknowledged, self._problem = False, 0, ""
+        # A clean session, so that the broker saves up no commands about frames that are long gone.
+        client = self._client = Client(
+            CallbackAPIVersion.VERSION2, client_id, clean_session=True, reconnect_on_failure=False
+        )
+        client.username_pw_set(settings.user, settings.password)  # type: ignore[arg-type]
+        if settings.tls:
+            client.tls_set_context(settings.tls)
+        client.will_set(will.topic, will.payload, qos=1, retain=will.retain)
+        client.on_connect = lambda _, __, ___, reason, ____: self._answered(reason)
+        client.on_disconnect, client.on_publish = self._ended, self._acknowledged
+        client.on_message = lambda _, __, message: receive(message)
+
+    def open(self, subscriptions: Sequence[str]) -> None:
+        try:
+            self._client.connect(self._settings.host, self._settings.port, KEEPALIVE_SECONDS)
+            if isinstance(stream := self._client.socket(), socket.socket):
+                stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or an event waits 40 ms
+        except ssl.SSLCertVerificationError as error:
+            raise BrokerError(f"has a certificate that is not trusted ({error.verify_message})") from error
+        except OSError as error:
+            raise BrokerError(f"cannot be reached ({error.strerror or 'timed out'})") from error
+        self._client.loop_start()
+        self._wait_for(lambda: self._is_accepted)
+        self._client.subscribe([(topic, 1) for topic in subscriptions])
+
+    def send(self, messages: Sequence[Message]) -> None:
+        """Returns once the broker has them all. With none, it only checks the connection."""
+        for message in messages:
+            self._wait_for(lambda: self._unacknowledged < MOST_UNACKNOWLEDGED)
+            with self._changed:
+                self._unacknowledged += 1
+            self._client.publish(message.topic, message.payload, qos=1, retain=message.retain)
+        self._wait_for(lambda: not self._unacknowledged)
+
+    def leave(self) -> None:
+        """The broker then drops the will."""
+        self._client.disconnect()
+        self._client.loop_stop()
+
+    def close(self) -> None:
+        """Without a word, so that the broker sends the will. paho's thread ends when its socket does."""
+        if isinstance(stream := self._client.socket(), socket.socket):
+            with suppress(OSError):
+                socket.socket.shutdown(stream, socket.SHUT_RDWR)  # TLS's own is not safe beside a read
+
+    def _wait_for(self, condition: Callable[[], bool]) -> None:
+        with self._changed:
+            if not self._changed.wait_for(lambda: self._problem or condition(), REPLY_SECONDS):
+                raise BrokerError("does not answer")
+            if self._problem:
+                raise BrokerError(self._problem)
+
+    def _answered(self, reason: ReasonCode) -> None:
+        with self._changed:
+            self._is_accepted = not reason.is_failure
+            if str(reason) in LOGIN_REFUSALS:
+                self._problem = f"refuses the user in --mqtt, or the password in {PASSWORD_VARIABLE}"
+            elif reason.is_failure:
+                self._problem = f"refuses the connection ({reason})"
+            self._changed.notify_all()
+
+    def _ended(self, _: Client, __: Any, ___: Any, reason: ReasonCode, ____: Any) -> None:
+        if str(reason) == "Keep alive timeout":
+            problem = "does not answer"
+        elif self._is_accepted:
+            problem = "has closed the connection"
+        else:
+            problem = "closes the connection at once, as one does that wants mqtts://"
+        with self._changed:
+            self._problem = self._problem or problem
+            self._changed.notify_all()
+
+    def _acknowledged(self, *_: object) -> None:
+        with self._changed:
+            self._unacknowledged -= 1
+            self._changed.notify_all()

@@ -1,0 +1,62 @@
+"""Each question's classes and forgetting, asked in a thread of its own so that no event waits for it."""
+
+import threading
+from statistics import fmean
+from typing import Any
+
+from onlearn.camera_demo.mqtt.answers import current_answers
+from onlearn.camera_demo.watching.watchers import Watchers
+from onlearn.runtime import Client, DaemonError
+
+POLL_SECONDS = 2
+
+Classes = dict[str, dict[str, Any]]
+
+
+class QuestionStatus:
+    """Its maps are replaced and never changed, so that any thread may read them."""
+
+    def __init__(self, watchers: Watchers, client: Client) -> None:
+        self._watchers, self._client = watchers, client
+        self.labels: dict[str, list[str]] = {}
+        """As last heard. A question that the daemon has not yet been heard on is left out."""
+        self.has_asked = threading.Event()
+        self._current: dict[str, Classes] = {}
+
+    def run(self, stop: threading.Event) -> None:
+        while not stop.is_set():
+            self._poll()
+            self.has_asked.set()
+            stop.wait(POLL_SECONDS)
+
+    def payload(self, question: str) -> dict[str, Any]:
+        classes = self._current.get(question)
+
+        def mean(key: str) -> float | None:
+            scores = [row[key] for row in (classes or {}).values() if row[key] is not None]
+            return round(fmean(scores), 3) if scores else None
+
+        forgotten = (
+            None if classes is None else sorted(key for key in classes if classes[key]["is_forgotten"])
+        )
+        return {
+            "question": question,
+            "classes": None if classes is None else sorted(classes),
+            "accuracy": mean("accuracy"),
+            "forgetting": mean("forgetting"),
+            "forgotten": forgotten,
+        }
+
+    def _poll(self) -> None:
+        asked = {region.question for camera in current_answers(self._watchers) for region in camera.regions}
+        current: dict[str, Classes] = {}
+        for question in asked:
+            try:
+                current[question] = self._client.status(question=question)["classes"]
+            except DaemonError as error:
+                if error.code != "bad_request":
+                    break
+                current[question] = {}  # its first lesson will make it
+        labels = {question: known for question, known in self.labels.items() if question in asked}
+        self.labels = labels | {question: sorted(classes) for question, classes in current.items()}
+        self._current = current

@@ -1,0 +1,87 @@
+"""What the app has put on the broker, kept so that it can take away what went while it was down."""
+
+import logging
+import secrets
+from pathlib import Path
+from typing import Any
+
+import filelock
+from pydantic import BaseModel, Field, ValidationError
+
+from onlearn.camera_demo.mqtt.settings import NAME
+from onlearn.trainer.errors import OnlearnError
+from onlearn.trainer.storage.durable import make_private_folder, write_durably
+
+log = logging.getLogger(__name__)
+
+FORMAT = 1
+FILE_NAME = "mqtt.json"
+
+
+class Entity(BaseModel, frozen=True):
+    device: str
+    device_name: str
+    platform: str
+    name: str
+
+
+class _Versioned(BaseModel, frozen=True):
+    format: int
+
+
+class Contents(_Versioned, frozen=True):
+    name: str = Field(pattern=f"^{NAME}$")
+    """The app's, unless --mqtt-name gives another."""
+    topics: list[str] = []
+    """Those that may hold a retained message."""
+    entities: dict[str, Entity] = {}
+    removed: dict[str, Entity] = {}
+    """Since Home Assistant last said that it is online. It may have been down at the time."""
+
+
+class Record:
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / FILE_NAME
+        self._lock = filelock.FileLock(self._path.with_suffix(".lock"), 0, mode=0o600, thread_local=False)
+        self._has_failed = False
+        try:
+            for level in folder.parent, folder:
+                make_private_folder(level)
+            self._lock.acquire()
+            self.contents = self._read()
+        except filelock.Timeout:
+            raise OnlearnError(
+                "another app publishes this camera or site to MQTT: stop it, or give each its own --state"
+            ) from None
+        except OSError as error:
+            raise OnlearnError(f"cannot keep the app's MQTT name in {folder} ({error.strerror})") from error
+
+    def update(self, **fields: Any) -> None:
+        """A disk that takes no writes costs only what a restart would clear."""
+        if (contents := self.contents.model_copy(update=fields)) == self.contents and not self._has_failed:
+            return
+        self.contents = contents
+        try:
+            write_durably(self._path, contents.model_dump_json().encode())
+            self._has_failed = False
+        except OSError as error:
+            if not self._has_failed:
+                log.warning("cannot write %s (%s), so it is kept in memory", self._path, error.strerror)
+            self._has_failed = True
+
+    def close(self) -> None:
+        self._lock.release()
+
+    def _read(self) -> Contents:
+        if not self._path.exists():
+            first = Contents(format=FORMAT, name=secrets.token_hex(4))
+            write_durably(self._path, first.model_dump_json().encode())
+        data = self._path.read_bytes()
+        try:
+            if (version := _Versioned.model_validate_json(data).format) > FORMAT:
+                raise OnlearnError(f"{self._path} has format {version}, newer than {FORMAT}: upgrade onlearn")
+            return Contents.model_validate_json(data)
+        except ValidationError:
+            raise OnlearnError(
+                f"{self._path} is damaged: delete it, and give the app's old name as --mqtt-name"
+            ) from None
