@@ -60,7 +60,15 @@ class SolvedClassifier:
         settings = self._settings
         asked = Strictness(settings.reject, settings.false_rejections, settings.is_fixed_view)
         strictness = asked if settings.reject else None
-        return solve(self.statistics, self._parts, settings.readout_align, strictness, unknowns, probes)
+        return solve(
+            self.statistics,
+            self._parts,
+            settings.readout_align,
+            strictness,
+            unknowns,
+            probes,
+            settings.is_pretrained,
+        )
 
     def tensors(self) -> dict[str, Tensor]:
         return {}

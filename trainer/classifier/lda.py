@@ -11,7 +11,7 @@ from torch import Tensor
 from onlearn.trainer.classifier import rejection
 from onlearn.trainer.classifier.domain_shift import Cells, domain_directions, hiding, shift_variance
 from onlearn.trainer.classifier.leave_one_out import LeftOut, leave_one_out
-from onlearn.trainer.classifier.part_weights import column_weights, part_slices
+from onlearn.trainer.classifier.part_weights import column_weights, part_slices, priors_for
 from onlearn.trainer.classifier.readout import SAME_PICTURE, Readout
 from onlearn.trainer.classifier.statistics import Statistics
 from onlearn.trainer.classifier.whitening import Whitening, mean_length
@@ -31,6 +31,7 @@ def solve(
     strictness: rejection.Strictness | None = None,
     unknowns: Mapping[int, np.ndarray] | None = None,
     probes: Sequence[np.ndarray] = (),
+    is_pretrained: bool = True,
 ) -> Readout:
     """An image goes to the class whose mean is at the smallest angle, once both are centred and whitened.
 
@@ -45,7 +46,7 @@ def solve(
     freedom = max(int(counts.sum()) - len(counts), 1)
     within = statistics.within.diagonal().numpy().clip(min=0) / freedom
 
-    scale = column_weights(parts, within, means, counts)
+    scale = column_weights(parts, within, means, counts, priors_for(parts, is_pretrained))
     # From a frozen part where there is one: the tail has seen the memory, which makes it look tight.
     variance = within[part_slices(parts)["layout" if "layout" in parts else "tail"]].sum() / parts["tail"]
     ridge = max(RIDGE * variance, LEAST_VARIANCE) / scale**2

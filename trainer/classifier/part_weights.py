@@ -24,21 +24,31 @@ PRIORS = {
 }
 
 
+def priors_for(parts: Mapping[str, int], is_pretrained: bool) -> dict[str, Prior]:
+    """Only a pretrained transformer's tail is so good that the layout must give way to it."""
+    is_outdone = is_pretrained and "texture" in parts
+    return {name: prior for name, prior in PRIORS.items() if name != "layout" or is_outdone}
+
+
 def part_slices(parts: Mapping[str, int]) -> dict[str, slice]:
     ends = np.cumsum(list(parts.values())).tolist()
     return {name: slice(end - width, end) for (name, width), end in zip(parts.items(), ends, strict=True)}
 
 
 def column_weights(
-    parts: Mapping[str, int], within: np.ndarray, means: np.ndarray, counts: np.ndarray
+    parts: Mapping[str, int],
+    within: np.ndarray,
+    means: np.ndarray,
+    counts: np.ndarray,
+    priors: Mapping[str, Prior] = PRIORS,
 ) -> np.ndarray:
-    """`within` is each column's variance inside a class. The tail's columns have the weight 1.
+    """`within` is each column's variance inside a class. A part with no prior has the weight 1.
 
     A part's reliability is the share of its variance that lies between classes: the intraclass correlation.
     """
     weights, freedom = np.ones(len(within), np.float32), counts.sum() - len(counts)
     for name, columns in part_slices(parts).items():
-        if prior := PRIORS.get(name):
+        if prior := priors.get(name):
             ratio = 1.0
             if len(counts) > 1:
                 inside = within[columns].sum()

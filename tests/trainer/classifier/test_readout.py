@@ -8,7 +8,7 @@ from onlearn.export.evaluation import Outcome, calibration_error
 from onlearn.export.readout_graph import readout_graph
 from onlearn.trainer.classifier import lda
 from onlearn.trainer.classifier.leave_one_out import leave_one_out
-from onlearn.trainer.classifier.part_weights import column_weights
+from onlearn.trainer.classifier.part_weights import column_weights, priors_for
 from onlearn.trainer.classifier.readout import Readout
 from onlearn.trainer.classifier.rejection import Strictness
 from onlearn.trainer.classifier.statistics import Member, Statistics
@@ -310,3 +310,16 @@ def test_a_snapshot_grows_in_step_with_its_classes():
 def test_the_calibration_error_weighs_each_bins_gap_by_its_size():
     outcomes = [Outcome(right, True, 0.9) for right in (True, True, False)] + [Outcome(True, True, 0.3)]
     assert calibration_error(outcomes) == pytest.approx(0.75 * (0.9 - 2 / 3) + 0.25 * 0.7)
+
+
+def test_the_layout_gives_way_only_to_a_pretrained_transformers_tail():
+    def layout_weight(names, is_pretrained):
+        parts, width = dict.fromkeys(names, 1), len(names)
+        means = np.random.default_rng(0).normal(0, 0.1, (20, width))
+        return column_weights(
+            parts, np.ones(width), means, np.full(20, 50), priors_for(parts, is_pretrained)
+        )[1]
+
+    transformer = "tail", "layout", "texture", "colour"
+    assert layout_weight(transformer, True) == pytest.approx(0.5 * 0.7**2)
+    assert layout_weight(transformer, False) == layout_weight(transformer[:2], True) == 1
