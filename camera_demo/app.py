@@ -44,6 +44,7 @@ class Options:
     preferences_folder: Path
     records_folder: Path
     """For the events and the inbox."""
+    mqtt_record: Path
     fps: float
     host: str
     port: int
@@ -83,7 +84,7 @@ def running(options: Options) -> Iterator[None]:
         watchers = stack.enter_context(closing(Watchers(shared, options.preferences_folder)))
         bridge = None
         if options.mqtt:
-            record = stack.enter_context(closing(Record(options.records_folder)))
+            record = stack.enter_context(closing(Record(options.mqtt_record)))
             bridge = Bridge(options.mqtt, record, watchers, lambda: stack.enter_context(connect()))
             shared.publisher.listeners.append(bridge.outbox.take)
         if options.webhook:

@@ -80,6 +80,9 @@ class Connection:
         if isinstance(stream := self._client.socket(), socket.socket):
             with suppress(OSError):
                 socket.socket.shutdown(stream, socket.SHUT_RDWR)  # TLS's own is not safe beside a read
+        # They refer to this object, and in a cycle paho's own sockets would stay open for long.
+        client = self._client
+        client.on_connect = client.on_disconnect = client.on_publish = client.on_message = None
 
     def _wait_for(self, condition: Callable[[], bool]) -> None:
         with self._changed:
@@ -101,7 +104,7 @@ class Connection:
         if str(reason) == "Keep alive timeout":
             problem = "does not answer"
         elif self._is_accepted:
-            problem = "has closed the connection"
+            problem = "has closed the connection, as it does if it stops or two apps have one name"
         else:
             problem = "closes the connection at once, as one does that wants mqtts://"
         with self._changed:

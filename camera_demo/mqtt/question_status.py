@@ -1,6 +1,7 @@
 """Each question's classes and forgetting, asked in a thread of its own so that no event waits for it."""
 
 import threading
+from collections.abc import Callable, Iterator
 from statistics import fmean
 from typing import Any
 
@@ -22,6 +23,7 @@ class QuestionStatus:
         """As last heard. A question that the daemon has not yet been heard on is left out."""
         self.has_asked = threading.Event()
         self._current: dict[str, Classes] = {}
+        self._known_to_learner: set[str] = set()
 
     def run(self, stop: threading.Event) -> None:
         while not stop.is_set():
@@ -49,14 +51,28 @@ class QuestionStatus:
 
     def _poll(self) -> None:
         asked = {region.question for camera in current_answers(self._watchers) for region in camera.regions}
-        current: dict[str, Classes] = {}
-        for question in asked:
-            try:
-                current[question] = self._client.status(question=question)["classes"]
-            except DaemonError as error:
-                if error.code != "bad_request":
-                    break
-                current[question] = {}  # its first lesson will make it
+        current: dict[str, Classes] = {
+            question: status["classes"] if status else {}
+            for question, status in _statuses(self._client.status, asked)
+        }
+        self._known_to_learner = (self._known_to_learner | current.keys()) & asked
+        # Beside `onlearn serve` there is no learner, and the snapshot's classes are all there are.
+        served = _statuses(self._client.server_status, asked - self._known_to_learner)
         labels = {question: known for question, known in self.labels.items() if question in asked}
+        labels |= {question: sorted(status["labels"]) for question, status in served if status.get("labels")}
         self.labels = labels | {question: sorted(classes) for question, classes in current.items()}
         self._current = current
+
+
+def _statuses(
+    ask: Callable[..., dict[str, Any]], questions: set[str]
+) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Of those that are answered. It is empty for a question that its first lesson has yet to make."""
+    for question in questions:
+        try:
+            yield question, ask(question=question)
+        except DaemonError as error:
+            if error.code == "bad_request":
+                yield question, {}
+            elif error.code in ("timeout", "refused"):
+                return

@@ -15,7 +15,6 @@ from onlearn.trainer.storage.durable import make_private_folder, write_durably
 log = logging.getLogger(__name__)
 
 FORMAT = 1
-FILE_NAME = "mqtt.json"
 
 
 class Entity(BaseModel, frozen=True):
@@ -40,13 +39,12 @@ class Contents(_Versioned, frozen=True):
 
 
 class Record:
-    def __init__(self, folder: Path) -> None:
-        self._path = folder / FILE_NAME
+    def __init__(self, path: Path) -> None:
+        self._path = path
         self._lock = filelock.FileLock(self._path.with_suffix(".lock"), 0, mode=0o600, thread_local=False)
         self._has_failed = False
         try:
-            for level in folder.parent, folder:
-                make_private_folder(level)
+            make_private_folder(path.parent)
             self._lock.acquire()
             self.contents = self._read()
         except filelock.Timeout:
@@ -54,7 +52,7 @@ class Record:
                 "another app publishes this camera or site to MQTT: stop it, or give each its own --state"
             ) from None
         except OSError as error:
-            raise OnlearnError(f"cannot keep the app's MQTT name in {folder} ({error.strerror})") from error
+            raise OnlearnError(f"cannot keep the app's MQTT name in {path} ({error.strerror})") from error
 
     def update(self, **fields: Any) -> None:
         """A disk that takes no writes costs only what a restart would clear."""

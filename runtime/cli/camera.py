@@ -137,13 +137,12 @@ def camera(
             if boxes is not None:
                 preferences.set("boxes", boxes)
         # The configuration folder is shared by all of a user's apps.
-        records = folder / (REVIEW_NAME if state else f"{REVIEW_NAME}-{key_of(identity)}")
+        own = "" if state else f"-{key_of(identity)}"
+        paths = folder, folder / f"{REVIEW_NAME}{own}", folder / f"mqtt{own}.json"
         sockets = daemon.learn, daemon.predict, publish, late_labels
         own_key = daemon.access.own_key if state else key or daemon.access.own_key
         return running(
-            Options(
-                watched, folder, records, fps, host, port, token, *sockets, daemon.access, own_key, *outputs
-            )
+            Options(watched, *paths, fps, host, port, token, *sockets, daemon.access, own_key, *outputs)
         )
 
     if state:
