@@ -1,23 +1,13 @@
 """The shelf's site, with an app that publishes it to a broker."""
 
 import json
-from contextlib import contextmanager
 
 import tomlkit
 from cameras import until
-from pictures import TINY_FLAGS, stream
+from pictures import stream
 from shelves import TILES, app_in
 
-from onlearn.runtime.client.local_daemon import LocalDaemon
-
 LEFT, RIGHT = [0, 0, 64, 64], [64, 0, 64, 64]
-
-
-@contextmanager
-def colour_daemon(folder):
-    with LocalDaemon(folder / "state", folder / "daemon.log", *TINY_FLAGS) as daemon:
-        teach_tiles(daemon.client, "colour", red="red", blue="blue")
-        yield daemon
 
 
 def teach_tiles(client, question, **labels):

@@ -1,12 +1,14 @@
 import shutil
 
 import pytest
+from bridged import teach_tiles
 from cameras import NetworkCamera, camera_app, scene
 from pages import Rig, stallable_commits
 from pictures import TINY_FLAGS
 from playwright.sync_api import expect, sync_playwright
 
 from onlearn.runtime import Client
+from onlearn.runtime.client.local_daemon import LocalDaemon
 
 
 @pytest.fixture(scope="module")
@@ -41,6 +43,15 @@ def one_camera(tmp_path_factory):
         Client(app.learn, app.predict, timeout=60) as client,
     ):
         yield Rig(camera, app, client)
+
+
+@pytest.fixture(scope="session")
+def colour_daemon(tmp_path_factory):
+    """Shared. Its question `colour` knows the shelf's tiles."""
+    folder = tmp_path_factory.mktemp("colour")
+    with LocalDaemon(folder / "state", folder / "log", *TINY_FLAGS) as daemon:
+        teach_tiles(daemon.client, "colour", red="red", blue="blue")
+        yield daemon
 
 
 @pytest.fixture
