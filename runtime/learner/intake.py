@@ -17,7 +17,7 @@ from onlearn.runtime.learner.link import Compare, Correct, FlushThrough, Questio
 from onlearn.runtime.learner.open_questions import OpenQuestions, Question, summary
 from onlearn.runtime.learner.pending_replies import PendingReplies
 from onlearn.runtime.settings import DaemonSettings
-from onlearn.runtime.wire import requests
+from onlearn.runtime.wire import requests, stopping
 from onlearn.runtime.wire.listener import Listener
 from onlearn.runtime.wire.payloads import frame_of, image_of
 from onlearn.runtime.wire.protocol import Request, RequestError, refusing_bad_values
@@ -35,6 +35,7 @@ GROUP_SECONDS = 0.02  # a commit costs an fsync, so the samples that are waiting
 REST_PER_WASTED_SECOND = 4
 LONGEST_REST_SECONDS = 0.05
 MOST_HELD = 32
+FINISHING_SECONDS = 5
 COMPLAINT_SECONDS = 5
 BUDGET_COMPLAINT_SECONDS = 3600
 CODES: dict[type, str] = {
@@ -88,6 +89,19 @@ class Intake:
             if self._wasted_seconds > GROUP_SECONDS / 4:
                 time.sleep(min(REST_PER_WASTED_SECOND * self._wasted_seconds, LONGEST_REST_SECONDS))
                 self._wasted_seconds = 0
+
+    def close(self, worker_ended: threading.Event) -> None:
+        """Answer every request that is left. A correction that the worker has begun may still end first."""
+        deadline = time.monotonic() + FINISHING_SECONDS
+        while self._pending and time.monotonic() < deadline:
+            if worker_ended.is_set() and not self._pending.awaits_server:
+                break
+            time.sleep(GROUP_SECONDS)
+            self._pending.answer()
+        for request in *self._pending.requests, *self._held:
+            stopping.refuse(request)
+        for listener in self._listeners.values():
+            listener.close()
 
     def _handle(self, request: Request) -> None:
         start = time.thread_time()

@@ -83,6 +83,8 @@ class QuestionLink:
 class WorkerLink:
     def __init__(self, settings: LearnerSettings) -> None:
         self.settings, self.wake = settings, threading.Event()
+        self.ended = threading.Event()
+        """Set once the worker will resolve no more replies."""
         self.at_start: list[QuestionLink] = []
         self.added: SimpleQueue[QuestionLink] = SimpleQueue()
         """By intake, which stores their samples before the worker has opened them."""

@@ -23,6 +23,10 @@ class _Waiting:
     """Only a flush of all questions has several."""
     done_at: float | None = None
 
+    @property
+    def is_done(self) -> bool:
+        return all(reply.done() for reply in self.replies.values())
+
 
 class PendingReplies:
     def __init__(self, refuse: Callable[[Request, Exception], None]) -> None:
@@ -50,8 +54,16 @@ class PendingReplies:
     def answer(self) -> None:
         self._waiting = [w for w in self._waiting if not self._answered(w)]
 
+    @property
+    def awaits_server(self) -> bool:
+        return any(waiting.is_done for waiting in self._waiting)
+
+    @property
+    def requests(self) -> list[Request]:
+        return [waiting.request for waiting in self._waiting]
+
     def _answered(self, waiting: _Waiting) -> bool:
-        if not all(reply.done() for reply in waiting.replies.values()):
+        if not waiting.is_done:
             return False
         waiting.done_at = waiting.done_at or time.monotonic()
         first, *others = waiting.replies

@@ -46,6 +46,7 @@ class Worker:
                 self.link.wake.wait(IDLE_SECONDS if is_pending else LONG_IDLE_SECONDS)
             if not default.is_paused:
                 self._writes.poll()
+        self.link.ended.set()
         saved = [worker.checkpoint() for worker in self._workers]
         if all(saved):
             self._writes.save()

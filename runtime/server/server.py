@@ -37,8 +37,9 @@ def serve(
     heartbeat: Callable[[str], None] = lambda loop: None,
 ) -> None:
     with Sockets(access) as sockets:
-        listener = sockets.listen(endpoint, "predict")
+        sockets.check(endpoint)
         questions = ServedQuestions(target, device, on_swap)
+        listener = sockets.listen(endpoint, "predict")
         thread = threading.Thread(target=questions.follow, args=(stop, heartbeat), name="loader", daemon=True)
         thread.start()
         on_ready()
@@ -46,6 +47,7 @@ def serve(
             heartbeat("answering")
             if listener.socket.poll(200):
                 _answer_waiting(listener, questions)
+        listener.close()
         thread.join()
 
 

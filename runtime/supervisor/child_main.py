@@ -20,7 +20,7 @@ from typing import Any, Self
 from onlearn.runtime.process import start_logging, stop_on
 from onlearn.runtime.server import served_snapshot
 from onlearn.runtime.settings import DaemonSettings
-from onlearn.runtime.wire.listener import Listener, Sockets
+from onlearn.runtime.wire.listener import Sockets
 from onlearn.trainer.errors import OnlearnError, explaining_storage
 from onlearn.trainer.settings import LearnerSettings, validated
 from onlearn.trainer.storage.questions import Questions, question_folders
@@ -133,16 +133,17 @@ def _be_learner(plan: Plan, reports: Reports, stop: threading.Event) -> None:
             plan.folder, plan.learner.resumed_from(state.store.note("learner")), daemon, has_opened=True
         )
         with Sockets(daemon.access) as sockets:
-            listener = sockets.listen(daemon.learn, "teach")
-            subscription = sockets.subscribe(daemon.publishers) if daemon.publishers else None
+            sockets.check(daemon.learn)
             reports.tell(plan=plan.as_json())
             with closing(Questions(state)) as questions:
-                _learn(questions, plan, [listener, *filter(None, [subscription])], reports, stop)
+                _learn(questions, plan, sockets, reports, stop)
 
 
 def _learn(
-    questions: Questions, plan: Plan, listeners: list[Listener], reports: Reports, stop: threading.Event
+    questions: Questions, plan: Plan, sockets: Sockets, reports: Reports, stop: threading.Event
 ) -> None:
+    listeners = [sockets.subscribe(plan.daemon.publishers)] if plan.daemon.publishers else []
+
     from onlearn.runtime.learner.intake import Intake
     from onlearn.runtime.learner.link import WorkerLink
     from onlearn.runtime.learner.open_questions import OpenQuestions
@@ -156,12 +157,14 @@ def _learn(
     def take_in() -> None:
         try:
             if link := made.get():
-                Intake(listeners, OpenQuestions(questions, link, daemon), daemon).run(stop, reports.heartbeat)
+                intake = Intake(listeners, OpenQuestions(questions, link, daemon), daemon)
+                intake.run(stop, reports.heartbeat)
+                intake.close(link.ended)
         finally:
             stop.set()  # a learner that cannot hear must be restarted
 
-    intake = threading.Thread(target=take_in, name="intake")
-    intake.start()
+    thread = threading.Thread(target=take_in, name="intake")
+    thread.start()
     try:
         if hasattr(os, "nice"):
             os.nice(LEARNER_NICENESS)  # on Linux this leaves out intake, which has started already
@@ -169,6 +172,7 @@ def _learn(
         questions.root.store.set_note("daemon", daemon.model_dump(exclude_unset=True, exclude={"insecure"}))
         links = worker.link.at_start
         accepted = sum(link.store.last_id() for link in links)
+        listeners.insert(0, sockets.listen(daemon.learn, "teach"))
         made.put(worker.link)
         log.info(
             "learning with %s, %s, on %s; %s",
@@ -180,7 +184,7 @@ def _learn(
     finally:
         stop.set()
         made.put(None)
-        intake.join()
+        thread.join()
 
 
 if __name__ == "__main__":

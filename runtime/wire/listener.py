@@ -2,9 +2,9 @@
 
 import logging
 import time
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,7 +13,7 @@ from typing import Self
 import zmq
 from zmq.auth.thread import ThreadAuthenticator
 
-from onlearn.runtime.wire import endpoints, imagezmq
+from onlearn.runtime.wire import endpoints, imagezmq, last_replies, stopping
 from onlearn.runtime.wire.keys import DAEMON_KEY, KeyFolder, Right
 from onlearn.runtime.wire.protocol import Request, RequestError
 from onlearn.trainer.errors import SettingsError
@@ -24,6 +24,8 @@ MOST_FRAMES = 16
 LARGE_REPLY_BYTES = 16 * 2**10  # ZeroMQ bounds the number of unread replies, which is enough for small ones
 MOST_UNREAD_BYTES = 16 * 2**20
 COMPLAINT_SECONDS = 5
+CLOSING_SECONDS = 2  # the longest wait for the next request of a REQ peer
+QUIET_MILLISECONDS = 50
 
 
 @dataclass(frozen=True)
@@ -49,12 +51,50 @@ class Listener:
     def __init__(self, socket: zmq.Socket, allows: Callable[[str], bool] | None = None) -> None:
         self.socket, self._allows = socket, allows
         self._unread: dict[bytes, deque[tuple[zmq.MessageTracker, int]]] = {}
+        self._answered: OrderedDict[bytes, float] = OrderedDict()
+        """When REQ peers got their latest replies, oldest first."""
 
     def receive(self) -> Request:
+        return self._request(self._receive_frames())
+
+    def close(self) -> None:
+        """First answer all that is queued, and what the REQ peers that are sending send next."""
+        if not self.socket.closed and self.socket.type == zmq.ROUTER:
+            for frames, descriptor in self._refuse_the_rest():
+                last_replies.send(self.socket, frames, descriptor)
+        self.socket.close()
+
+    def _refuse_the_rest(self) -> list[tuple[list[bytes], int]]:
+        """Return the replies to REQ peers, who send no more while they wait, and their descriptors."""
+        for_req, for_others, descriptors = list[list[bytes]](), list[list[bytes]](), []
+        deadline = time.monotonic() + CLOSING_SECONDS
+        while time.monotonic() < deadline:
+            if self.socket.poll(QUIET_MILLISECONDS):
+                request = self._request(received := self._receive_frames())
+                self._answered.pop(request.client, None)
+                if is_req := _is_from_req(received[-1]):
+                    descriptors.append(int(received[-1].get(zmq.SRCFD)))
+                request.send = (for_req if is_req else for_others).append
+                stopping.refuse(request)
+            elif not self._recently_answered():
+                break
+        for frames in for_others:  # only now, or they would send again into a socket that is closing
+            self.socket.send_multipart(frames)
+        return list(zip(for_req, descriptors, strict=True))
+
+    def _recently_answered(self) -> OrderedDict[bytes, float]:
+        while self._answered and time.monotonic() - next(iter(self._answered.values())) > CLOSING_SECONDS:
+            self._answered.popitem(last=False)
+        return self._answered
+
+    def _receive_frames(self) -> list[zmq.Frame]:
         received = [last := self.socket.recv(copy=False)]
         while last.more:
             last = self.socket.recv(copy=False)
             received += [last] * (len(received) <= MOST_FRAMES)
+        return received
+
+    def _request(self, received: list[zmq.Frame]) -> Request:
         frames = [frame.bytes for frame in received]
         if self.socket.type == zmq.SUB:
             has_topic = len(frames) == 2 and not imagezmq.is_one(frames)
@@ -64,7 +104,7 @@ class Listener:
         request = Request(self._send, frames[:body], frames[body:])
         if len(frames) > MOST_FRAMES:
             request.refusal = RequestError("too_large", f"the message has over {MOST_FRAMES} frames")
-        elif self._allows and not self._allows(str(last.get("User-Id"))):
+        elif self._allows and not self._allows(str(received[-1].get("User-Id"))):
             request.refusal = RequestError("refused", "this key has been revoked: ask for a new one")
         elif self._unread_bytes(request.client) > MOST_UNREAD_BYTES:
             request.refusal = RequestError(
@@ -74,6 +114,9 @@ class Listener:
 
     def _send(self, frames: list[bytes]) -> None:
         *route, reply = frames
+        if len(route) > 1:  # REQ's envelope
+            self._recently_answered()[route[0]] = time.monotonic()
+            self._answered.move_to_end(route[0])
         if len(reply) < LARGE_REPLY_BYTES:
             self.socket.send_multipart(frames)
             return
@@ -90,6 +133,13 @@ class Listener:
         return sum(size for tracker, size in sent if not tracker.done)
 
 
+def _is_from_req(frame: zmq.Frame) -> bool:
+    try:
+        return frame.get("Socket-Type") == "REQ"
+    except zmq.ZMQError:  # a peer from before ZeroMQ 4 does not say
+        return False
+
+
 class Sockets:
     """Those of one process. With keys, each speaks CURVE and admits only the clients that have its right."""
 
@@ -100,6 +150,7 @@ class Sockets:
 
     def __enter__(self) -> Self:
         self._context = self._stack.enter_context(zmq.Context())
+        self._context.socket(zmq.PAIR).close()  # starts ZeroMQ's threads before a learner lowers its priority
         if self._keys:  # without it CURVE would admit any key, so it starts first and stops last
             self._authenticator = ThreadAuthenticator(self._context)
             self._authenticator.start()
@@ -109,10 +160,16 @@ class Sockets:
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
+    def check(self, endpoint: str) -> None:
+        """Fail as `listen` would, but take no request: a start that is cut short could not answer it."""
+        self._access.check(endpoints.check_endpoint(endpoint))
+        with zmq.Context() as context, context.socket(zmq.STREAM) as probe:  # it completes no handshake
+            endpoints.bind(probe, endpoint)
+
     def listen(self, endpoint: str, right: Right) -> Listener:
         # Asked again for each request, so that revoking a key also ends the connections that it has.
         allows = partial(self._keys.allows, right=right) if self._keys else None
-        return Listener(self.bind(endpoint, right, zmq.ROUTER), allows)
+        return self._stack.enter_context(closing(Listener(self.bind(endpoint, right, zmq.ROUTER), allows)))
 
     def subscribe(self, publishers: list[str]) -> Listener:
         return Listener(self._stack.enter_context(endpoints.subscribe(self._context, publishers)))
