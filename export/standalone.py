@@ -7,6 +7,7 @@ import onnx
 
 from onlearn.export.file_names import METADATA_KEY
 from onlearn.export.integrity import check_finder, sealed
+from onlearn.export.portable import make_portable
 from onlearn.export.snapshot import Snapshot
 
 
@@ -17,6 +18,7 @@ def standalone(snapshot: Snapshot, finder_name: str | None = None) -> bytes:
         about["finder"] = finder | {"file": finder_name}
     else:
         del model.graph.input[1:]
+    make_portable(model)
     onnx.helper.set_model_props(model, {METADATA_KEY: json.dumps(about, ensure_ascii=False)})
     return sealed(model.SerializeToString())
 

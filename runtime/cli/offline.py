@@ -69,6 +69,7 @@ def export(
     finder = next(iter(files)) if output and snapshot.finds else None
     if as_json:
         result = {"path": str(path), "snapshot": snapshot.number, "labels": snapshot.labels}
+        result |= {"image_size": snapshot.image_size}
         print_json(result | ({"finder": str(finder)} if finder else {}))
     else:
         say(f"Wrote snapshot {snapshot.number} to {path} ({sum(map(len, files.values())) / 1e6:.1f} MB).")
