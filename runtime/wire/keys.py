@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 import re
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any, Literal, Self
 import filelock
 import zmq
 
+from onlearn.runtime.wire.permissions import READ_WRITE_RUN, WRITE, others_may
 from onlearn.trainer.errors import OnlearnError, SettingsError
 from onlearn.trainer.storage.durable import make_private_folder, write_durably
 
@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 FORMAT = 1
 DAEMON_KEY = "daemon.key"
 ALLOWED = "allowed.json"
+AS_CREDENTIALS = f"give {DAEMON_KEY} and {ALLOWED} a LoadCredential line each, under those names"
 
 Right = Literal["predict", "teach"]
 """Whoever may teach may predict, correct and delete too."""
@@ -40,7 +41,7 @@ class Key:
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        fields = _read(path, closed_to_others=0o077)
+        fields = _read(path, closed_to_others=READ_WRITE_RUN)
         parts = [str(fields.get(name)) for name in ("public", "secret", "daemon")]
         try:
             if {len(part) for part in parts} != {40} or zmq.curve_public(parts[1].encode()).decode() != parts[
@@ -64,8 +65,7 @@ class KeyFolder:
     """The daemon's own key, which may do everything, and the public keys of its clients."""
 
     def __init__(self, path: Path) -> None:
-        if not (path / DAEMON_KEY).exists():
-            raise OnlearnError(f"{path} holds no {DAEMON_KEY}: make it with `onlearn keys add {path} NAME`")
+        _require_daemon_key(path)
         self.path, self.key = path, Key.read(path / DAEMON_KEY)
         self.clients()  # a list that cannot be read is an error now
         self._known: tuple[object, dict[str, str]] = None, {}
@@ -81,7 +81,7 @@ class KeyFolder:
 
     def clients(self) -> dict[str, dict[str, str]]:
         """Name to `public` and `right`."""
-        clients = _read(self.path / ALLOWED, closed_to_others=0o022).get("clients")
+        clients = _read(self.path / ALLOWED, closed_to_others=WRITE).get("clients")
         if not isinstance(clients, dict) or not all(
             isinstance(client, dict) and {"public", "right"} <= client.keys() for client in clients.values()
         ):
@@ -128,6 +128,20 @@ def check_client_name(name: str) -> str:
     return name
 
 
+def _require_daemon_key(folder: Path) -> None:
+    try:
+        if (folder / DAEMON_KEY).exists():
+            return
+        flattened = any(folder.glob(f"*_{DAEMON_KEY}"))
+    except OSError as error:
+        raise OnlearnError(
+            f"cannot read {folder} ({error.strerror}): run as its owner or, under systemd, {AS_CREDENTIALS}"
+        ) from error
+    # Given a whole folder, systemd puts the credential's name before each file's.
+    cure = AS_CREDENTIALS if flattened else f"make it with `onlearn keys add {folder} NAME`"
+    raise OnlearnError(f"{folder} holds no {DAEMON_KEY}: {cure}")
+
+
 def _lock(folder: Path) -> filelock.BaseFileLock:
     return filelock.FileLock(folder / "lock", mode=0o600)
 
@@ -135,14 +149,14 @@ def _lock(folder: Path) -> filelock.BaseFileLock:
 def _read(path: Path, closed_to_others: int) -> dict[str, Any]:
     try:
         fields = json.loads(path.read_bytes())
-        is_open, is_newer = path.stat().st_mode & closed_to_others, fields["format"] > FORMAT
+        is_open, is_newer = others_may(closed_to_others, path), fields["format"] > FORMAT
     except OSError as error:
         raise OnlearnError(f"cannot read {path} ({error.strerror}): check the path") from error
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise OnlearnError(f"{path} was not made by `onlearn keys`: give a file that was") from error
     if is_newer:
         raise OnlearnError(f"{path} has format {fields['format']}, newer than {FORMAT}: upgrade onlearn")
-    if is_open and os.name == "posix":
+    if is_open:
         raise OnlearnError(f"{path} is open to other users: run `chmod 600` on it")
     return fields
 
