@@ -1,24 +1,22 @@
 """Starting and stopping the app's threads."""
 
 import logging
-import socket
+import secrets
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import cv2
-import uvicorn
 import zmq
 
-from onlearn.camera_demo.access import page_token
 from onlearn.camera_demo.cameras.feed import Feed
 from onlearn.camera_demo.late_labels import LateLabels
 from onlearn.camera_demo.mqtt.bridge import Bridge
 from onlearn.camera_demo.mqtt.record import Record
 from onlearn.camera_demo.mqtt.settings import MqttSettings
-from onlearn.camera_demo.routes.app import web_app
+from onlearn.camera_demo.routes.app import page_app
 from onlearn.camera_demo.site.site_file import SiteFile
 from onlearn.camera_demo.watching.asking import Asker
 from onlearn.camera_demo.watching.events import Events
@@ -28,8 +26,12 @@ from onlearn.camera_demo.watching.watcher import Shared
 from onlearn.camera_demo.watching.watchers import Watchers
 from onlearn.camera_demo.webhook import Webhook
 from onlearn.runtime import Client, OnlearnError
+from onlearn.runtime.gateway.relay import Daemon
+from onlearn.runtime.gateway.serving import link, serving
+from onlearn.runtime.gateway.tokens import Tokens
+from onlearn.runtime.settings import DaemonSettings
 from onlearn.runtime.wire import endpoints
-from onlearn.runtime.wire.listener import Access, Sockets
+from onlearn.runtime.wire.listener import Sockets
 
 log = logging.getLogger(__name__)
 
@@ -46,14 +48,12 @@ class Options:
     """For the events and the inbox."""
     mqtt_record: Path
     fps: float
-    host: str
-    port: int
-    token: str | None
-    learn: str
-    predict: str
+    addresses: dict[str, str]
+    """Where the page and the HTTP API listen, each with the flag that says so."""
+    tokens: Tokens
     publish: str
     late_labels: str
-    access: Access
+    daemon: DaemonSettings
     key: Path | None
     """For the daemon."""
     mqtt: MqttSettings | None
@@ -62,18 +62,20 @@ class Options:
 
 @contextmanager
 def running(options: Options) -> Iterator[None]:
-    token = page_token(options.host, options.token)
+    daemon, tokens = options.daemon, page_tokens(options.addresses, options.tokens)
     cv2.setNumThreads(1)  # each camera has its own thread, and OpenCV's would spin between small jobs
 
     def connect(timeout: float = DAEMON_TIMEOUT_SECONDS, question: str | None = None) -> Client:
         return Client(
-            options.learn, options.predict, timeout=timeout, retries=0, key=options.key, question=question
+            daemon.learn, daemon.predict, timeout=timeout, retries=0, key=options.key, question=question
         )
 
     with ExitStack() as stack:
-        sockets = stack.enter_context(Sockets(options.access))
-        with _naming("--port"):
-            listener = stack.enter_context(endpoints.listen(f"{options.host}:{options.port}"))
+        sockets = stack.enter_context(Sockets(daemon.access))
+        listeners = []
+        for address, flag in options.addresses.items():
+            with _naming(flag):
+                listeners.append(stack.enter_context(endpoints.listen(address)))
         with _naming("--publish"):
             publisher = sockets.bind(options.publish, "predict", zmq.PUB)
         with _naming("--late-labels"):
@@ -92,14 +94,6 @@ def running(options: Options) -> Iterator[None]:
         watchers.start(options.watched)
         stop = threading.Event()
         teacher = stack.enter_context(connect())
-        # With no access log, which would hold the token.
-        config = uvicorn.Config(
-            web_app(watchers, connect, token),
-            log_level="error",
-            access_log=False,
-            timeout_graceful_shutdown=5,
-        )
-        server = uvicorn.Server(config)
 
         def start(work: Callable[..., object], *arguments: object, patience: float | None = None) -> None:
             thread = threading.Thread(target=work, args=arguments, daemon=True)
@@ -108,7 +102,6 @@ def running(options: Options) -> Iterator[None]:
 
         start(watchers.run, stop)
         start(LateLabels(watchers, teacher).run, labels, stop)
-        start(server.run, [listener])
         if bridge:
             start(bridge.status.run, stop)
             start(bridge.run, stop, patience=LEAVING_SECONDS)
@@ -117,9 +110,22 @@ def running(options: Options) -> Iterator[None]:
         if options.webhook:
             start(options.webhook.run, stop, patience=LEAVING_SECONDS)
         stack.callback(stop.set)
-        stack.callback(setattr, server, "should_exit", True)
-        log.info("open %s", _link(options, listener.getsockname()[1], token))
+        sockets_of_daemon = Daemon(daemon.learn, daemon.predict, options.key)
+        stack.enter_context(
+            serving(listeners, sockets_of_daemon, daemon, tokens, page_app(watchers, connect))
+        )
+        query = f"?token={'YOUR_TOKEN' if options.tokens.teach else tokens.teach}" if tokens else ""
+        for listener in listeners:
+            log.info("open %s%s", link(listener, daemon), query)
         yield
+
+
+def page_tokens(addresses: Iterable[str], given: Tokens) -> Tokens:
+    """The page teaches, so where it needs a token for that and has none, one is made."""
+    is_local = all(endpoints.is_loopback(endpoints.host_and_port(address)[0]) for address in addresses)
+    return (
+        given if given.teach or (is_local and not given) else replace(given, teach=secrets.token_urlsafe(16))
+    )
 
 
 @contextmanager
@@ -128,9 +134,3 @@ def _naming(flag: str) -> Iterator[None]:
         yield
     except OnlearnError as error:
         raise type(error)(f"{flag}: {error}") from error
-
-
-def _link(options: Options, port: int, token: str | None) -> str:
-    host = socket.gethostname() if options.host in ("0.0.0.0", "::") else options.host.strip("[]")
-    link = f"http://[{host}]:{port}/" if ":" in host else f"http://{host}:{port}/"
-    return f"{link}?token={'YOUR_TOKEN' if options.token else token}" if token else link

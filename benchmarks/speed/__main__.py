@@ -17,12 +17,21 @@ from typing import Any
 
 import numpy as np
 
-from onlearn.benchmarks.speed import boxed_frames, breakdown, large_memory, peers, still_site, timings
+from onlearn.benchmarks.speed import (
+    boxed_frames,
+    breakdown,
+    http_costs,
+    large_memory,
+    mqtt_delay,
+    peers,
+    still_site,
+    timings,
+)
 from onlearn.benchmarks.speed.films import film, films, more_takes, photographs, small_images
 from onlearn.benchmarks.speed.owl_vit import OwlVit
 from onlearn.export.file_names import require_snapshots
 from onlearn.export.providers import providers_for
-from onlearn.runtime.client.local_daemon import LocalDaemon
+from onlearn.runtime.client.local_daemon import LocalDaemon, free_endpoints
 from onlearn.runtime.settings import DaemonSettings
 from onlearn.runtime.supervisor.supervisor import LEARNER_ENVIRONMENT
 from onlearn.runtime.wire.images import decode
@@ -262,8 +271,19 @@ def site(bench: Bench) -> Rows:
     return still_site.rows(bench.daemon(), bench.new_state(), bench.apart)
 
 
+def edges(bench: Bench) -> Rows:
+    port = int(free_endpoints(1)[0].rpartition(":")[2])
+    yield from http_costs.rows(bench.daemon(f"--http={port}"), port)
+    delays = mqtt_delay.measure(bench.daemon(), bench.new_state())
+    yield (
+        "from an event to an MQTT subscriber",
+        _ms(delays["median"]),
+        f"the slowest took {_ms(delays['slowest'])}",
+    )
+
+
 PARTS: dict[str, Callable[[Bench], Rows]] = {
-    part.__name__: part for part in (teaching, serving, finding, learning, intake, scale, site)
+    part.__name__: part for part in (teaching, serving, finding, learning, intake, scale, site, edges)
 }
 
 

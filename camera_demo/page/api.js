@@ -32,7 +32,7 @@ async function exchange(address, options) {
   }
   appRun = response.headers.get("App-Run") ?? appRun;
   if (response.ok) return { body, headers: response.headers, status: response.status };
-  const isRefusal = response.status === 401 || response.status === 403; // in a sentence of plain text
+  const isRefusal = response.status < 500; // by the gateway, in plain text
   const message = body.error ?? (isRefusal ? await body.text() : "the camera app had a fault, which its log describes");
   throw new Failure(message.replace(/\.$/, ""), response.status, body.is_unknown);
 }

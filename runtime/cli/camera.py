@@ -9,15 +9,21 @@ from typing import Annotated, Any
 
 import typer
 
-from onlearn.runtime.cli.options import KeyFile
+from onlearn.runtime.cli.options import KeyFile, PredictToken, Token
 from onlearn.runtime.cli.setting_flags import Config, given_settings, with_settings
+from onlearn.runtime.gateway.tokens import Tokens
 from onlearn.runtime.process import stop_on
 from onlearn.runtime.settings import DaemonSettings
 from onlearn.runtime.supervisor.child_main import Plan
 from onlearn.runtime.supervisor.supervisor import supervise
+from onlearn.runtime.wire.endpoints import host_and_port
 from onlearn.trainer.errors import SettingsError
 from onlearn.trainer.settings import LearnerSettings, flag, validated
 from onlearn.trainer.storage.state_folder import REVIEW_NAME
+
+PORT = 7480
+OF_THE_APP = {"learn", "predict", "keys", "insecure", "http", "tls_cert", "tls_key"}
+"""The daemon's settings that apply with no daemon of its own too."""
 
 
 @with_settings(DaemonSettings, LearnerSettings, hidden=True)
@@ -52,15 +58,12 @@ def camera(
         float, typer.Option(min=0.01, max=1000, help="The most frames a second to look at, for each camera.")
     ] = 5,
     host: Annotated[
-        str, typer.Option(help="Where the page listens. Beyond loopback it asks for a token.")
-    ] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="The page's port.")] = 7480,
-    token: Annotated[
         str | None,
-        typer.Option(
-            envvar="ONLEARN_TOKEN", help="The page's token. Where one is needed, the default is random."
-        ),
+        typer.Option(help="Where the page and the HTTP API listen. [default: 127.0.0.1]"),
     ] = None,
+    port: Annotated[int | None, typer.Option(min=0, max=65535, help=f"Their port. [default: {PORT}]")] = None,
+    token: Token = None,
+    predict_token: PredictToken = None,
     publish: Annotated[
         str, typer.Option(metavar="ENDPOINT", help="The PUB socket for its predictions.")
     ] = "tcp://127.0.0.1:7452",
@@ -96,6 +99,7 @@ def camera(
     """Watch a camera or a site, and serve a page on which to teach and correct.
 
     --learn and --predict name the daemon. With --state it takes every setting of `onlearn run`.
+    --http can stand for --host and --port, and --tls-cert and --tls-key turn on HTTPS.
     """
     from onlearn.camera_demo import crops
     from onlearn.camera_demo.app import Options, running
@@ -106,7 +110,7 @@ def camera(
     from onlearn.camera_demo.site.site_file import SiteFile
     from onlearn.camera_demo.webhook import Webhook
 
-    given = given_settings(config, flags)
+    given, tokens = given_settings(config, flags), Tokens(token, predict_token)
     if site:
         is_typed = source not in (None, os.environ.get("ONLEARN_CAMERA"))
         for name, is_given in (
@@ -139,17 +143,15 @@ def camera(
         # The configuration folder is shared by all of a user's apps.
         own = "" if state else f"-{key_of(identity)}"
         paths = folder, folder / f"{REVIEW_NAME}{own}", folder / f"mqtt{own}.json"
-        sockets = daemon.learn, daemon.predict, publish, late_labels
+        web = _addresses(host, port, daemon.http), tokens
         own_key = daemon.access.own_key if state else key or daemon.access.own_key
-        return running(
-            Options(watched, *paths, fps, host, port, token, *sockets, daemon.access, own_key, *outputs)
-        )
+        return running(Options(watched, *paths, fps, *web, publish, late_labels, daemon, own_key, *outputs))
 
     if state:
         supervise(Plan(state, learner, daemon), lambda plan: app_for(plan.daemon))
         return
     typed = (name for name in flags if flag(name) in {word.partition("=")[0] for word in sys.argv})
-    for name in set(typed) - {"learn", "predict", "keys", "insecure"}:
+    for name in set(typed) - OF_THE_APP:
         raise SettingsError(
             f"{flag(name)} is a setting of the daemon: give --state too, or give it to `onlearn run`"
         )
@@ -157,3 +159,12 @@ def camera(
     with app_for(daemon):
         while not stop.wait(0.2):  # an endless wait misses a signal that another thread receives
             pass
+
+
+def _addresses(host: str | None, port: int | None, http: str) -> dict[str, str]:
+    """Each with its flag. `--http` adds one to `--host` and `--port`, or replaces their defaults."""
+    own = f"{'127.0.0.1' if host is None else host}:{PORT if port is None else port}"
+    if not http:
+        return {own: "--port"}
+    is_another = (host, port) != (None, None) and host_and_port(own) != host_and_port(http)
+    return ({own: "--port"} if is_another else {}) | {http: "--http"}

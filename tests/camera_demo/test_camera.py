@@ -11,14 +11,16 @@ import pytest
 import zmq
 from cameras import NetworkCamera, camera_app, until
 from pictures import png, stream
+from web import Api, free_port
 
 from onlearn.camera_demo import crops
-from onlearn.camera_demo.access import page_token
+from onlearn.camera_demo.app import page_tokens
 from onlearn.camera_demo.cameras.source import Source
 from onlearn.camera_demo.hints import hint
 from onlearn.camera_demo.preferences import Preferences
 from onlearn.camera_demo.watching.smoothing import Smoother
 from onlearn.runtime import OnlearnError, Prediction
+from onlearn.runtime.gateway.tokens import Tokens
 from onlearn.trainer.classifier.evidence import wilson
 
 
@@ -142,10 +144,27 @@ def test_a_file_loops_with_its_remembered_crop_behind_a_token_and_with_no_daemon
     assert app.process.returncode == 0
 
 
+def test_the_page_and_the_api_share_each_address_and_a_token_that_asks_does_not_open_the_page(
+    daemon, tmp_path
+):
+    cv2.imwrite(str(tmp_path / "still.png"), frames("red")[0])
+    flags = f"--http={(port := free_port())}", "--token=s3cret", "--predict-token=asks"
+    sockets, environment = (
+        ("--learn", daemon.learn, "--predict", daemon.predict),
+        {"XDG_CONFIG_HOME": str(tmp_path)},
+    )
+    with camera_app(tmp_path / "still.png", tmp_path, *flags, *sockets, env=os.environ | environment) as app:
+        assert app.http("v1/status?token=asks")[1]["classes"] and app.http("health")[0] == 200
+        assert app.http("api/picture?token=asks")[0] == app.http("?token=asks")[0] == 403
+        assert "Hold to teach" in Api(port, "s3cret").request("GET", "/").text
+        assert Api(port, "asks").post("predict", png(frames("red")[0])).json()["top"]
+
+
 def test_beyond_loopback_a_token_is_made():
-    assert page_token("127.0.0.1", None) is page_token("localhost", None) is None
-    assert len({page_token("0.0.0.0", None), page_token("192.0.2.7", None), page_token("", None), None}) == 4
-    assert page_token("0.0.0.0", "mine") == "mine"
+    assert not page_tokens(["127.0.0.1:1", "localhost:2", "3"], Tokens())
+    made = [page_tokens(["1", address], Tokens()).teach for address in ("0.0.0.0:1", "192.0.2.7:1", "[::]:1")]
+    assert len({*made, page_tokens(["1"], Tokens(predict="asks")).teach, None}) == 5
+    assert page_tokens(["0.0.0.0:1"], Tokens("mine")).teach == "mine"
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ OWN_NAMES = (
     QUESTIONS_NAME,
     REVIEW_NAME,
     *(FILE_NAME + suffix for suffix in ("", "-wal", "-shm")),
-    *("forgetting.jsonl", CAMERAS_NAME, "reserve", "serving", "in-hand", LOCK_NAME),
+    *("forgetting.jsonl", CAMERAS_NAME, "mqtt.json", "mqtt.lock", "reserve", "serving", "in-hand", LOCK_NAME),
 )
 
 
