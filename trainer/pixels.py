@@ -1,5 +1,9 @@
 """The one resize for training, serving and evaluation, and the form in which images are stored."""
 
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
 import cv2
 import numpy as np
 
@@ -13,6 +17,9 @@ JPEG_OPTIONS = [
     cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444,
 ]
 FRAME_JPEG_OPTIONS = [cv2.IMWRITE_JPEG_QUALITY, 90]  # with colour at half size, as cameras send it
+LEAST_FOR_A_THREAD = 16
+
+Item = TypeVar("Item")
 
 
 def as_rgb(image: np.ndarray) -> np.ndarray:
@@ -24,6 +31,14 @@ def as_rgb(image: np.ndarray) -> np.ndarray:
     if image.shape[2:] != (3,):
         raise ValueError(f"an image must have the shape (height, width, 3), not {image.shape}")
     return image
+
+
+def in_parallel(decode: Callable[[Item], np.ndarray], items: Sequence[Item]) -> list[np.ndarray]:
+    """Decoders release the interpreter's lock, so many images can use several cores."""
+    if (threads := min(len(items) // LEAST_FOR_A_THREAD, cv2.getNumberOfCPUs())) < 2:
+        return list(map(decode, items))
+    with ThreadPoolExecutor(threads, "decoder") as pool:
+        return list(pool.map(decode, items))
 
 
 def swap_red_and_blue(image: np.ndarray) -> np.ndarray:

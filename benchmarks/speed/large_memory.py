@@ -18,7 +18,6 @@ from onlearn.trainer.pipeline.driver import Driver
 from onlearn.trainer.pipeline.stages import Stages
 from onlearn.trainer.samples import Arrival, Embedded
 from onlearn.trainer.storage.state_folder import StateFolder
-from onlearn.trainer.views.feature_cache import as_cached
 
 STORED_PER_CLASS, PROBES_PER_CLASS = 100, 20
 STEPS = 15
@@ -76,4 +75,4 @@ def _fill(stages: Stages, images: list[np.ndarray], classes: int) -> None:
     version.save(version.embeddings)
     stages.memory.mark_trained(stages.store.last_id())  # with no step
     for sample in part:
-        stages.cache.take_in([sample], as_cached(features[:1]))
+        stages.cache.take_in([sample], features[:1])

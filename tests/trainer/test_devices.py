@@ -56,18 +56,30 @@ def test_a_step_stays_on_its_device_and_never_waits_for_it(device, name):
         feed = ReplayBatches(FeatureCache(stages.memory, backbone, stages.cache.room))
         if settings.views == "paper":
             feed = PaperBatches(stages.store.images, backbone, training)
-        stored, rng = list(stages.memory.reservoir), np.random.default_rng(0)
+        stored = list(stages.memory.reservoir)
+
+        def steps():
+            rng = np.random.default_rng(0)
+            batches = (
+                feed.batch(stored[n : n + 5], stages.memory.as_before(stored[n].id), rng)
+                for n in (0, 2, 10, 20)
+            )
+            return list(map(training.step, batches))
+
         try:
             if device == "cuda":
+                steps(), steps()  # capturing a graph waits, once for each shape
                 torch.cuda.set_sync_debug_mode("error")
-            losses = [
-                training.step(feed.batch(stored[n : n + 5], stages.memory.as_before(stored[n].id), rng))
-                for n in (0, 2, 10, 20)
-            ]
+            losses = steps()
         finally:
             if device == "cuda":
                 torch.cuda.set_sync_debug_mode("default")
         assert name != "default" or any(entry.views for entry in feed.cache.get(stored))
+    if settings.train_blocks != "all":  # on the meta device a capture fails, and the eager pass takes over
+        assert (bool(training.graphed.graphs), training.graphed.has_failed) == (
+            device == "cuda",
+            device == "meta",
+        )
     assert {loss.device.type for loss in losses} == {device}
     assert {t.device.type for name, t in training.tensors().items() if name.endswith("value")} == {device}
 
@@ -117,7 +129,7 @@ def test_running_out_of_memory_anywhere_loses_no_sample(every):
         ):
             raise torch.OutOfMemoryError
 
-    with Learner(tiny(image_size=160, probes=0)) as learner:
+    with Learner(tiny(image_size=160, probes=0, cache_mb=3)) as learner:
         with torch.nn.modules.module.register_module_forward_pre_hook(fail_now_and_then):
             for sample in SAMPLES:
                 learner.learn(*sample)

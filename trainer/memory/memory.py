@@ -197,6 +197,7 @@ class Memory:
         new = dict(zip((sample.id for sample in samples), signatures.astype(VECTOR_TYPE), strict=True))
         self.store.derived.save_signatures(self.arithmetic, new)
         self.signatures.update(new)
+        self._similarity.forget()
         self.stale_signatures -= new.keys()
 
     def revise(self) -> None:

@@ -12,6 +12,7 @@ COPY = 0.985
 SAME_SHOT = 0.95
 FEW_SAMPLES_PER_DIMENSION = 10
 MOST_FITTED_ON = 10_000
+MOST_IN_TABLE = 16_000
 THUMBNAIL_SIDE = 12
 
 
@@ -23,13 +24,22 @@ def thumbnail_signatures(images: np.ndarray) -> np.ndarray:
 
 
 class Similarity:
+    """It keeps the signatures that it has compared in a table, each beside its whitened form."""
+
     def __init__(self, signatures: dict[int, np.ndarray]) -> None:
         self.signatures = signatures
-        self._whitener = np.empty((0, 0), np.float32)
+        self._whitener: np.ndarray | None = None
         self._fitted_on = self._arrived_since = 0
+        self._plain = self._whitened = np.empty((0, 0), np.float32)
+        self._row_of: dict[int, int] = {}
+
+    def forget(self) -> None:
+        """For when signatures have changed."""
+        self._row_of = {}
 
     def is_copy(self, sample: Sample, others: Sequence[Sample]) -> bool:
-        return bool((self._stack(others) @ self._stack([sample])[0]).max() > COPY)
+        rows = self._rows([sample, *others])
+        return bool((self._plain.take(rows[1:], 0) @ self._plain[rows[0]]).max() > COPY)
 
     def notice(self, arrivals: int, held: Iterable[Sample]) -> None:
         """Fit the whitening again whenever a quarter of the memory is new."""
@@ -48,18 +58,34 @@ class Similarity:
         factor = np.linalg.cholesky(scatter + ridge * np.eye(width))
         self._whitener = np.linalg.inv(factor).T.astype(np.float32)
         self._fitted_on, self._arrived_since = sum(map(len, by_class.values())), 0
+        self.forget()
 
     def resemblance(self, some: Sequence[Sample], others: Sequence[Sample]) -> np.ndarray:
         """`[some, others]`, all of one class: whether two depart from their class in the same way.
 
         The plain cosine cannot tell frames of one track from other views of the same thing.
         """
-        signatures = self._stack([*some, *others])
-        departures = (signatures - signatures.mean(0)) @ self._whitener
-        departures /= np.linalg.norm(departures, axis=1, keepdims=True) + 1e-9
-        cut = len(some)
-        is_same_shot = signatures[:cut] @ signatures[cut:].T > SAME_SHOT
-        return np.where(is_same_shot, 1, departures[:cut] @ departures[cut:].T)
+        rows, cut = self._rows([*some, *others]), len(some)
+        signatures, departures = self._plain.take(rows, 0), self._whitened.take(rows, 0)
+        departures -= np.full(len(rows), 1 / len(rows), np.float32) @ departures
+        lengths = np.sqrt(np.einsum("ij,ij->i", departures, departures)) + 1e-9
+        cosines = departures[:cut] @ departures[cut:].T / lengths[:cut, None] / lengths[cut:]
+        return np.where(signatures[:cut] @ signatures[cut:].T > SAME_SHOT, 1, cosines)
+
+    def _rows(self, samples: Sequence[Sample]) -> np.ndarray:
+        if missing := [sample for sample in dict.fromkeys(samples) if sample.id not in self._row_of]:
+            if len(self._row_of) + len(missing) > len(self._plain):
+                missing, self._row_of = list(dict.fromkeys(samples)), {}
+                size = max(min(2 * len(self.signatures), MOST_IN_TABLE), len(missing))
+                self._plain, self._whitened = np.empty(
+                    (2, size, len(self.signatures[samples[0].id])), np.float32
+                )
+            new = slice(len(self._row_of), len(self._row_of) + len(missing))
+            self._plain[new] = self._stack(missing)
+            if self._whitener is not None:
+                self._whitened[new] = self._plain[new] @ self._whitener
+            self._row_of.update((sample.id, row) for row, sample in enumerate(missing, new.start))
+        return np.array([self._row_of[sample.id] for sample in samples])
 
     def _stack(self, samples: Sequence[Sample]) -> np.ndarray:
         return np.stack([self.signatures[sample.id] for sample in samples], dtype=np.float32)

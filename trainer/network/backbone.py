@@ -27,7 +27,10 @@ from onlearn.trainer.settings import Layout, LearnerSettings
 from onlearn.trainer.storage.store import Store
 
 CPU_CHUNK = 16  # more images at once spill out of the processor's caches
-GPU_CHUNK = 256
+GPU_CHUNK = LARGEST_BATCH = 256
+WORK_A_SLICE = (
+    64 * 10**11
+)  # weights times pixels: ten images for the default, so that teaching gets a turn soon
 WIDEST_FOR_LAYOUT = 768  # past this, solving the readout would take seconds
 
 
@@ -39,13 +42,17 @@ class Backbone:
         self.bfloat16 = settings.precision == "bfloat16" or (
             settings.precision == "auto" and suits_bfloat16 and gains_from_bfloat16(device)
         )
-        model.requires_grad_(False)
+        model_parameters = list(model.requires_grad_(False).parameters())
         self.reference_trunk, tail = architectures.split(model, settings.image_size, settings.train_blocks)
         blank = torch.zeros(1, settings.image_size, settings.image_size, 3)
         features = self.reference_trunk(blank)
         self.width: int = tail(features).shape[1]
         self.untrained = Embedder(tail).to(device).eval()
         self.chunk = GPU_CHUNK if device.type == "cuda" else CPU_CHUNK
+        work = sum(map(Tensor.numel, model_parameters)) * settings.image_size**2
+        affordable = LARGEST_BATCH if device.type == "cuda" else min(WORK_A_SLICE // work, LARGEST_BATCH)
+        self.batch = max(affordable, settings.stream_batch)
+        """The most images in a slice of a stage. Nothing waits for it to fill."""
         grid = self.grid(features)
         self._grid_shape = None if grid is None else grid.shape
         self.patch_size = settings.image_size // grid.shape[1] if grid is not None else 0
@@ -123,15 +130,18 @@ class Backbone:
         return self._int8_trunk is not None and not any(p and p.has_failed for p in passes)
 
     def embed(self, embedder: Embedder, features: Tensor) -> np.ndarray:
+        return self._embed(embedder, features).cpu().numpy()
+
+    def _embed(self, embedder: Embedder, features: Tensor) -> Tensor:
         if self.is_int8(embedder):
             if embedder not in self._int8_tails:
                 graph = TransformerGraph(self._trunk, int8=True)
                 model = graph.features_to_embeddings(embedder)
                 self._int8_tails[embedder] = Int8Pass(model, graph.weights, proxy(embedder))
-            return self._int8_tails[embedder](features.float()).numpy()
+            return self._int8_tails[embedder](features.float())
         with self.autocast():
             chunks = [at_fixed_size(embedder, c.to(self._trunk.dtype)) for c in features.split(self.chunk)]
-        return torch.cat(chunks).cpu().numpy()
+        return torch.cat(chunks)
 
     def rest(self, embedder: Embedder) -> None:
         """Free its int8 session until it is next used."""
@@ -139,11 +149,16 @@ class Backbone:
             self._int8_tails.pop(embedder, None)
 
     def signatures(self, images: np.ndarray, features: Tensor) -> np.ndarray:
-        return (
-            self.embed(self.untrained, features)
-            if self.settings.is_pretrained
-            else thumbnail_signatures(images)
-        )
+        return self.signatures_and([], images, features)[0]
+
+    def signatures_and(
+        self, embedders: list[Embedder], images: np.ndarray, features: Tensor
+    ) -> list[np.ndarray]:
+        """The signatures, and then each one's embeddings, with one wait for the device."""
+        is_pretrained = self.settings.is_pretrained
+        parts = [self._embed(each, features) for each in [self.untrained] * is_pretrained + embedders]
+        fetched = torch.cat(parts, 1).cpu().split([part.shape[1] for part in parts], 1) if parts else ()
+        return ([] if is_pretrained else [thumbnail_signatures(images)]) + [part.numpy() for part in fetched]
 
     def embed_images(self, embedder: Embedder, images: np.ndarray) -> np.ndarray:
         return self.embed(embedder, self.features(upload(images, self.device)))

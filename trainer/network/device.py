@@ -33,7 +33,8 @@ def gains_from_bfloat16(device: torch.device) -> bool:
 
 
 def autocast(device: torch.device, bfloat16: bool) -> AbstractContextManager[object]:
-    return torch.autocast("cuda" if device.type == "cuda" else "cpu", torch.bfloat16, enabled=bfloat16)
+    kind = "cuda" if device.type == "cuda" else "cpu"
+    return torch.autocast(kind, torch.bfloat16, bfloat16, cache_enabled=False)  # a CUDA graph would keep it
 
 
 def at_fixed_size(function: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:

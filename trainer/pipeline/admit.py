@@ -1,5 +1,6 @@
 """The admit stage: a sample is placed and embedded at once, and its mask, views and lesson follow."""
 
+from bisect import insort
 from typing import NamedTuple
 
 import numpy as np
@@ -14,10 +15,12 @@ from onlearn.trainer.pipeline.crash_tracker import CrashTracker
 from onlearn.trainer.pipeline.current_model import CurrentModel
 from onlearn.trainer.pipeline.modes import caches_arrivals
 from onlearn.trainer.samples import Embedded, Sample
-from onlearn.trainer.views.feature_cache import FeatureCache, as_cached
+from onlearn.trainer.storage.derived import VECTOR_TYPE
+from onlearn.trainer.views.feature_cache import FeatureCache
 
 MOST_LOOKED_AHEAD = 2000
-VIEWED_AT_ONCE = {"cpu": 3, "cuda": 32}
+PASSES_FOR_VIEWS = 3
+FRAMES_A_SEARCH = 10
 
 
 class _Outputs(NamedTuple):
@@ -41,7 +44,9 @@ class AdmitStage:
         self.last_urgent = 0
         """The memory's revision when the newest class last got one of its first samples."""
         self._has_more_first_samples = False
-        self._unmasked: dict[int, int] = {}  # for each class, the first sample that awaits its mask
+        self._waiting: list[Sample] = []
+        self._read_through, self._read_at = 0, memory.corrected
+        self._unmasked: dict[int, list[int]] = {}  # by class, the samples that await a search for their masks
         self._unviewed: list[int] = []
         self._await_views([s for s in memory.reservoir if s.id > trained])  # a stop may have cut in
 
@@ -62,12 +67,12 @@ class AdmitStage:
 
     def finished_through(self) -> int:
         """Every sample up to this id is placed, and has whatever views it gets."""
-        unfinished = [*self._unmasked.values(), *self._unviewed]
+        unfinished = [*map(min, self._unmasked.values()), *self._unviewed]
         return min([self._store.admitted_through(), *(first - 1 for first in unfinished)])
 
     def advance(self) -> list[Sample] | None:
         """Do one slice, if there is any to do, and return the samples whose embeddings it changed."""
-        waiting, batch = self._store.waiting(MOST_LOOKED_AHEAD), self._settings.stream_batch
+        waiting, batch = self._look_ahead(), self._backbone.batch
         owes_views, self._has_more_first_samples = bool(self._unmasked or self._unviewed), False
         # A person is waiting for these. Corrections let views go first, since only recent frames get masks.
         first = self._first_samples(waiting)
@@ -76,7 +81,7 @@ class AdmitStage:
             changed = self._place(sorted(arrivals, key=lambda sample: sample.id))
             if first and first[0].class_id == max(self._memory.reservoir.by_class, default=0):
                 self.last_urgent = self._memory.revision
-                upcoming = self._first_samples(self._store.waiting(MOST_LOOKED_AHEAD))
+                upcoming = self._first_samples(self._look_ahead())
                 self._has_more_first_samples = bool(upcoming) and upcoming[0].class_id == first[0].class_id
             return changed
         lesson = self._lessons.due(waiting)
@@ -90,6 +95,15 @@ class AdmitStage:
         if lesson:
             return self._make_lesson(lesson)
         return self._place(waiting[:batch]) if waiting else None
+
+    def _look_ahead(self) -> list[Sample]:
+        """The samples that wait, oldest first. Each is read once, unless a correction intervenes."""
+        if self._read_at != self._memory.corrected:
+            self._waiting, self._read_through, self._read_at = [], 0, self._memory.corrected
+        self._waiting = [sample for sample in self._waiting if sample.use is None]
+        if new := self._store.waiting(MOST_LOOKED_AHEAD - len(self._waiting), after=self._read_through):
+            self._waiting, self._read_through = self._waiting + new, new[-1].id
+        return self._waiting
 
     def _make_lesson(self, key: Key) -> list[Sample]:
         is_suspect = self._crashes.is_suspect("lesson", key[0])
@@ -114,7 +128,7 @@ class AdmitStage:
         features, signatures, rows = outputs
         vectors = {} if rows is None else dict(zip(arrivals, rows, strict=True))
         if caches_arrivals(self._settings):
-            self._cache.take_in(arrivals, as_cached(features))
+            self._cache.take_in(arrivals, features)
 
         admission = self._memory.admit(arrivals, signatures)
         embeddings = {s.id: Embedded(vectors[s][None].copy()) for s in admission.held if s in vectors}
@@ -129,10 +143,9 @@ class AdmitStage:
     def _embed(self, images: np.ndarray) -> _Outputs:
         version = self._current.version
         features = self._backbone.features(upload(images, self._backbone.device))
-        signatures = self._backbone.signatures(images, features)
-        return _Outputs(
-            features, signatures, version.vectors(features) if version.classifier.follows_memory else None
-        )
+        served = [version.embedder] if version.classifier.follows_memory else []
+        signatures, *vectors = self._backbone.signatures_and(served, images, features)
+        return _Outputs(features, signatures, vectors[0].astype(VECTOR_TYPE) if vectors else None)
 
     def _embed_test_pattern(self) -> bool:
         """If this fails too, the fault is not a sample's."""
@@ -150,22 +163,31 @@ class AdmitStage:
             elif (
                 sample.use == "train" and sample.boxed_in is None and sample.id not in self._cache.views.masks
             ):
-                self._unmasked.setdefault(sample.class_id, sample.id)
+                insort(self._unmasked.setdefault(sample.class_id, []), sample.id)
 
     def _find_masks(self) -> None:
-        """Class after class, from the newest, until one proves to have a scene that repeats."""
-        while self._unmasked and not self._unviewed:
-            class_id = max(self._unmasked)
+        """From the newest class and its newest frame backwards, until there are views for a slice."""
+        for _ in range(self._backbone.batch):
+            if not self._unmasked or len(self._unviewed) >= self._viewed_at_once:
+                return
+            ids = self._unmasked[class_id := max(self._unmasked)]
+            due = [s for s in self._memory.still_held(ids[-FRAMES_A_SEARCH:]) if s.use == "train"]
             # A shot's masks are found together, so no frame can be blamed. They do without masks.
-            if not self._crashes.is_suspect("trace", first := self._unmasked[class_id]):
-                with self._crashes.watching("trace", [first]):
-                    masked = self._cache.views.find_masks(class_id, self._cache.originals)
-                self._unviewed = [sample.id for sample in masked]
-            del self._unmasked[class_id]
+            if due and not self._crashes.is_suspect("trace", due[0].id):
+                with self._crashes.watching("trace", [due[0].id]):
+                    masked = self._cache.views.find_masks(due[-1], self._cache.originals)
+                self._unviewed += [sample.id for sample in masked]
+            ids[:] = [key for key in ids[:-FRAMES_A_SEARCH] if key not in self._cache.views.masks]
+            if not ids:
+                del self._unmasked[class_id]
+
+    @property
+    def _viewed_at_once(self) -> int:
+        return max(self._backbone.batch // PASSES_FOR_VIEWS, 1)
 
     def _make_views(self) -> list[Sample]:
         version = self._current.version
-        due = self._crashes.narrowed_ids("view", self._unviewed[: VIEWED_AT_ONCE[self._backbone.device.type]])
+        due = self._crashes.narrowed_ids("view", self._unviewed[: self._viewed_at_once])
         masked = self._memory.still_held(due)
 
         def view(samples: list[Sample]) -> dict[int, Embedded]:

@@ -12,8 +12,6 @@ from onlearn.trainer.pipeline.train import TrainStage
 from onlearn.trainer.samples import Embedded, Sample
 from onlearn.trainer.views.feature_cache import FeatureCache
 
-UNCACHED_IN_A_SLICE = 4  # each costs the trunk, for its views too
-
 
 @dataclass
 class _Candidate:
@@ -105,10 +103,10 @@ class ConsolidateStage:
 
     def _embed_slice(self, version: NetworkVersion, pending: list[int]) -> dict[int, Embedded]:
         """Take it off the end of `pending`."""
-        due, held = pending[-SLICE:], self._memory.held
+        due, held = pending[-max(SLICE, self._cache.backbone.batch) :], self._memory.held
         uncached = [index for index, key in enumerate(due) if key in held and held[key] not in self._cache]
-        if len(uncached) > UNCACHED_IN_A_SLICE and self._cache.backbone.device.type == "cpu":
-            due = due[uncached[-UNCACHED_IN_A_SLICE] :]
+        if len(uncached) > (most := max(2 * self._cache.backbone.batch // 5, 1)):  # the trunk, for views too
+            due = due[uncached[-most] :]
         due = self._crashes.narrowed_ids("embed", due[::-1])[::-1]
         samples = self._memory.still_held(due)
 

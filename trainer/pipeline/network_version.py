@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from onlearn.trainer.classifier import scores
@@ -54,8 +53,8 @@ class NetworkVersion:
         # Views are made anew, but an original stays what it was.
         known = {s: [self.embeddings[s.id].rows[0]] if s.id in self.embeddings else [] for s in entries}
         wanted = [row for s, e in entries.items() for row in (*e.rows[len(known[s]) :], e.empty)]
-        features = [row for row in wanted if row is not None]
-        vectors = iter(self.vectors(torch.stack(features)) if features else ())
+        slots = [slot for slot in wanted if slot is not None]
+        vectors = iter(self.vectors(self.cache.gather(slots)) if slots else ())
         for sample, entry in entries.items():
             rows = np.stack([*known[sample], *islice(vectors, len(entry.rows) - len(known[sample]))])
             made[sample.id] = Embedded(rows, None if entry.empty is None else next(vectors).copy())

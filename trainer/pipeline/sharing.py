@@ -3,7 +3,7 @@
 from onlearn.trainer.network.backbone import Backbone, load_backbone
 from onlearn.trainer.settings import LearnerSettings
 from onlearn.trainer.storage.store import Store
-from onlearn.trainer.views.feature_cache import CacheRoom
+from onlearn.trainer.views.cache_room import CacheRoom
 
 
 class Shared:

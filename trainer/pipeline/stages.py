@@ -84,8 +84,8 @@ class Stages:
         self.backbone.rest(self.current.version.embedder)
 
     def release(self) -> None:
-        """For good: its question is deleted, and leaves its room in the cache to the others."""
-        self.cache.room.caches.remove(self.cache)
+        """For good: its question is deleted."""
+        self.cache.release()
 
     def correct(self, change: Change, request: str | None = None) -> int:
         """Commit a change from storage/corrections.py, and return how many samples it touched."""

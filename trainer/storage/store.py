@@ -229,8 +229,8 @@ class Store:
             )
         )
 
-    def waiting(self, limit: int) -> list[Sample]:
-        return self._samples("use IS NULL ORDER BY id LIMIT ?", limit)
+    def waiting(self, limit: int, after: int = 0) -> list[Sample]:
+        return self._samples("use IS NULL AND id > ? ORDER BY id LIMIT ?", after, limit)
 
     def to_train(self, after: int, through: int, limit: int) -> list[Sample]:
         return self._samples(
@@ -259,7 +259,7 @@ class Store:
         return self._db.value("SELECT data FROM images WHERE sample = ?", sample_id)
 
     def images(self, samples: Sequence[Sample], size: int) -> np.ndarray:
-        return np.stack([pixels.resize(self.image(sample), size) for sample in samples])
+        return np.stack(pixels.in_parallel(lambda sample: pixels.resize(self.image(sample), size), samples))
 
     def taught_domains(self) -> dict[str, list[str | None]]:
         return taught_domains(self._db)

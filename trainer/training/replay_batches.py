@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-import torch
 
 from onlearn.trainer.samples import NO_DOMAIN, Sample
 from onlearn.trainer.training.batch import ORIGINAL, Batch
@@ -32,7 +31,7 @@ class ReplayBatches:
             rows.append((sample, slot))
             if slot != ORIGINAL and self._meets_critic(sample):  # critics see only originals
                 rows.append((sample, ORIGINAL))
-        features = torch.stack([entries[sample].rows[slot] for sample, slot in rows])
+        features = self.cache.gather([entries[sample].rows[slot] for sample, slot in rows])
         tail = self.cache.backbone.untrained.tail
         return Batch.of(tail.thinned(features, self.settings.patch_share, rng), rows, stream_rows)
 

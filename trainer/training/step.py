@@ -12,6 +12,7 @@ from onlearn.trainer.network.trunk_tail import Tail
 from onlearn.trainer.network.weights import prefixed, under
 from onlearn.trainer.settings import LearnerSettings
 from onlearn.trainer.training.batch import Batch
+from onlearn.trainer.training.cuda_graphs import GraphedTail
 from onlearn.trainer.training.losses.alignment import alignment
 from onlearn.trainer.training.losses.classification import Head, cross_entropy
 from onlearn.trainer.training.losses.critics import DomainCritics
@@ -25,6 +26,7 @@ class Training:
         self.tail = tail.requires_grad_(True).eval()
         self.settings, self.bfloat16 = settings, bfloat16
         self.average = copy.deepcopy(tail).requires_grad_(False) if settings.averages_tail else tail
+        self.graphed = GraphedTail(tail, bfloat16)
         self.steps = 0
         self.group = ParameterGroup(tail.parameters(), settings.optimizer, settings.lr)
         self.device = self.group.parameters[0].device
@@ -61,7 +63,9 @@ class Training:
 
     def embed_for_step(self, features: Tensor) -> Tensor:
         # A part of a pretrained network keeps its batch statistics: one class at a time would skew them.
-        self.tail.train(self.settings.train_blocks == "all")
+        if self.settings.train_blocks != "all":
+            return self._scaled(at_fixed_size(self.graphed, features if self.bfloat16 else features.float()))
+        self.tail.train()
         embeddings = self.embed(features)
         self.tail.eval()
         return embeddings
@@ -77,8 +81,7 @@ class Training:
     def _update_average(self) -> None:
         # The average is short at first, so that the untrained weights do not linger in it.
         rate = max(1 - self.settings.average, AVERAGE_WARM_UP / (self.steps + AVERAGE_WARM_UP - 1))
-        for averaged, working in zip(self.average.parameters(), self.tail.parameters(), strict=True):
-            averaged.lerp_(working, rate)
+        torch._foreach_lerp_(list(self.average.parameters()), list(self.group.parameters), rate)
         for averaged_statistic, statistic in zip(self.average.buffers(), self.tail.buffers(), strict=True):
             averaged_statistic.copy_(statistic)
 
@@ -86,9 +89,10 @@ class Training:
         features = features if self.bfloat16 else features.float()
         with autocast(self.device, self.bfloat16):
             # Padding would skew the batch statistics that a tail in training mode takes.
-            embeddings = (
-                self.tail(features) if self.tail.training else at_fixed_size(self.tail, features)
-            ).float()
+            embeddings = self.tail(features) if self.tail.training else at_fixed_size(self.tail, features)
+        return self._scaled(embeddings.float())
+
+    def _scaled(self, embeddings: Tensor) -> Tensor:
         return F.normalize(embeddings, dim=1) if self.head.cosine else embeddings
 
     def restart_from(self, tail: Tail) -> None:

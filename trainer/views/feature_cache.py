@@ -3,56 +3,32 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-import torch
 from torch import Tensor
 
 from onlearn.trainer.memory.memory import Memory
 from onlearn.trainer.network.backbone import Backbone
 from onlearn.trainer.network.device import upload
 from onlearn.trainer.samples import Sample
+from onlearn.trainer.views.cache_room import CacheRoom, RowTable
 from onlearn.trainer.views.object_views import VIEWS, ObjectViews, Pair
 
 
 @dataclass
 class Entry:
-    original: Tensor
-    views: list[Tensor] = field(default_factory=list)
-    empty: Tensor | None = None
+    """Slots for `FeatureCache.gather`. They hold until more is put into the cache."""
+
+    original: int
+    views: list[int] = field(default_factory=list)
+    empty: int | None = None
     """Its scene with the object erased, which is never trained on."""
 
     @property
-    def rows(self) -> list[Tensor]:
+    def rows(self) -> list[int]:
         return [self.original, *self.views]
 
     @property
-    def size(self) -> int:
-        return self.original.nbytes * (len(self.rows) + (self.empty is not None))
-
-
-def as_cached(features: Tensor) -> list[Tensor]:
-    # Copies, since a slice would keep its whole batch alive.
-    return [row.to(torch.bfloat16, copy=True) for row in features]
-
-
-@dataclass
-class CacheRoom:
-    """The bytes that all questions' caches may take together. The largest gives way."""
-
-    budget: int
-    caches: list["FeatureCache"] = field(default_factory=list)
-
-    @property
-    def size(self) -> int:
-        return sum(cache.size for cache in self.caches)
-
-    def trim(self) -> None:
-        while self.size > self.budget:
-            max(self.caches, key=lambda cache: cache.size).drop_one()
-
-    def shrink(self) -> None:
-        """Give up half of what is held, for good."""
-        self.budget = min(self.budget, self.size) // 2
-        self.trim()
+    def slots(self) -> list[int]:
+        return self.rows if self.empty is None else [*self.rows, self.empty]
 
 
 class FeatureCache:
@@ -61,11 +37,22 @@ class FeatureCache:
     def __init__(self, memory: Memory, backbone: Backbone, room: CacheRoom) -> None:
         self._memory, self.store, self.backbone = memory, memory.store, backbone
         self.views = ObjectViews(memory, backbone)
-        self.room, self.size = room, 0
+        self.room = room
         room.caches.append(self)
+        self.clear()
+        memory.watch(self)
+
+    def clear(self) -> None:
+        self.size = 0
+        self._table: RowTable | None = None
         self._class_of: dict[int, int] = {}
         self._by_class: dict[int, dict[int, Entry]] = {}  # the oldest entry first
-        memory.watch(self)
+
+    def release(self) -> None:
+        """Leave its room to the other questions, for good."""
+        for key in list(self._class_of):
+            self._drop(key)
+        self.room.caches.remove(self)
 
     def __contains__(self, sample: Sample) -> bool:
         return sample.id in self._by_class.get(sample.class_id, ())
@@ -86,13 +73,17 @@ class FeatureCache:
     def is_full(self) -> bool:
         return self.room.size > 0.9 * self.room.budget
 
-    def take_in(self, arrivals: Sequence[Sample], originals: Sequence[Tensor]) -> None:
-        for sample, original in zip(arrivals, originals, strict=True):
+    def gather(self, slots: Sequence[int]) -> Tensor:
+        assert self._table
+        return self._table.gather(slots)
+
+    def take_in(self, arrivals: Sequence[Sample], features: Tensor) -> None:
+        for sample, original in zip(arrivals, self._store(features), strict=True):
             self._put(sample, Entry(original))
         self.room.trim()
 
     def originals(self, samples: list[Sample]) -> Tensor:
-        return torch.stack([entry.original for entry in self.get(samples)])
+        return self.gather([entry.original for entry in self.get(samples)])
 
     def make_views(self, samples: list[Sample]) -> list[Sample]:
         """For new boxes, and samples that have just got masks. Return all the samples whose views are new."""
@@ -130,18 +121,23 @@ class FeatureCache:
                 entry = self._entry(sample)
                 self._put(sample, replace(entry, views=[*entry.views, view][-VIEWS:]))
 
-    def _rows(self, images: Tensor) -> list[Tensor]:
-        return as_cached(self.backbone.features(images))
+    def _rows(self, images: Tensor) -> list[int]:
+        return self._store(self.backbone.features(images))
+
+    def _store(self, features: Tensor) -> list[int]:
+        self._table = self.room.table_for(features)
+        return self._table.add(features)
 
     def _entry(self, sample: Sample) -> Entry:
         return self._by_class[sample.class_id][sample.id]
 
     def _put(self, sample: Sample, entry: Entry) -> None:
+        assert self._table
         if sample.id in self._class_of:
-            self._drop(sample.id)
+            self._drop(sample.id, but=entry.slots)
         self._by_class.setdefault(sample.class_id, {})[sample.id] = entry
         self._class_of[sample.id] = sample.class_id
-        self.size += entry.size
+        self.size += len(entry.slots) * self._table.row_bytes
 
     def drop_one(self) -> None:
         """The oldest entry of the fullest class. Those not yet trained on are the last to go."""
@@ -149,8 +145,11 @@ class FeatureCache:
         trained = (key for entries in fullest_first for key in entries if key <= self._memory.trained)
         self._drop(next(trained, next(iter(fullest_first[0]))))
 
-    def _drop(self, sample_id: int) -> None:
+    def _drop(self, sample_id: int, but: Sequence[int] = ()) -> None:
+        assert self._table
         class_id = self._class_of.pop(sample_id)
-        self.size -= self._by_class[class_id].pop(sample_id).size
+        slots = self._by_class[class_id].pop(sample_id).slots
+        self._table.free([slot for slot in slots if slot not in but])
+        self.size -= len(slots) * self._table.row_bytes
         if not self._by_class[class_id]:
             del self._by_class[class_id]

@@ -3,6 +3,7 @@
 Where there is no scene to unlearn, as in photographs or sketches, a swap would only cut up the object.
 """
 
+from bisect import bisect
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -33,10 +34,12 @@ class ObjectViews:
         self.store, self.settings = memory.store, memory.settings
         self.masks = StoredMasks(memory)
 
-    def find_masks(self, class_id: int, originals: Callable[[list[Sample]], Tensor]) -> list[Sample]:
-        """Look in the class's latest frames. Return those that got a mask, and had none."""
-        recent = self.memory.reservoir.by_class.get(class_id, [])[-RECENT_FRAMES:]
-        shot = latest_shot([sample for sample in recent if sample.boxed_in is None], self.store)
+    def find_masks(self, sample: Sample, originals: Callable[[list[Sample]], Tensor]) -> list[Sample]:
+        """Look in the frames of its class that led up to it. Return those that got a mask, and had none."""
+        members = self.memory.reservoir.by_class[sample.class_id]
+        end = bisect(members, sample.id, key=lambda member: member.id)
+        recent = [*members[end : end + RECENT_FRAMES][::-1], *members[max(end - RECENT_FRAMES, 0) : end]]
+        shot = latest_shot([other for other in recent[-RECENT_FRAMES:] if other.boxed_in is None], self.store)
         if shot is None:
             return []
         return self.masks.find(shot, self.backbone.grid(originals(shot.samples)), self.backbone.device)

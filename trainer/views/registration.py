@@ -15,6 +15,7 @@ RIM_POINTS = ((np.argwhere(RIM)[:, ::-1] + 0.5) * SIDE / CELLS).astype(np.float3
 LEAST_AGREEING_POINTS = 16  # of 80: an object or a hand may hide most of the rim
 AGREEMENT_PIXELS = 1.5
 SAME_WALL = 0.02
+SAME_COLOUR = 0.06
 OTHER_SCENE = 0.08
 
 
@@ -25,13 +26,23 @@ class Still:
     @cached_property
     def grey(self) -> np.ndarray:
         """With the exposure taken out."""
-        grey = self.image.mean(2, dtype=np.float32)
-        return ((grey - grey.mean()) / (grey.std() + 5) * 50 + 128).clip(0, 255).astype(np.uint8)
+        grey = cv2.transform(self.image, np.full((1, 3), 1 / 3))
+        mean, spread = (value.item() for value in cv2.meanStdDev(grey))
+        return cv2.LUT(
+            grey, ((np.arange(256) - mean) / (spread + 5) * 50 + 128).clip(0, 255).astype(np.uint8)
+        )
 
     @cached_property
     def rim(self) -> np.ndarray:
         """The colour of each cell of the rim: `[80, 3]` of uint8."""
         return pixels.resize(self.image, CELLS)[RIM]
+
+
+def may_share_a_scene(one: Still, others: list[Still]) -> bool:
+    """Whether a fifth of some other's rim has this one's colours. It is far cheaper than `register`."""
+    own, rims = _brightness(one.rim), _brightness(np.stack([other.rim for other in others]))
+    gains = np.median(own / rims, axis=(1, 2), keepdims=True).clip(0.5, 2)
+    return bool((np.abs(rims * gains - own).max(2) < SAME_COLOUR).sum(1).max() >= LEAST_AGREEING_POINTS)
 
 
 def register(newest: Still, frame: Still) -> np.ndarray | None:

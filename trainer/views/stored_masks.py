@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain, islice
 
 import numpy as np
 import torch
@@ -12,7 +13,7 @@ from onlearn.trainer.network.device import upload
 from onlearn.trainer.samples import Mask, Sample
 from onlearn.trainer.storage.store import Store
 from onlearn.trainer.views import masks
-from onlearn.trainer.views.registration import Still, register
+from onlearn.trainer.views.registration import Still, may_share_a_scene, register
 
 LEAST_FRAMES = 4
 OBJECT_AREA = (0.01, 0.7)
@@ -32,15 +33,18 @@ def latest_shot(recent: Sequence[Sample], store: Store) -> Shot | None:
     """Those of a class's recent samples that share the newest one's scene, if there are enough."""
     if len(recent) < LEAST_FRAMES:
         return None
-    samples, frames, transforms, misses = [recent[-1]], [Still(store.image(recent[-1]))], [np.eye(2, 3)], 0
-    for sample in recent[-2::-1]:
-        frame = Still(store.image(sample))
+    stills = (Still(store.image(sample)) for sample in reversed(recent))
+    newest, *nearest = islice(stills, LEAST_FRAMES)
+    if not may_share_a_scene(newest, nearest):  # most photographs leave here
+        return None
+    samples, frames, transforms, misses = [recent[-1]], [newest], [np.eye(2, 3)], 0
+    for sample, frame in zip(recent[-2::-1], chain(nearest, stills), strict=True):
         transform = register(frames[0], frame)
         if transform is not None:
             samples.append(sample)
             frames.append(frame)
             transforms.append(transform)
-        elif (misses := misses + 1) >= len(samples) + 2:  # photographs leave here, after three tries
+        elif (misses := misses + 1) >= len(samples) + 2:
             break
     return Shot(samples, frames, np.stack(transforms)) if len(samples) >= LEAST_FRAMES else None
 

@@ -30,6 +30,7 @@ def finish(stages):
 
 def test_a_new_class_and_a_correction_pass_a_backlog_and_all_is_still_trained_in_order(state):
     stages, trained = Stages.open(tiny(probes=0, memory=30), state.store), []
+    stages.backbone.batch = 10  # as the default backbone has
     accept(stages, stream(["red", "green"], 50))
     new, [correction] = accept(stages, stream(["blue"], 15)), accept(stages, stream(["red"], 1, 1), keep=True)
     stages.admit()
@@ -89,3 +90,12 @@ def test_with_a_full_cache_a_step_pays_the_trunk_only_for_the_turnover(state):
     replay, uncached = stages.train_stage.batches._replay(stages.memory.as_before(161), rng)
     assert len(set(replay)) == 22 and set(replay) <= before
     assert uncached and not before & set(uncached)
+
+
+def test_a_backlog_is_placed_at_once_and_every_shot_in_it_gets_masks(state):
+    stages = Stages.open(tiny(probes=0, image_size=160, reservoir="plain"), state.store)
+    shots = [accept(stages, film("red", scene, count)) for scene, count in ((0, 23), (1, 12))]
+    stages.admit()
+    assert stages.store.admitted_count() == 35
+    finish(stages)
+    assert all(sum(key in stages.cache.views.masks for key in shot) >= len(shot) - 2 for shot in shots)

@@ -26,6 +26,12 @@ LESSONS = stream(["red", "blue"], 15)
 WHITE = np.full((32, 32, 3), 255, np.uint8)
 
 
+@pytest.fixture(autouse=True)
+def slices_of_the_default_backbone(monkeypatch):
+    """In larger ones every sample is a suspect, so a control may crash too, and the counts are random."""
+    monkeypatch.setattr("onlearn.trainer.network.backbone.LARGEST_BATCH", 10)
+
+
 def teach(learner, samples):
     for sample in samples:
         learner.learn(*sample)
@@ -99,7 +105,7 @@ def test_a_crash_over_outlines_or_views_ends_too(owner, method, crashes, quarant
     original = getattr(owner, method)
 
     def crashing(self, which, *rest):
-        if which == 1 or (isinstance(which, list) and any(sample.id == 2 for sample in which)):
+        if not isinstance(which, list) or any(sample.id == 2 for sample in which):
             raise ZeroDivisionError
         return original(self, which, *rest)
 

@@ -51,7 +51,8 @@ class Head:
                 self.weight[class_id] = F.normalize(members @ embeddings, dim=0).nan_to_num()
 
     def logits(self, embeddings: Tensor) -> Tensor:
-        spare = ~np.isin(np.arange(len(self.bias)), list(self.class_ids))
+        spare = np.ones(len(self.bias), bool)
+        spare[list(self.class_ids)] = False
         return F.linear(embeddings, *self._affine()).masked_fill(upload(spare, embeddings.device), -torch.inf)
 
     def tensors(self) -> dict[str, Tensor]:

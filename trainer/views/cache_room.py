@@ -1,0 +1,80 @@
+"""Where the questions' caches keep their rows, within one budget."""
+
+import heapq
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from onlearn.trainer.network.device import upload
+
+SPARE_ROWS = 1024  # a slice puts its rows in before others make way
+
+
+class RowTable:
+    """Rows of one shape in one tensor, so that storing or gathering a batch is one kernel.
+
+    On a CPU only the slots that have been written take memory, so the lowest free one is used first.
+    """
+
+    def __init__(self, like: Tensor, budget: int) -> None:
+        self.row_bytes = like[0].numel() * torch.bfloat16.itemsize
+        slots = budget // self.row_bytes
+        self._rows = like.new_empty((slots + min(slots, SPARE_ROWS), *like.shape[1:]), dtype=torch.bfloat16)
+        self._freed: list[int] = []
+        self._used = 0
+
+    def add(self, rows: Tensor) -> list[int]:
+        if (lacking := len(rows) - len(self._freed) + self._used - len(self._rows)) > 0:
+            self._rows = torch.cat([self._rows, self._rows.new_empty((lacking, *rows.shape[1:]))])
+        slots = [heapq.heappop(self._freed) for _ in range(min(len(rows), len(self._freed)))]
+        slots += range(self._used, self._used + len(rows) - len(slots))
+        self._used = max(self._used, slots[-1] + 1)
+        self._rows.index_copy_(0, upload(np.array(slots), rows.device), rows.to(torch.bfloat16))
+        return slots
+
+    def gather(self, slots: Sequence[int]) -> Tensor:
+        return self._rows.index_select(0, upload(np.array(slots), self._rows.device))
+
+    def free(self, slots: Sequence[int]) -> None:
+        """They can still be gathered until the next `add`."""
+        for slot in slots:
+            heapq.heappush(self._freed, slot)
+
+
+class Cache(Protocol):
+    size: int
+
+    def drop_one(self) -> None: ...
+
+    def clear(self) -> None: ...
+
+
+class CacheRoom:
+    """The bytes that all questions' caches may take together. The largest gives way."""
+
+    def __init__(self, budget: int) -> None:
+        self.budget = budget
+        self.caches: list[Cache] = []
+        self._tables: dict[object, RowTable] = {}
+
+    @property
+    def size(self) -> int:
+        return sum(cache.size for cache in self.caches)
+
+    def table_for(self, rows: Tensor) -> RowTable:
+        if (kind := (rows.device, rows.shape[1:])) not in self._tables:
+            self._tables[kind] = RowTable(rows, self.budget)
+        return self._tables[kind]
+
+    def trim(self) -> None:
+        while self.size > self.budget:
+            max(self.caches, key=lambda cache: cache.size).drop_one()
+
+    def shrink(self) -> None:
+        """Halve the budget for good. A table can only be freed whole, so all is made again."""
+        self.budget, self._tables = self.budget // 2, {}
+        for cache in self.caches:
+            cache.clear()
