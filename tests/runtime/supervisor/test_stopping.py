@@ -93,6 +93,7 @@ def test_stock_senders_carry_on_after_each_restart_of_the_server(tmp_path, trans
         until(lambda: all(sender.replies["busy"] == 3 for sender in senders))
 
 
+@pytest.mark.slow
 def test_all_that_waits_for_the_learner_is_answered_and_goes_on_after_a_restart(tmp_path):
     # A step never ends, so the backlog stays full, the senders are delayed, and no flush is done.
     flags = *TINY_FLAGS, "--backlog=25", "--probes=0"
