@@ -59,6 +59,14 @@ def check_finder(path: Path) -> None:
         raise Damaged(f"cannot read {path} ({error.strerror})") from error
 
 
+def has_its_hash(path: Path) -> bool:
+    """Whether a file that is named by its hash is there, and whole."""
+    try:
+        return _matches_name(path, _version(path))
+    except OSError:
+        return False
+
+
 def is_intact(path: Path) -> bool:
     try:
         check_intact(path)

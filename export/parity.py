@@ -1,14 +1,17 @@
 """The check that onnxruntime gives torch's answers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from onlearn.export.snapshot import Snapshot
+from onlearn.export.graph_parts import ANSWERS, read_parts
+from onlearn.export.integrity import check_intact
+from onlearn.export.snapshot import loading
 from onlearn.trainer.classifier.readout import Readout
 from onlearn.trainer.errors import ExportFailed, OnlearnError
 from onlearn.trainer.network.graphs import int8
+from onlearn.trainer.network.graphs.sessions import CPU, open_session
 
 EMBEDDING_TOLERANCE = 1e-3  # of its length
 SAME_ROUNDING_TOLERANCE = 0.05  # a last bit can tip an int8 value, and that grows through the layers
@@ -24,25 +27,42 @@ class Reference:
     """torch's embeddings, in float32."""
     rounded: np.ndarray | None = None
     """For an int8 snapshot the learner's own, which tell a wrong weight from a rounded one."""
+    _passed: dict[object, np.ndarray] = field(default_factory=dict, init=False)
+    """onnxruntime's embeddings, by the identity of the network that gave them."""
 
     def check(self, path: Path, readout: Readout) -> None:
+        """The file is cut as a server cuts it. A network that has passed, byte for byte, is not run again."""
         try:
-            outputs = Snapshot(path).run(list(self.images))
+            with loading(path):
+                check_intact(path)
+                parts = read_parts(path)
+                assert parts.readout
+                if (embedding := self._passed.get(parts.identity)) is None:
+                    network = open_session(parts.network, [CPU], False, parts.folder)
+                    [embedding] = network.run(None, {"image": self.images})
+                answers = open_session(parts.readout, [CPU], False).run(ANSWERS, {"embedding": embedding})
         except OnlearnError as failure:
             raise ExportFailed(str(failure)) from failure
+        self._check_network(embedding)
+        self._passed[parts.identity] = embedding
+        _check_readout(readout, embedding, *answers)
+
+    def _check_network(self, embedding: np.ndarray) -> None:
         for whose, expected, tolerance in (
             ("torch's", self.exact, EMBEDDING_TOLERANCE if self.rounded is None else int8.TOLERANCE),
             ("the learner's", self.rounded, SAME_ROUNDING_TOLERANCE),
         ):
             # Written so that a NaN fails.
-            if (
-                expected is not None
-                and not (error := int8.distance(outputs.embedding, expected)) <= tolerance
-            ):
+            if expected is not None and not (error := int8.distance(embedding, expected)) <= tolerance:
                 raise ExportFailed(f"onnxruntime's embedding is {error:.2g} away from {whose}")
-        gap = np.abs(outputs.probabilities - readout.probabilities(outputs.embedding)).max()
-        if not gap <= PROBABILITY_TOLERANCE:
-            raise ExportFailed(f"onnxruntime's probabilities are {gap:.2g} away from the readout's")
-        margins = readout.margins(outputs.embedding)
-        if (outputs.known != (margins >= 0))[np.abs(margins) > EMBEDDING_TOLERANCE].any():
-            raise ExportFailed("onnxruntime and the readout disagree on what is known")
+
+
+def _check_readout(
+    readout: Readout, embedding: np.ndarray, probabilities: np.ndarray, known: np.ndarray
+) -> None:
+    gap = np.abs(probabilities - readout.probabilities(embedding)).max()
+    if not gap <= PROBABILITY_TOLERANCE:
+        raise ExportFailed(f"onnxruntime's probabilities are {gap:.2g} away from the readout's")
+    margins = readout.margins(embedding)
+    if (known != (margins >= 0))[np.abs(margins) > EMBEDDING_TOLERANCE].any():
+        raise ExportFailed("onnxruntime and the readout disagree on what is known")

@@ -13,14 +13,14 @@ from onlearn.export.file_names import FORMAT, finder_file_name
 from onlearn.export.finder_file import finder_file
 from onlearn.export.graph import pack, with_readout
 from onlearn.export.history import History
-from onlearn.export.integrity import check_finder, check_intact
+from onlearn.export.integrity import check_finder, check_intact, has_its_hash
 from onlearn.export.parity import Reference
 from onlearn.export.snapshot_folder import SnapshotFolder
 from onlearn.export.tracing import Trace
+from onlearn.export.trunk_file import trunk_file
 from onlearn.trainer.errors import Damaged, ExportFailed
 from onlearn.trainer.network.backbone import Backbone
 from onlearn.trainer.network.embedder import Embedder
-from onlearn.trainer.network.graphs.transformer import TransformerGraph
 from onlearn.trainer.pipeline.model import Model, ModelStamp
 from onlearn.trainer.settings import LearnerSettings
 from onlearn.trainer.storage.store import Store
@@ -50,7 +50,9 @@ class Publisher:
         self._settings, self._backbone, self._store = settings, backbone, store
         self.snapshots, self._history = SnapshotFolder(store, keep), History(store)
         self._trace: Trace | None = None
-        if not backbone.is_written_out:
+        if backbone.is_written_out:
+            trunk_file(backbone, backbone.is_int8(backbone.untrained))  # so that no teacher waits for it
+        else:
             self._trace = Trace(
                 backbone.served(backbone.embedder(backbone.untrained.tail)), settings.image_size
             )
@@ -174,16 +176,20 @@ class Publisher:
         if self._trace:
             graph.CopyFrom(self._trace.model)
             weights = self._trace.weights(served)
+            parts = "trunk.", "embedder."
+            files = [pack({name: weights[name] for name in weights if name.startswith(p)}) for p in parts]
         else:
-            writer = TransformerGraph(backbone.reference_trunk, int8)
-            graph, weights = writer.images_to_embeddings(served.get_submodule("embedder")), writer.weights  # type: ignore[arg-type]
+            trunk = trunk_file(backbone, int8)
+            writer = trunk.writer()
+            graph = writer.images_to_embeddings(served.get_submodule("embedder"))  # type: ignore[arg-type]
+            files = [trunk.take(has_its_hash(self.snapshots.folder / trunk.file.name)), pack(writer.weights)]
         names = []
-        for part in "trunk.", "embedder.":
-            packed = pack({name: array for name, array in weights.items() if name.startswith(part)})
-            if packed.references:
-                self.snapshots.add_weights(packed.name, packed.data)
-                graph.graph.initializer.extend(packed.references)
-                names.append(packed.name)
+        for file in files:
+            if file.references:
+                if file.data:
+                    self.snapshots.add_weights(file.name, file.data)
+                graph.graph.initializer.extend(file.references)
+                names.append(file.name)
         images = self._store.images(model.examples, self._settings.image_size)
         rounded = backbone.embed_images(model.embedder, images) if int8 else None
         reference = Reference(images, served(torch.from_numpy(images)).numpy(), rounded)

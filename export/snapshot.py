@@ -3,7 +3,8 @@
 import functools
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -12,17 +13,16 @@ import numpy as np
 import onnxruntime
 
 from onlearn.export.file_names import FINDER_PATTERN, FORMAT, MARGIN_SCALE_INPUT, METADATA_KEY
+from onlearn.export.graph_parts import ANSWERS, read_parts
 from onlearn.export.integrity import check_finder, check_intact
-from onlearn.export.providers import CUDA, providers_for
+from onlearn.export.network_session import network_session
+from onlearn.export.providers import providers_for
 from onlearn.trainer import pixels
 from onlearn.trainer.errors import OnlearnError
 from onlearn.trainer.finding.finder import MARGIN_SCALE, NOTHING_FINDABLE, Finder
-from onlearn.trainer.network.graphs.sessions import open_session
+from onlearn.trainer.network.graphs.sessions import CPU, open_session
 from onlearn.trainer.prediction import Detections, Prediction
 from onlearn.trainer.samples import Box
-
-CPU_BATCH = 4
-GPU_BATCHES = (1, 4, 16)  # each new shape is slow once on a GPU, so there are few
 
 
 class Outputs(NamedTuple):
@@ -33,16 +33,11 @@ class Outputs(NamedTuple):
 
 class Snapshot:
     def __init__(self, path: Path, device: str = "cpu", spin: bool = False) -> None:
-        providers = providers_for(device)
-        try:
+        providers_for(device)  # its error is not the file's
+        with loading(path):
             check_intact(path)
-            self._session = open_session(path, providers, spin)
-        except Exception as error:  # onnxruntime's errors share no other base class
-            cause = _one_line(error)
-            raise OnlearnError(
-                f"cannot load {path} ({cause}): it must be whole and beside its weights"
-            ) from error
-        text = self._session.get_modelmeta().custom_metadata_map.get(METADATA_KEY)
+            parts = read_parts(path)
+        text = parts.properties.get(METADATA_KEY)
         if text is None:
             raise OnlearnError(f"{path} was not made by onlearn: give a snapshot")
         self.metadata: dict[str, Any] = json.loads(text)
@@ -55,14 +50,16 @@ class Snapshot:
         self.number: int = self.metadata["snapshot"]
         self.labels: list[str] = self.metadata["labels"]
         self.image_size: int = self.metadata["image_size"]
-        self.width: int = self._session.get_outputs()[1].shape[1]
-        self.provider: str = self._session.get_providers()[0]
-        self._padded_sizes = GPU_BATCHES if self.provider == CUDA else ()
-        self.best_batch = max(self._padded_sizes, default=CPU_BATCH)
+        with loading(path):
+            self.network = network_session(parts, device, spin)
+            # On the CPU always: it is small, and a session on a GPU is slow to open and to warm.
+            self._readout = open_session(parts.readout, [CPU], spin, parts.folder) if parts.readout else None
+        self.width, self.provider = self.network.width, self.network.provider
+        self.best_batch = self.network.best_batch
 
     def warm_up(self) -> None:
-        for size in self._padded_sizes or (1,):
-            self.run([np.zeros((self.image_size, self.image_size, 3), np.uint8)] * size)
+        with self._running():
+            self.network.warm_up(self.image_size)
 
     def run(self, images: Sequence[np.ndarray], margin_scale: float | None = None) -> Outputs:
         """`images` are RGB, of any size. Many go in parts: a large batch is slower, and keeps its memory."""
@@ -72,14 +69,20 @@ class Snapshot:
 
     def _run(self, images: Sequence[np.ndarray], margin_scale: float | None) -> Outputs:
         frames = [pixels.resize(image, self.image_size) for image in images]
-        size = next((size for size in self._padded_sizes if size >= len(frames)), len(frames))
-        batch = np.stack(frames + frames[:1] * (size - len(frames)))
         scale = {MARGIN_SCALE_INPUT: np.array(margin_scale, np.float32)} if margin_scale else {}
+        with self._running():
+            if self._readout is None:
+                return Outputs(**self.network.run(frames, scale))
+            embedding = self.network.run(frames, {})["embedding"]
+            probabilities, known = self._readout.run(ANSWERS, {"embedding": embedding} | scale)
+        return Outputs(probabilities, embedding, known)
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
         try:
-            outputs = self._session.run(list(Outputs._fields), {"image": batch} | scale)
+            yield
         except Exception as error:
             raise OnlearnError(f"cannot run {self.path} ({_one_line(error)}): try --device cpu") from error
-        return Outputs(*(output[: len(frames)] for output in outputs))
 
     def predict(self, image: np.ndarray, top: int) -> Prediction:
         return self.predict_each([image], [top])[0]
@@ -135,6 +138,16 @@ class _FinderFile:
 def _finder_session(file: _FinderFile, device: str, spin: bool) -> onnxruntime.InferenceSession:
     """Opened at the first `find`, and kept from one snapshot to the next."""
     return open_session(file.path, providers_for(device), spin)
+
+
+@contextmanager
+def loading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # onnxruntime's errors share no other base class
+        raise OnlearnError(
+            f"cannot load {path} ({_one_line(error)}): it must be whole and beside its weights"
+        ) from error
 
 
 def _one_line(error: Exception) -> str:

@@ -19,7 +19,7 @@ from onlearn.export.retention import to_drop
 from onlearn.export.snapshot import Snapshot
 from onlearn.export.snapshot_folder import SnapshotFolder
 from onlearn.runtime.server.snapshot_loader import SnapshotLoader
-from onlearn.trainer import Learner, OnlearnError
+from onlearn.trainer import Learner, OnlearnError, pixels
 from onlearn.trainer.errors import ExportFailed
 
 IMAGES = [image for image, *_ in stream(["red", "green"], 2, seed=9)]
@@ -107,6 +107,33 @@ def test_snapshots_share_the_weights_that_did_not_change(published):
     first, second, third = map(weight_files, snapshots_in(published[2]))
     assert len(first) == 2 and first == second
     assert len(second & third) == 1
+
+
+def test_a_new_readout_keeps_the_networks_session_and_answers_as_the_whole_file_does(copied):
+    first, second, third = map(Snapshot, snapshots_in(copied))
+    assert first.network is second.network is not third.network
+    frames = np.stack([pixels.resize(image, 64) for image in IMAGES])
+    for snapshot in first, second, third:
+        whole = onnxruntime.InferenceSession(snapshot.path, providers=["CPUExecutionProvider"])
+        for output, expected in zip(snapshot.run(frames), whole.run(None, {"image": frames}), strict=True):
+            assert np.allclose(output, expected, atol=1e-5)
+
+
+def test_a_session_is_not_kept_over_weights_that_have_been_replaced(copied):
+    first = Snapshot(copied / "000001.onnx")
+    weights = copied / min(weight_files(first.path))
+    shutil.copyfile(weights, copied / "mended").replace(weights)
+    assert Snapshot(copied / "000002.onnx").network is not first.network
+
+
+def test_a_graph_that_cannot_be_cut_at_its_embedding_runs_whole(copied, tmp_path):
+    model = onnx.load(copied / "000003.onnx")
+    [last] = [node for node in model.graph.node if "embedding" in node.output]
+    for node in model.graph.node:
+        node.input[:] = [last.input[0] if name == "embedding" else name for name in node.input]
+    onnx.save(model, tmp_path / "merged.onnx")
+    merged, expected = (Snapshot(p).run(IMAGES) for p in (tmp_path / "merged.onnx", copied / "000003.onnx"))
+    assert np.allclose(merged.probabilities, expected.probabilities, atol=1e-5)
 
 
 def test_the_parity_check_notices_another_network_and_another_readout(published):

@@ -105,6 +105,7 @@ def test_a_network_that_int8_spoils_is_learned_and_served_in_float32(tmp_path, m
 def test_a_snapshot_whose_int8_fails_parity_is_published_in_float32(tmp_path, monkeypatch, caplog):
     with Learner(tiny(precision="auto"), tmp_path) as learner:
         assert published(learner, tmp_path).metadata["precision"] == "int8"
+    with Learner(folder=tmp_path) as learner:  # a backbone's trunk is written only once
         monkeypatch.setattr("onlearn.trainer.network.graphs.linear.WEIGHT_STEPS", 0.4)
         path = Publishing(learner).publish()
     assert Snapshot(path).metadata["precision"] == "float32"

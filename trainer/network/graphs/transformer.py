@@ -50,9 +50,15 @@ class TransformerGraph(Writer):
         self.tokens = self.prefix + self.side**2
         self._summary_rows = 1 + trunk.summary.colour_rows if trunk.summary else 0
         self._feature_shape = ["batch", self.tokens + self._summary_rows, self.width]
+        self._trunk_outputs: tuple[str, list[str]] | None = None
+
+    def write_trunk(self) -> tuple[str, list[str]]:
+        """Ahead of the rest, if branches are to share it."""
+        self._trunk_outputs = self._trunk_outputs or self._trunk()
+        return self._trunk_outputs
 
     def images_to_features(self) -> onnx.ModelProto:
-        tokens, summary = self._trunk()
+        tokens, summary = self.write_trunk()
         features = self.node("Concat", self._times(tokens, self.rotation.T), *summary, axis=1)
         return self.model(features, "features", self._feature_shape)
 
@@ -64,7 +70,7 @@ class TransformerGraph(Writer):
         return self._embedding(tokens, summary, embedder)
 
     def images_to_embeddings(self, embedder: Embedder) -> onnx.ModelProto:
-        return self._embedding(*self._trunk(), embedder)
+        return self._embedding(*self.write_trunk(), embedder)
 
     def _trunk(self) -> tuple[str, list[str]]:
         """The tokens, rotated, and the summary's texture and colours if it has one."""
@@ -74,9 +80,9 @@ class TransformerGraph(Writer):
         image = self.input("image", onnx.TensorProto.UINT8, ["batch", size, size, 3])
         cells = self.reshape(image, 0, self.side, patch, self.side, patch * 3)
         patches = self.reshape(self.node("Transpose", cells, perm=[0, 1, 3, 2, 4]), 0, self.side**2, -1)
-        patches = self.node("Pad", patches, self.constant([0, self.prefix, 0, 0, 0, 0]))
-        weight, black = self._stem()
-        tokens = linear(self, Rows(self.node("Cast", patches, to=onnx.TensorProto.FLOAT)), weight, black)
+        pixels = self.node("Cast", patches, to=onnx.TensorProto.FLOAT)  # first, since CUDA pads no uint8
+        pixels = self.node("Pad", pixels, self.constant([0, self.prefix, 0, 0, 0, 0]))
+        tokens = linear(self, Rows(pixels), *self._stem())
         summary = []
         for index, layer in enumerate(self.trunk.layers):
             tokens = self._block(tokens, layer.block) if index else tokens

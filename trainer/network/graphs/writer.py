@@ -1,7 +1,8 @@
 """Putting an ONNX graph together node by node."""
 
+import copy
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import onnx
@@ -21,6 +22,13 @@ class Writer:
         self.part = ""
         """What the names of further weights start with."""
         self._graph = onnx.GraphProto(name="onlearn")
+        self._weight_count = 0
+
+    def branch(self) -> Self:
+        """A copy to go on writing. Its `weights` are only those that are added from here on."""
+        other = copy.copy(self)
+        other.weights, other._graph = {}, copy.deepcopy(self._graph)
+        return other
 
     def input(self, name: str, kind: int, shape: Shape) -> str:
         self._graph.input.append(helper.make_tensor_value_info(name, kind, shape))
@@ -40,7 +48,8 @@ class Writer:
         return self.constant(value, np.float32)
 
     def weight(self, value: Tensor) -> str:
-        name = f"{self.part}{len(self.weights)}"
+        name = f"{self.part}{self._weight_count}"
+        self._weight_count += 1
         self.weights[name] = value.detach().cpu().contiguous().numpy()
         return name
 
