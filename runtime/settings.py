@@ -12,6 +12,13 @@ from onlearn.trainer.errors import SettingsError
 from onlearn.trainer.settings import LearnerSettings, validated
 
 RESERVED_SHARE = 0.2
+FOR_A_GPU = {
+    "backlog": 10_000,
+    "cache_mb": 4000,
+    "frame_quota_gb": 20,
+    "sample_budget_gb": 200,
+    "write_budget_gb": 100,
+}
 
 Endpoint = Annotated[str, AfterValidator(endpoints.check_endpoint)]
 Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -35,6 +42,8 @@ RememberedPath = Annotated[str, AfterValidator(_absolute)]
 class DaemonSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
 
+    machine: Literal["edge", "gpu"] = "edge"
+    """edge: a board with flash. gpu: a machine with a GPU and an SSD. It sets the cache and the budgets."""
     learn: Endpoint = endpoints.LEARN
     """The socket that takes samples."""
     predict: Endpoint = endpoints.PREDICT
@@ -80,6 +89,11 @@ class DaemonSettings(BaseModel):
     def common_backlog(self) -> int:
         """The rest is for classes with few samples, so that a flood cannot lock out a teacher."""
         return self.backlog - int(RESERVED_SHARE * self.backlog)
+
+
+def machine_settings(machine: str) -> dict[str, Any]:
+    defaults = DaemonSettings().model_dump() | LearnerSettings().model_dump()
+    return FOR_A_GPU if machine == "gpu" else {name: defaults[name] for name in FOR_A_GPU}
 
 
 def read_config(path: Path) -> dict[str, Any]:

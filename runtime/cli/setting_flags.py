@@ -8,7 +8,7 @@ from typing import Annotated, Any, TypeVar
 import typer
 from pydantic import BaseModel
 
-from onlearn.runtime.settings import read_config
+from onlearn.runtime.settings import machine_settings, read_config
 from onlearn.trainer.settings import flag
 
 Config = Annotated[Path | None, typer.Option(envvar="ONLEARN_CONFIG", help="A TOML file of settings.")]
@@ -46,4 +46,5 @@ def with_settings(
 
 
 def given_settings(config: Path | None, flags: dict[str, Any]) -> dict[str, Any]:
-    return (read_config(config) if config else {}) | {name: v for name, v in flags.items() if v is not None}
+    given = (read_config(config) if config else {}) | {name: v for name, v in flags.items() if v is not None}
+    return (machine_settings(given["machine"]) if "machine" in given else {}) | given

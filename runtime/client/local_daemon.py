@@ -64,7 +64,7 @@ class LocalDaemon:
 
     def await_answers(self) -> None:
         deadline = time.monotonic() + START_SECONDS
-        with Client(self.learn, self.predict, timeout=0.3, retries=0, key=self.key) as impatient:
+        with Client(self.learn, self.predict, timeout=3, retries=0, key=self.key) as impatient:
             while self.process.poll() is None and time.monotonic() < deadline:
                 try:
                     impatient.status()

@@ -6,13 +6,16 @@ import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple, get_args
 
 import zmq
 
 from onlearn.runtime.learner import queries
 from onlearn.runtime.learner.backlog import FEW_SAMPLES
+from onlearn.runtime.learner.decoding import Decoders
 from onlearn.runtime.learner.link import Compare, Correct, FlushThrough, QuestionLink, Remove
 from onlearn.runtime.learner.open_questions import OpenQuestions, Question, summary
 from onlearn.runtime.learner.pending_replies import PendingReplies
@@ -21,7 +24,7 @@ from onlearn.runtime.wire import requests, stopping
 from onlearn.runtime.wire.listener import Listener
 from onlearn.runtime.wire.payloads import frame_of, image_of
 from onlearn.runtime.wire.protocol import Request, RequestError, refusing_bad_values
-from onlearn.trainer import OnlearnError, pixels
+from onlearn.trainer import LearnerSettings, OnlearnError, pixels
 from onlearn.trainer.errors import Damaged, DiskFull, FolderMoved, LimitReached, storage_fault
 from onlearn.trainer.pipeline.progress import status
 from onlearn.trainer.samples import Arrival
@@ -51,7 +54,7 @@ class _Waiting(NamedTuple):
 
     request: Request
     teaching: Teaching
-    arrivals: list[Arrival]
+    arrivals: Future[list[Arrival]]
 
 
 class Intake:
@@ -65,7 +68,7 @@ class Intake:
         self._held: deque[Request] = deque()
         self._subscription = {"received": 0, "dropped": 0, "refused": 0}
         self._complaints: dict[str, float] = {}
-        self._wasted_seconds = 0.0
+        self._decoders, self._wasted_seconds = Decoders(), 0.0
 
     def run(self, stop: threading.Event, heartbeat: Callable[[str], None]) -> None:
         poller = zmq.Poller()
@@ -86,9 +89,9 @@ class Intake:
             self._commit()
             self._pending.answer()
             # Refusing a flood must not take the time that would learn it. ZeroMQ holds the sender back.
-            if self._wasted_seconds > GROUP_SECONDS / 4:
-                time.sleep(min(REST_PER_WASTED_SECOND * self._wasted_seconds, LONGEST_REST_SECONDS))
-                self._wasted_seconds = 0
+            if (wasted := self._wasted_seconds + self._decoders.wasted_seconds) > GROUP_SECONDS / 4:
+                time.sleep(min(REST_PER_WASTED_SECOND * wasted, LONGEST_REST_SECONDS))
+                self._wasted_seconds = self._decoders.wasted_seconds = 0
 
     def close(self, worker_ended: threading.Event) -> None:
         """Answer every request that is left. A correction that the worker has begun may still end first."""
@@ -194,16 +197,14 @@ class Intake:
         self._require_disk(link)
         if question:
             self._require_place(question, request.client, teaching)
-        settings = link.settings
-        size = None if asked.boxes else settings.image_size
-        with refusing_bad_values():
-            arrivals = teaching.arrivals(*frame_of(asked, size, settings.frame_size), settings, digest)
-        if question is None:  # only now, so that a request that is refused leaves no question behind
-            assert asked.question
-            question = self._questions.add(asked.question)
         request.frames[-1] = request.fields["image"] = b""  # a group of large images would add up
+        arrivals = self._decoders.submit(partial(_arrivals, asked, teaching, link.settings, digest))
+        if question is None:
+            assert asked.question
+            arrivals.result()  # a request that is refused leaves no question behind
+            question = self._questions.add(asked.question)
         self._groups.setdefault(question, []).append(_Waiting(request, teaching, arrivals))
-        for _ in arrivals:
+        for _ in teaching.boxes or [None]:
             question.backlog.add(request.client)
         if is_new_pair:
             self._commit()
@@ -220,7 +221,7 @@ class Intake:
         if is_within_budget and backlog.length < backlog.common:
             return
         group = self._groups.get(question, ())
-        unsaved = Counter(arrival.label for waiting in group for arrival in waiting.arrivals)
+        unsaved = Counter(label for waiting in group for label in waiting.teaching.labels)
         is_priority = teaching.keep or any(
             link.store.seen(label) + unsaved[label] < FEW_SAMPLES for label in teaching.labels
         )
@@ -239,19 +240,24 @@ class Intake:
             self._commit_group(*self._groups.popitem())
 
     def _commit_group(self, question: Question, group: list[_Waiting]) -> None:
-        link, backlog = question
+        (link, backlog), decoded = question, []
+        for request, teaching, arrivals in group:
+            try:
+                decoded.append((request, teaching, arrivals.result()))
+            except Exception as error:
+                self._refuse(request, error)
         try:
-            ids = link.store.accept([arrival for waiting in group for arrival in waiting.arrivals])
+            ids = link.store.accept([arrival for *_, own in decoded for arrival in own]) if decoded else []
         except sqlite3.Error as error:
-            for waiting in group:
-                self._refuse(waiting.request, error)
+            for request, *_ in decoded:
+                self._refuse(request, error)
             return
         finally:
             backlog.take_back(link.store.last_id())
         link.wake()
-        for request, teaching, arrivals in group:
+        for request, teaching, own in decoded:
             _acknowledge(request, teaching, ids[0])
-            del ids[: len(arrivals)]
+            del ids[: len(own)]
 
     def _refuse(self, request: Request, error: Exception) -> None:
         if isinstance(error, sqlite3.Error | OSError):
@@ -272,6 +278,14 @@ class Intake:
         if time.monotonic() - self._complaints.get(kind, -float("inf")) > every_seconds:
             self._complaints[kind] = time.monotonic()
             log.warning("%s", text)
+
+
+def _arrivals(
+    asked: requests.Learn, teaching: Teaching, settings: LearnerSettings, digest: bytes | None
+) -> list[Arrival]:
+    size = None if asked.boxes else settings.image_size
+    with refusing_bad_values():
+        return teaching.arrivals(*frame_of(asked, size, settings.frame_size), settings, digest)
 
 
 def _is_folder_moved(link: QuestionLink) -> bool:

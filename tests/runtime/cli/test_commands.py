@@ -8,6 +8,7 @@ import pytest
 from pictures import TINY, png, stream, write_folder
 
 from onlearn.runtime import Client
+from onlearn.runtime.cli.setting_flags import given_settings
 from onlearn.runtime.settings import read_config
 from onlearn.trainer import LearnerSettings, OnlearnError
 from onlearn.trainer.settings import validated
@@ -174,6 +175,15 @@ def test_a_flag_beats_a_variable_which_beats_the_file(onlearn, tmp_path):
     assert "cannot be -1" in onlearn(*words, status=2).stderr
     assert "cannot be -2" in onlearn(*words, status=2, env=variable).stderr
     assert "cannot be -3" in onlearn(*words, "--memory=-3", status=2, env=variable).stderr
+
+
+def test_a_machine_sets_what_is_not_given_and_another_sets_it_back():
+    gpu, edge = (given_settings(None, {"machine": name, "cache_mb": "7"}) for name in ("gpu", "edge"))
+    assert (gpu["cache_mb"], gpu["backlog"], edge["backlog"]) == (
+        "7",
+        10_000,
+        1000,
+    ) and gpu.keys() == edge.keys()
 
 
 def test_a_config_file_as_people_write_it(tmp_path):
