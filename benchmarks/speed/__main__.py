@@ -1,13 +1,10 @@
-"""usage: python -m onlearn.benchmarks.speed [--part NAME]... [--data DATA] [--SETTING VALUE]..."""
+"""usage: python -m onlearn.benchmarks.speed [--part NAME]... [--data DATA] [--against DIR] [SETTINGS]"""
 
 import argparse
-import multiprocessing
-import os
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from importlib.util import find_spec
 from itertools import cycle, islice
@@ -20,6 +17,7 @@ import numpy as np
 from onlearn.benchmarks.speed import (
     boxed_frames,
     breakdown,
+    host_share,
     http_costs,
     large_memory,
     mqtt_delay,
@@ -27,18 +25,27 @@ from onlearn.benchmarks.speed import (
     still_site,
     timings,
 )
-from onlearn.benchmarks.speed.films import film, films, more_takes, photographs, small_images
+from onlearn.benchmarks.speed.bench import Bench
+from onlearn.benchmarks.speed.films import (
+    Lesson,
+    film,
+    films,
+    more_takes,
+    pacs,
+    photographs,
+    scenes,
+    small_images,
+)
 from onlearn.benchmarks.speed.owl_vit import OwlVit
 from onlearn.export.file_names import require_snapshots
 from onlearn.export.providers import providers_for
-from onlearn.runtime.client.local_daemon import LocalDaemon, free_endpoints
+from onlearn.runtime.client.local_daemon import free_endpoints
 from onlearn.runtime.settings import DaemonSettings
-from onlearn.runtime.supervisor.supervisor import LEARNER_ENVIRONMENT
 from onlearn.runtime.wire.images import decode
 from onlearn.trainer import LearnerSettings, OnlearnError, pixels
 from onlearn.trainer.network.device import choose_device
 from onlearn.trainer.network.graphs.sessions import usable_threads
-from onlearn.trainer.settings import flag, validated
+from onlearn.trainer.settings import flag
 
 Rows = Iterator[tuple[str, str, str]]
 """What was measured, the result, and its ratio to a peer or a baseline."""
@@ -48,32 +55,6 @@ BACKLOG = 300
 TAUGHT_FRAMES = 10
 BOXED_FRAMES = 5
 NO_PEER = "the peer is not installed"
-
-
-class Bench:
-    def __init__(self, folder: Path, given: dict[str, str], data: Path | None) -> None:
-        self.folder, self.data, self.settings = folder, data, validated(LearnerSettings, given)
-        self.flags = [f"{flag(name)}={value}" for name, value in given.items()]
-
-    def new_state(self) -> Path:
-        return Path(tempfile.mkdtemp(dir=self.folder))
-
-    def daemon(self, *flags: str, state: Path | None = None) -> LocalDaemon:
-        return LocalDaemon(state or self.new_state(), self.folder / "log", *self.flags, *flags)
-
-    def apart(self, function: Callable[..., Any], *arguments: object) -> Any:
-        """In a fresh process, which leaves no threads or memory behind."""
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            return pool.submit(function, *arguments).result()
-
-    def as_learner(self, function: Callable[..., Any], *arguments: object) -> Any:
-        added = {name: value for name, value in LEARNER_ENVIRONMENT.items() if name not in os.environ}
-        os.environ.update(added)
-        try:
-            return self.apart(function, *arguments)
-        finally:
-            for name in added:
-                del os.environ[name]
 
 
 def _ms(seconds: float) -> str:
@@ -108,6 +89,45 @@ def teaching(bench: Bench) -> Rows:
         yield f"for each stream batch: {name}", f"{seconds:.2f} s", ""
     for name, limit in breakdown.matrix_limits().items():
         yield f"one large matrix product in {name}", f"{limit:.0f} G operations/s", ""
+
+
+def first_classes(bench: Bench) -> Rows:
+    count = TAUGHT_FRAMES + 1
+    lessons = scenes(bench.data, TRIALS, count) if bench.data else [film(n, count) for n in range(TRIALS)]
+
+    def delays() -> list[float]:
+        with bench.daemon() as daemon:
+            return [timings.teaching_delay(daemon.client, lesson) for lesson in lessons]
+
+    ours, against = _spread(delays()), ""
+    if bench.has_earlier:
+        with bench.earlier():
+            against = f"{_spread(delays())} for the earlier code"
+    yield f"a new class is recognised: the first {TRIALS} after a start, with no pause", ours, against
+
+
+def host(bench: Bench) -> Rows:
+    def rate(lesson: Lesson) -> float:
+        with bench.daemon(*host_share.TINY_FLAGS) as daemon:
+            timings.learning_rate(daemon.client, films(range(2), 20))
+            return timings.learning_rate(daemon.client, lesson)
+
+    stills = pacs(bench.data) if bench.data else photographs(range(15), 100)
+    for name, lesson in ("photographs", stills), ("films", films(range(2, 52), 20)):
+        ours, against = rate(lesson), ""
+        if bench.has_earlier:
+            with bench.earlier():
+                earlier = rate(lesson)
+            against = f"{ours / earlier:.1f}x the earlier code's {earlier:.0f}"
+        yield f"samples learned a second with a tiny network, {name}", f"{ours:.0f}", against
+    calls = bench.apart(host_share.calls, bench.new_state(), bench.settings)
+    in_tail = f"{calls['tail']['operators']} of the calls are in the tail's two passes"
+    for name, against in ("step", in_tail), ("placing", ""):
+        yield (
+            f"operator calls and device syncs: {name}",
+            "{operators} and {syncs}".format_map(calls[name]),
+            against,
+        )
 
 
 def serving(bench: Bench) -> Rows:
@@ -283,7 +303,8 @@ def edges(bench: Bench) -> Rows:
 
 
 PARTS: dict[str, Callable[[Bench], Rows]] = {
-    part.__name__: part for part in (teaching, serving, finding, learning, intake, scale, site, edges)
+    part.__name__: part
+    for part in (teaching, first_classes, serving, finding, learning, host, intake, scale, site, edges)
 }
 
 
@@ -295,15 +316,22 @@ def main() -> None:
     )
     parser.add_argument("--part", action="append", choices=PARTS, help="only this one; may be repeated")
     parser.add_argument(
-        "--data", type=Path, help="a folder that holds `boards`, to time finding on its frames"
+        "--data", type=Path, help="a folder with `boards`, `pacs` and `scenes`, in place of drawn frames"
+    )
+    parser.add_argument(
+        "--against", type=Path, help="a checkout of an earlier commit, to time beside this one"
     )
     for name in LearnerSettings.model_fields:
         parser.add_argument(flag(name), help=argparse.SUPPRESS)
     arguments = parser.parse_args()
-    given = {name: value for name, value in vars(arguments).items() if value and name not in ("part", "data")}
+    given = {
+        name: value
+        for name, value in vars(arguments).items()
+        if value and name in LearnerSettings.model_fields
+    }
     try:
         with tempfile.TemporaryDirectory() as folder:
-            bench = Bench(Path(folder), given, arguments.data)
+            bench = Bench(Path(folder), given, arguments.data, arguments.against)
             print("| what | measured | against |\n| --- | --- | --- |")
             for name in arguments.part or PARTS:
                 for row in PARTS[name](bench):

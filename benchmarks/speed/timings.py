@@ -16,6 +16,7 @@ from onlearn.trainer import Detections, OnlearnError, Prediction
 from onlearn.trainer.samples import Box
 
 ASKING_PAUSE_SECONDS = 0.1
+NAMING_PAUSE_SECONDS = 0.05
 TEACHING_PATIENCE_SECONDS = 60
 CALLS_A_TURN = 10
 
@@ -53,11 +54,20 @@ def teaching_delay(client: Client, lesson: Lesson) -> float:
     *taught, (asked, label) = lesson
     start = time.perf_counter()
     send(client, taught)
-    while client.predict(asked).label != label:
+    while _name(client, asked) != label:
         if time.perf_counter() - start > TEACHING_PATIENCE_SECONDS:
             raise OnlearnError(f"{label} was never recognised: see the daemon's log")
-        time.sleep(ASKING_PAUSE_SECONDS)
+        time.sleep(NAMING_PAUSE_SECONDS)
     return time.perf_counter() - start
+
+
+def _name(client: Client, image: bytes) -> str | None:
+    try:
+        return client.predict(image).label
+    except DaemonError as error:
+        if error.code != "no_model":
+            raise
+        return None
 
 
 def send_boxes(client: Client, frames: Sequence[Frame]) -> None:
