@@ -1,8 +1,16 @@
 PYTHON ?= python3
+VENV ?= .venv-answering
 BIN := .venv/bin
 PACKAGES := benchmarks camera_demo export runtime trainer
 
-.PHONY: demo test test-slow lint
+.PHONY: answering demo test test-slow lint
+
+# Python compiles the modules that are used. The rest, and pip itself, would take it past 500 MB.
+answering:
+	$(PYTHON) -m venv "$(VENV)"
+	"$(VENV)/bin/pip" install --no-cache-dir --no-compile --requirement requirements-answering.txt
+	"$(VENV)/bin/pip" install --no-cache-dir --no-compile --no-deps .
+	"$(VENV)/bin/pip" uninstall --yes pip setuptools
 
 demo: .venv/installed
 	$(BIN)/onlearn demo $(ARGS)

@@ -20,15 +20,16 @@ from onlearn.runtime.cli import (
     scoring,
     snapshots,
 )
+from onlearn.runtime.cli.installation import explaining_missing_modules, needing_learner
 from onlearn.runtime.process import start_logging
 from onlearn.trainer.errors import OnlearnError, SettingsError, explaining_storage
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-app.command()(daemon.demo)
-app.command()(daemon.run)
-app.command()(camera.camera)
+app.command()(needing_learner(daemon.demo))
+app.command()(needing_learner(daemon.run))
+app.command()(needing_learner(camera.camera, only_with="state"))
 app.command()(daemon.serve)
 app.command()(live.replay)
 app.command()(answering.predict)
@@ -38,13 +39,13 @@ app.add_typer(questions.app, name="questions")
 app.add_typer(classes.app, name="classes")
 app.add_typer(samples.app, name="samples")
 app.add_typer(snapshots.app, name="snapshots")
-app.command()(daemon.rebuild)
+app.command()(needing_learner(daemon.rebuild))
 app.command("eval")(scoring.evaluate)
 app.command()(scoring.report)
-app.command()(bench.bench)
+app.command()(needing_learner(bench.bench))
 app.command()(offline.export)
 app.command()(offline.backup)
-app.command()(offline.fetch)
+app.command()(needing_learner(offline.fetch))
 app.add_typer(keys.app, name="keys")
 
 
@@ -66,7 +67,7 @@ def _root(
 def run() -> None:
     start_logging()
     try:
-        with explaining_storage("the folder"):
+        with explaining_missing_modules(), explaining_storage("the folder"):
             app(prog_name="onlearn")
     except OnlearnError as error:
         print(f"onlearn: {error}", file=sys.stderr)
