@@ -20,6 +20,7 @@ from typing import Any, Self
 from onlearn.runtime.process import start_logging, stop_on
 from onlearn.runtime.server import served_snapshot
 from onlearn.runtime.settings import DaemonSettings
+from onlearn.runtime.supervisor import child_signals
 from onlearn.runtime.wire.listener import Sockets
 from onlearn.trainer.errors import OnlearnError, explaining_storage
 from onlearn.trainer.settings import LearnerSettings, validated
@@ -80,7 +81,7 @@ class Reports:
 
 
 def main(role: str) -> None:
-    reports, stop = Reports(), stop_on(signal.SIGTERM)
+    reports, stop = Reports(), stop_on(child_signals.STOP)
     start_logging()
     if not (line := sys.stdin.readline()):
         return

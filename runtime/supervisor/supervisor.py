@@ -14,6 +14,7 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from onlearn.runtime.process import stop_on
+from onlearn.runtime.supervisor import child_signals
 from onlearn.runtime.supervisor.child_main import Plan
 from onlearn.trainer.errors import Damaged, DiskFull, OnlearnError, SettingsError
 from onlearn.trainer.storage.state_folder import FirstUse
@@ -57,16 +58,10 @@ class Child:
         self._delay = FIRST_DELAY_SECONDS
 
     def start(self, plan: Plan) -> None:
-        # Ctrl-C reaches the whole group, but the supervisor sets the order, so a child inherits a block.
-        # To ignore the signal meanwhile would lose it.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-        self.process = subprocess.Popen(
+        self.process = child_signals.start(
             [sys.executable, "-P", "-m", "onlearn.runtime.supervisor.child_main", self.name],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=self.environment | dict(os.environ),
+            self.environment | dict(os.environ),
         )
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         threading.Thread(target=self._converse, args=(self.process, plan), daemon=True).start()
         self._starts, self._started, self.start_at = self._starts + 1, time.monotonic(), float("inf")
         # The first start may download a backbone, for as long as that takes.
@@ -105,7 +100,7 @@ class Child:
         if self.process is None:
             return
         if self.was_ready:  # one that is still starting holds nothing that the next start cannot sweep
-            self.process.terminate()
+            child_signals.ask_to_stop(self.process)
             with suppress(subprocess.TimeoutExpired):
                 self.process.wait(STOP_SECONDS)
         self.process.kill()

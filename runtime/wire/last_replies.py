@@ -17,7 +17,7 @@ MORE, LONG = 1, 2  # the flags of a ZMTP frame
 def send(router: zmq.Socket, frames: list[bytes], descriptor: int) -> None:
     """`descriptor` is that of the request's connection. The router must be closed right afterwards."""
     with suppress(OSError), socket.socket(fileno=os.dup(descriptor)) as connection:  # the peer may have left
-        if connection.family != socket.AF_UNIX:
+        if connection.family in (socket.AF_INET, socket.AF_INET6):
             _join_to_the_close(connection)
         elif router.mechanism == zmq.NULL and _is_of(router, connection):
             _send_after_blocking_writes(connection, frames[1:])

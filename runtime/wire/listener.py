@@ -1,6 +1,8 @@
 """The sockets that a daemon binds: who may connect, and how much one client can make it hold."""
 
+import asyncio
 import logging
+import sys
 import time
 from collections import OrderedDict, deque
 from collections.abc import Callable
@@ -152,6 +154,8 @@ class Sockets:
         self._context = self._stack.enter_context(zmq.Context())
         self._context.socket(zmq.PAIR).close()  # starts ZeroMQ's threads before a learner lowers its priority
         if self._keys:  # without it CURVE would admit any key, so it starts first and stops last
+            if sys.platform == "win32":  # its thread makes an event loop, and the default cannot poll ZeroMQ
+                asyncio.set_event_loop_policy(asyncio.WindowsSelectorEventLoopPolicy())
             self._authenticator = ThreadAuthenticator(self._context)
             self._authenticator.start()
             self._stack.callback(self._authenticator.stop)

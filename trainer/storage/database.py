@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 FILE_NAME = "onlearn.db"
 PAGES_FREED_AT_ONCE = 500
 WAL_BYTES_KEPT = 8 * 2**20  # one consolidation can grow it far past this
+THROUGH_TO_THE_DISK = "PRAGMA fullfsync = ON;"  # or on macOS a sync ends in the drive's cache
 
 
 class Database:
@@ -63,7 +64,7 @@ class Database:
         self._connection.executescript(
             ("" if found else "PRAGMA auto_vacuum = INCREMENTAL;") +
             # In WAL mode anything less than FULL can lose a commit at a power cut.
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
+            f"{THROUGH_TO_THE_DISK} PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
             # Always on, or a class that is deleted would live on in the pages of its evicted samples.
             "PRAGMA secure_delete = ON;"
             f"PRAGMA journal_size_limit = {WAL_BYTES_KEPT}; PRAGMA foreign_keys = OFF;"
@@ -142,6 +143,7 @@ class Database:
         partial.touch(0o600)
         try:
             with self._lock, closing(sqlite3.connect(partial)) as copy:
+                copy.execute(THROUGH_TO_THE_DISK)
                 self._connection.backup(copy)
             rename_durably(partial, folder / FILE_NAME)
         finally:

@@ -1,9 +1,11 @@
 """File writes that survive a power cut, and that only their owner can read."""
 
+import errno
 import hashlib
 import json
 import os
 import re
+import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -54,7 +56,11 @@ def sweep(folder: Path, ours: str, keep: set[str]) -> None:
     """Remove the files whose names start with the pattern `ours`, except those in `keep`."""
     for path in folder.iterdir():
         if re.match(ours, path.name) and path.name not in keep:
-            path.unlink()
+            try:
+                path.unlink()
+            except PermissionError:
+                if os.name != "nt":  # there a file that the server has open must wait for a later sweep
+                    raise
 
 
 def write_marker(path: Path, value: Any) -> None:
@@ -79,13 +85,26 @@ def _write_and_sync(file: BinaryIO, data: bytes) -> None:
     with file:
         file.write(data)
         file.flush()
-        os.fsync(file.fileno())
+        _sync(file.fileno())
+
+
+def _sync(descriptor: int) -> None:
+    if sys.platform == "darwin":  # its fsync ends in the drive's cache
+        import fcntl
+
+        try:
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+        except OSError as error:
+            if error.errno not in (errno.ENOTSUP, errno.ENOTTY, errno.EINVAL):  # as on a network share
+                raise
+    os.fsync(descriptor)
 
 
 def _sync_folder(folder: Path) -> None:
     if os.name == "posix":  # Windows cannot open a folder
         descriptor = os.open(folder, os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            _sync(descriptor)
         finally:
             os.close(descriptor)
