@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from onlearn.trainer.errors import Damaged, OnlearnError
 from onlearn.trainer.memory.similarity import thumbnail_signatures
 from onlearn.trainer.network import architectures, pretrained
-from onlearn.trainer.network.device import at_fixed_size, autocast, choose_device, gains_from_bfloat16, upload
+from onlearn.trainer.network.device import at_fixed_size, autocast, gains_from_bfloat16, upload
 from onlearn.trainer.network.embedder import Embedder
 from onlearn.trainer.network.frame_pass import FramePass
 from onlearn.trainer.network.graphs.int8 import Int8Pass
@@ -178,10 +178,10 @@ def seeding_torch(seed: int) -> Iterator[None]:
         yield
 
 
-def load_backbone(settings: LearnerSettings, store: Store) -> Backbone:
+def load_backbone(settings: LearnerSettings, store: Store, device: torch.device) -> Backbone:
     """From the state folder's own copy, which is made the first time, so that no network is needed again."""
     with seeding_torch(settings.seed):
-        return _load(settings, choose_device(settings.device), store)
+        return _load(settings, device, store)
 
 
 def _load(settings: LearnerSettings, device: torch.device, store: Store) -> Backbone:

@@ -1,6 +1,7 @@
 """What the questions of one learner have in common: the trunk, and the room for its outputs."""
 
-from onlearn.trainer.network.backbone import Backbone, load_backbone
+from onlearn.trainer.network.backbone import Backbone
+from onlearn.trainer.pipeline.device_trial import working_backbone
 from onlearn.trainer.settings import LearnerSettings
 from onlearn.trainer.storage.store import Store
 from onlearn.trainer.views.cache_room import CacheRoom
@@ -18,6 +19,6 @@ class Shared:
         for backbone in alike:
             if backbone.settings.model_dump() == settings.model_dump():
                 return backbone
-        backbone = alike[0].with_settings(settings) if alike else load_backbone(settings, store)
+        backbone = alike[0].with_settings(settings) if alike else working_backbone(settings, store)
         self._backbones.append((store.weights.newest_hash("backbone"), backbone))
         return backbone

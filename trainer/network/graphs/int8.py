@@ -8,7 +8,7 @@ import onnx
 import torch
 from torch import Tensor
 
-from onlearn.trainer.network.graphs.sessions import CPU, open_session
+from onlearn.trainer.network.graphs.sessions import CPU, distance, open_session
 from onlearn.trainer.network.graphs.writer import self_contained
 
 log = logging.getLogger(__name__)
@@ -16,11 +16,6 @@ log = logging.getLogger(__name__)
 TOLERANCE = 0.35  # of an embedding's length; the default backbone is about 0.1 away
 CHUNK = 4  # more images at once spill out of the processor's caches
 IMAGES_CHECKED = 2
-
-
-def distance(embeddings: np.ndarray, expected: np.ndarray) -> float:
-    """The mean error as a share of the length."""
-    return float(np.mean(np.linalg.norm(embeddings - expected, axis=1) / np.linalg.norm(expected, axis=1)))
 
 
 class Int8Pass:

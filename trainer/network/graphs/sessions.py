@@ -1,13 +1,19 @@
-"""Opening a graph in onnxruntime."""
+"""Opening a graph in onnxruntime, and comparing its results."""
 
 import os
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnxruntime
 
 CPU = "CPUExecutionProvider"
 MOST_THREADS = 8  # one small image gains nothing from more
+
+
+def distance(embeddings: np.ndarray, expected: np.ndarray) -> float:
+    """The mean error as a share of the length."""
+    return float(np.mean(np.linalg.norm(embeddings - expected, axis=1) / np.linalg.norm(expected, axis=1)))
 
 
 def usable_threads() -> int:
