@@ -204,7 +204,7 @@ class Intake:
             arrivals.result()  # a request that is refused leaves no question behind
             question = self._questions.add(asked.question)
         self._groups.setdefault(question, []).append(_Waiting(request, teaching, arrivals))
-        for _ in teaching.boxes or [None]:
+        for _ in range(len(teaching.boxes or ()) or 1):
             question.backlog.add(request.client)
         if is_new_pair:
             self._commit()
