@@ -62,7 +62,10 @@ class Options:
 
 @contextmanager
 def running(options: Options) -> Iterator[None]:
-    daemon, tokens = options.daemon, page_tokens(options.addresses, options.tokens)
+    daemon, tokens = (
+        options.daemon,
+        page_tokens(options.addresses, options.tokens, bool(options.daemon.http and options.key)),
+    )
     cv2.setNumThreads(1)  # each camera has its own thread, and OpenCV's would spin between small jobs
 
     def connect(timeout: float = DAEMON_TIMEOUT_SECONDS, question: str | None = None) -> Client:
@@ -120,11 +123,13 @@ def running(options: Options) -> Iterator[None]:
         yield
 
 
-def page_tokens(addresses: Iterable[str], given: Tokens) -> Tokens:
+def page_tokens(addresses: Iterable[str], given: Tokens, is_guarded: bool = False) -> Tokens:
     """The page teaches, so where it needs a token for that and has none, one is made."""
     is_local = all(endpoints.is_loopback(endpoints.host_and_port(address)[0]) for address in addresses)
     return (
-        given if given.teach or (is_local and not given) else replace(given, teach=secrets.token_urlsafe(16))
+        given
+        if given.teach or (is_local and not (given or is_guarded))
+        else replace(given, teach=secrets.token_urlsafe(16))
     )
 
 

@@ -3,6 +3,7 @@
 import threading
 import time
 import uuid
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -84,6 +85,11 @@ class LateLabels:
             if asked.frame is None and asked.time is None:
                 lesson.kept_until = time.monotonic() + REPEAT_SECONDS
         return lesson.sample, lesson.frame
+
+    def withdraw(self, asked: LateLabel, sample: int) -> None:
+        """Delete what it taught, if that is still there under its label."""
+        with suppress(DaemonError):
+            self._client.delete_samples(ids=[sample], label=asked.label, question=self._watch(asked).question)
 
     def _watch(self, asked: LateLabel) -> RegionWatch:
         if asked.camera is None and len(self._watchers.cameras) > 1:

@@ -9,7 +9,7 @@ from contextlib import closing
 from paho.mqtt.client import MQTTMessage
 
 from onlearn.camera_demo.mqtt.answers import CameraAnswers, current_answers
-from onlearn.camera_demo.mqtt.connection import BrokerError, Connection, Message
+from onlearn.camera_demo.mqtt.connection import HUNG_UP, BrokerError, Connection, Message
 from onlearn.camera_demo.mqtt.discovery import Discovery
 from onlearn.camera_demo.mqtt.outbox import Outbox
 from onlearn.camera_demo.mqtt.question_status import QuestionStatus
@@ -65,9 +65,9 @@ class Bridge:
         topics, will = self._topics, Message(self._topics.availability, OFFLINE)
         with closing(Connection(self._settings, f"onlearn-{topics.app}", will, self._receive)) as connection:
             connection.open([HOME_ASSISTANT_STATUS, *(topics.commands if self.teaching else [])])
+            self._publish(connection, is_all=True)
             log.info("publishing to the broker at %s under onlearn/%s/", self._settings.address, topics.app)
             self._problem = ""
-            self._publish(connection, is_all=True)
             while not stop.is_set():
                 self.outbox.has_news.wait(POLL_SECONDS)
                 self._publish(connection, is_all=False)
@@ -94,9 +94,24 @@ class Bridge:
                 self._record.update(topics=sorted(known | in_use))  # first, in case of a crash
             # After the states, or an answer from before the gap would pass for a fresh one.
             online = [Message(self._topics.availability, ONLINE)] if is_all else []
-            connection.send([*self._states.changes(cameras), *online, *queued])
+            changes = self._states.changes(cameras)
+            if is_all:
+                changes = self._after_pictures(connection, changes)
+            connection.send([*changes, *online, *queued])
         if is_new:
             self._discovery.announce(connection, cameras, labels, has_started)
             connection.send([Message(topic, b"") for topic in known - in_use])
             self._record.update(topics=sorted(in_use))
             self._announced = cameras, labels
+
+    def _after_pictures(self, connection: Connection, messages: list[Message]) -> list[Message]:
+        """Send those one by one, the smallest first, to tell which the broker refuses. Return the rest."""
+        pictures = [message for message in messages if message.topic.endswith("/picture")]
+        for picture in sorted(pictures, key=lambda message: len(message.payload)):
+            try:
+                connection.send([picture])
+            except BrokerError as error:
+                if str(error) == HUNG_UP:
+                    self.outbox.hold_back_pictures(len(picture.payload))
+                raise
+        return [message for message in messages if message not in pictures]

@@ -29,6 +29,9 @@ class BrokerError(Exception):
     """Its message completes "the broker at HOST ..."."""
 
 
+HUNG_UP = "has closed the connection, as it does if it stops or two apps have one name"
+
+
 class Connection:
     def __init__(
         self, settings: MqttSettings, client_id: str, will: Message, receive: Callable[[MQTTMessage], None]
@@ -104,7 +107,7 @@ class Connection:
         if str(reason) == "Keep alive timeout":
             problem = "does not answer"
         elif self._is_accepted:
-            problem = "has closed the connection, as it does if it stops or two apps have one name"
+            problem = HUNG_UP
         else:
             problem = "closes the connection at once, as one does that wants mqtts://"
         with self._changed:

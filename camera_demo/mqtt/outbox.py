@@ -1,6 +1,7 @@
 """What waits for the broker: a bounded queue of messages, and the picture of each region's last change."""
 
 import logging
+import math
 import threading
 from collections import deque
 from collections.abc import Collection, Iterator
@@ -23,7 +24,7 @@ class Outbox:
         self._topics, self._lock = topics, threading.Lock()
         self._queue: deque[Message] = deque(maxlen=MOST_QUEUED)
         self._pictures = {topics.of(one.camera, one.region, "picture"): one.picture for one in earlier}
-        self._is_dropping = False
+        self._is_dropping, self._too_many_bytes = False, math.inf
         self.has_news = threading.Event()
 
     def take(self, report: Report) -> None:
@@ -45,7 +46,12 @@ class Outbox:
         """Any others are of regions that are gone, and are forgotten."""
         with self._lock:
             self._pictures = {topic: jpeg for topic, jpeg in self._pictures.items() if topic in topics}
-            return dict(self._pictures)
+            return {topic: jpeg for topic, jpeg in self._pictures.items() if len(jpeg) < self._too_many_bytes}
+
+    def hold_back_pictures(self, size: int) -> None:
+        """A broker's only word on a packet that is over its limit is to hang up."""
+        log.warning("the broker hung up on a picture of %d KB, so none that large is sent", size // 1000)
+        self._too_many_bytes = size
 
     @contextmanager
     def sending(self) -> Iterator[list[Message]]:

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from statistics import fmean
 from typing import Any
 
@@ -51,10 +52,14 @@ class QuestionStatus:
 
     def _poll(self) -> None:
         asked = {region.question for camera in current_answers(self._watchers) for region in camera.regions}
-        current: dict[str, Classes] = {
-            question: status["classes"] if status else {}
-            for question, status in _statuses(self._client.status, asked)
-        }
+        current: dict[str, Classes] = {}
+        with suppress(DaemonError):  # asking about one that does not exist would fill the daemon's log
+            made = {row["name"] for row in self._client.questions()}
+            current = {question: {} for question in asked - made}
+            current |= {
+                name: status.get("classes", {})
+                for name, status in _statuses(self._client.status, asked & made)
+            }
         self._known_to_learner = (self._known_to_learner | current.keys()) & asked
         # Beside `onlearn serve` there is no learner, and the snapshot's classes are all there are.
         served = _statuses(self._client.server_status, asked - self._known_to_learner)
@@ -67,7 +72,7 @@ class QuestionStatus:
 def _statuses(
     ask: Callable[..., dict[str, Any]], questions: set[str]
 ) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Of those that are answered. It is empty for a question that its first lesson has yet to make."""
+    """Of those that are answered. It is empty for a question that has just been deleted."""
     for question in questions:
         try:
             yield question, ask(question=question)

@@ -8,6 +8,7 @@ import threading
 import time
 import uuid
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,13 +35,15 @@ class _Command(NamedTuple):
     time: float
 
 
-class _LastLesson(NamedTuple):
+@dataclass
+class _LastLesson:
     """Of a region's commands that have no id."""
 
     asked: LateLabel
     thumbnail: np.ndarray
     time: float
     id: str
+    sample: int | None = None
 
 
 class Teaching:
@@ -87,16 +90,26 @@ class Teaching:
         digest = hashlib.sha256(as_json([command_id, asked.model_dump()])).digest()
         if is_about_now:  # and not about whatever is in view when its turn comes
             asked = asked.model_copy(update={"time": command.time})
-        return self._labels.teach(asked, digest)
+        sample, frame = self._labels.teach(asked, digest)
+        if (last := self._last.get((camera, region))) and last.id == command_id:
+            last.sample = sample
+        return sample, frame
 
     def _id_by_picture(self, asked: LateLabel, now: float) -> str:
-        """The same words about the same picture are the same command, as when a user presses twice."""
+        """The same words about the same picture are the same command, as when a user presses twice.
+
+        Other words about the same picture correct a slip, and take the earlier lesson's place.
+        """
         picture = self._watchers.named(asked.camera).recent(None, now, asked.region)
         seen, last = thumbnail(picture.decode(), FINE_CELLS), self._last.get((asked.camera, asked.region))
         if last and last.asked == asked:
             is_soon = now - last.time < REPEAT_SECONDS
             if is_soon or not has_changed(last.thumbnail, seen):
                 return last.id
+        elif (
+            last and last.sample and last.asked.label != asked.label and not has_changed(last.thumbnail, seen)
+        ):
+            self._labels.withdraw(last.asked, last.sample)
         last = self._last[asked.camera, asked.region] = _LastLesson(asked, seen, now, uuid.uuid4().hex)
         return last.id
 

@@ -25,9 +25,7 @@ KeyFile = Annotated[
 ]
 Token = Annotated[
     str | None,
-    typer.Option(
-        envvar="ONLEARN_TOKEN", help="The token that may teach and ask over HTTP. It is never stored."
-    ),
+    typer.Option(envvar="ONLEARN_TOKEN", help="The token that opens all of HTTP. It is never stored."),
 ]
 PredictToken = Annotated[
     str | None,

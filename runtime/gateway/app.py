@@ -3,6 +3,7 @@
 from importlib.metadata import version
 
 from fastapi import FastAPI, Request, Response
+from fastapi.responses import RedirectResponse
 from starlette.types import ASGIApp
 
 from onlearn.runtime.client.channel import DaemonError
@@ -40,6 +41,8 @@ def web_app(relay: Relay, tokens: Tokens, page: ASGIApp | None = None) -> ASGIAp
 
     if page:
         app.mount("/", page)
+    else:
+        app.add_route("/", lambda _: RedirectResponse("openapi.json"), include_in_schema=False)
     return DiscardUnread(Guard(UploadLimits(app), tokens, [*operations.ASKING_PATHS, "/metrics"]))
 
 

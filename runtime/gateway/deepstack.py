@@ -55,7 +55,7 @@ def router(relay: Relay, tokens: Tokens) -> APIRouter:
     made = APIRouter(prefix=DEEPSTACK[:-1], tags=["DeepStack"], responses=openapi.failures(Unsuccessful))
 
     async def read(request: Request, operation: type[Operation], **in_path: str) -> dict[str, Any]:
-        fields = await forms.read(request, operation)
+        fields = await forms.read(request, operation, is_lenient=True)
         if not (request.state.right or tokens.right_of(str(fields.get("api_key", "")))):
             raise DaemonError("unauthorized", "the token is missing or wrong: send it as api_key")
         return forms.checked(fields | in_path, operation)

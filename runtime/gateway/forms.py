@@ -1,5 +1,6 @@
 """From a query and a form, or a JSON body, to the keys of a request."""
 
+import difflib
 import json
 from contextlib import suppress
 from functools import cache
@@ -13,7 +14,7 @@ from starlette.formparsers import MultiPartParser
 
 from onlearn.runtime.client.channel import DaemonError, packed
 from onlearn.runtime.wire import protocol
-from onlearn.runtime.wire.requests import Operation
+from onlearn.runtime.wire.requests import DeleteSamples, Operation, RelabelSamples
 
 FORMS = ("multipart/form-data", "application/x-www-form-urlencoded")
 MOST_JSON_BYTES = 2**20
@@ -40,8 +41,11 @@ def keys_of(operation: type[Operation]) -> dict[str, dict[str, Any]]:
     return keys | {"id": {"type": "string", "maxLength": protocol.MAX_ID_LENGTH}}
 
 
-async def read(request: Request, operation: type[Operation]) -> dict[str, Any]:
-    """Keys that the operation does not know stay text."""
+async def read(request: Request, operation: type[Operation], is_lenient: bool = False) -> dict[str, Any]:
+    """Keys that the operation does not know stay text.
+
+    `is_lenient` is for programs that send every field they have: empty ones go, and the query's win.
+    """
     texts, values = list(request.query_params.multi_items()), []
     kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
     if kind in FORMS:
@@ -60,6 +64,8 @@ async def read(request: Request, operation: type[Operation]) -> dict[str, Any]:
                 f"the body must be a multipart form or JSON, and is {kind or 'of no stated type'}"
             )
         values = _json_pairs(body)
+    if is_lenient:
+        texts = list({name: text for name, text in reversed(texts) if text}.items())
     fields: dict[str, Any] = {}
     for name, value in [
         *values,
@@ -69,6 +75,17 @@ async def read(request: Request, operation: type[Operation]) -> dict[str, Any]:
             raise _bad_request(f"{name} is given twice: give it once, and a list as JSON text")
         fields[name] = value
     return fields
+
+
+def refuse_slips(fields: dict[str, Any], operation: type[Operation]) -> None:
+    """The protocol ignores what it does not know, and a typed request would then mean something else."""
+    known, is_chosen = keys_of(operation), operation in (DeleteSamples, RelabelSamples)
+    for name in sorted(fields.keys() - known.keys() - {"op", "token", "v"}):
+        if (meant := difflib.get_close_matches(name.lower(), known, 1, 0.75)) or is_chosen:
+            cure = f"did you mean {meant[0]}?" if meant else f"it takes {', '.join(known)}"
+            raise _bad_request(f"{operation.op} has no key {name[:40]!r}: {cure}")
+    if is_chosen and "ids" not in fields and str(fields.get("id", "")).isdecimal():
+        raise _bad_request("id names the request: choose a sample as ids=[7], or put a letter in the id")
 
 
 def checked(fields: dict[str, Any], operation: type[Operation]) -> dict[str, Any]:
@@ -120,5 +137,7 @@ def _typed(text: str, schema: dict[str, Any] | None) -> Any:
     """What cannot be read stays text, for the request's model to refuse in its own words."""
     if schema is not None and schema["type"] != "string":
         with suppress(ValueError, RecursionError):
+            if schema["type"] == "number":  # as typed, or as a program writes it in its user's language
+                return float(text.replace(",", "."))
             return SWITCH.validate_python(text) if schema["type"] == "boolean" else json.loads(text)
     return text

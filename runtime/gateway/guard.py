@@ -61,9 +61,12 @@ class Guard:
             raise DaemonError("refused", "requests from other sites are refused")
 
     def _check_right(self, request: Request) -> None:
-        path, in_link = request.scope["path"], request.query_params.get("token", "")
+        path, in_link = (
+            request.scope["path"],
+            [request.query_params.get(key, "") for key in ("token", "api_key")],
+        )
         bearer = request.headers.get("authorization", "").rpartition(" ")[2]
-        right = self._tokens.right_of(bearer, in_link, request.cookies.get(_cookie_name(request), ""))
+        right = self._tokens.right_of(bearer, *in_link, request.cookies.get(_cookie_name(request), ""))
         request.state.right = right
         if right == "teach" or path in PUBLIC or path.startswith(DEEPSTACK):  # whose token may be in the body
             return
@@ -73,7 +76,7 @@ class Guard:
                 cure += ", or open the link that `onlearn camera` printed"
             raise DaemonError("unauthorized", f"the token is missing or wrong: {cure}")
         if path not in self._asking_paths:
-            raise DaemonError("refused", "this token may only ask: use the one given as --token")
+            raise DaemonError("refused", "this token may only ask")
 
     def _cookie_for_link(self, request: Request) -> Response | None:
         """It moves the token out of the address bar."""

@@ -70,6 +70,7 @@ def router(relay: Relay) -> APIRouter:
 def _add(router: APIRouter, route: Route, relay: Relay) -> None:
     async def answer(request: Request) -> Response:
         fields = await forms.read(request, route.asked)
+        forms.refuse_slips(fields, route.asked)
         if key := request.headers.get("idempotency-key"):
             fields.setdefault("id", key)
         asked = forms.checked(fields, route.asked)

@@ -215,7 +215,10 @@ class QuestionWorker:
         else:
             self._publisher.pin(number := command.snapshot if isinstance(command, Pin) else None)
             log.info("%s", f"pinned to snapshot {number}" if number else "following the newest snapshot")
-        return result | {"snapshot": self._bring_snapshot_up_to_date()}
+        result["snapshot"] = self._bring_snapshot_up_to_date()
+        if self._failed_export and self._driver.is_behind:
+            result |= {"published": False, "reason": self._failed_export[1]}
+        return result
 
     def _settle_flushes(self, progress: Progress) -> None:
         waiting, self._flushes = self._flushes, []

@@ -70,7 +70,7 @@ def check_publishers(text: str) -> str:
 def host_and_port(address: str) -> tuple[str, int]:
     """Of an HTTP server's `PORT` or `HOST:PORT`."""
     host, _, port = address.rpartition(":")
-    if not (port.isdecimal() and int(port) < 65536):
+    if "/" in host or not (port.isdecimal() and int(port) < 65536):
         raise SettingsError(f"{address!r} is not an address: write PORT or HOST:PORT")
     return host.strip("[]") or "127.0.0.1", int(port)
 

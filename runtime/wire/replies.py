@@ -178,6 +178,8 @@ class History(Reply):
 
 class InService(Reply):
     snapshot: int | None
+    published: bool | None = None
+    reason: str | None = None
     pinned: int | None = None
 
 

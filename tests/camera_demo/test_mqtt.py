@@ -151,6 +151,11 @@ def test_a_command_teaches_once_however_often_it_comes(site, subscriber):
     assert (sample["label"], sample["keep"]) == ("blue", True)
 
 
+def test_a_second_choice_for_one_picture_replaces_the_first(site, subscriber):
+    ids = [command(subscriber, {"label": label, "keep": True})["sample"] for label in ("blue", "red")]
+    assert [one["label"] for one in site.daemon.client.samples(ids=ids, question="colour")] == ["red"]
+
+
 @pytest.mark.parametrize(
     ("topic", "payload", "words"),
     [

@@ -3,11 +3,12 @@
 import json
 from contextlib import ExitStack, closing
 
+import cv2
 import pytest
 from bridged import devices, entity_names, logged, region, site_app, teach_tiles, write_site
 from brokers import Broker, Subscriber, certificate, paused
 from cameras import NetworkCamera, until
-from shelves import app_in, shelf
+from shelves import TILES, app_in, shelf
 
 from onlearn.camera_demo.mqtt.outbox import MOST_QUEUED, Outbox
 from onlearn.camera_demo.mqtt.record import Record
@@ -55,6 +56,23 @@ def test_two_apps_with_one_camera_stay_apart_and_a_killed_one_is_offline(colour_
         until(lambda: len(roots(broker)) == 1)
         camera.unplug()
         subscriber.wait_for(next(one for one in places if roots(broker)[0] in one) + "/state", state="lost")
+
+
+def test_a_picture_that_is_too_large_for_the_broker_holds_up_nothing_else(colour_daemon, camera, tmp_path):
+    write_site(tmp_path, ("shelf", camera, [region("all", [0, 0, 400, 400])]))
+    camera.show([cv2.resize(TILES["red"], (400, 400))])
+    place = "onlearn/home/cameras/shelf/regions/all"
+    with (
+        Broker(tmp_path, most_bytes=6000) as broker,
+        Subscriber(broker) as subscriber,
+        site_app(tmp_path, colour_daemon, f"--mqtt={broker.url}", "--mqtt-name=home") as app,
+    ):
+        subscriber.wait_for(f"{place}/state", label="red")
+        camera.show([cv2.resize(TILES["blue"], (400, 400))])
+        subscriber.wait_for(f"{place}/event", new="blue")
+        assert "hung up on a picture" in app.log_path.read_text() and not subscriber.payloads(
+            f"{place}/picture"
+        )
 
 
 @pytest.mark.slow

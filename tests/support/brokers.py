@@ -13,12 +13,7 @@ import pytest
 from cameras import until
 from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
-
-from onlearn.runtime.client.local_daemon import free_endpoints
-
-
-def free_port():
-    return int(free_endpoints(1)[0].rpartition(":")[2])
+from web import free_port
 
 
 def is_listening(port):
@@ -48,13 +43,13 @@ def certificate(folder, name):
 class Broker:
     """It saves nothing, so a restart loses its retained messages. With a `login` it has a TLS port too."""
 
-    def __init__(self, folder, login=None):
+    def __init__(self, folder, login=None, most_bytes=2**24):
         self._program = shutil.which("mosquitto") or shutil.which("mosquitto", path="/usr/sbin")
         if self._program is None:
             pytest.skip("mosquitto is not installed")
         self.port, self._folder = free_port(), folder
         self.url = f"mqtt://127.0.0.1:{self.port}"
-        lines = [f"user {getpass.getuser()}", "per_listener_settings true"]
+        lines = [f"user {getpass.getuser()}", "per_listener_settings true", f"max_packet_size {most_bytes}"]
         lines += [f"listener {self.port} 127.0.0.1", "allow_anonymous true"]
         if login:
             self.tls_port, self.ca = free_port(), certificate(folder, "broker")

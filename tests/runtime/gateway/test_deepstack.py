@@ -40,7 +40,7 @@ def test_each_thing_is_detected_once_whatever_the_least_confidence(api, stock, h
     best = {one["label"]: box_of(one) for one in found[:2]}
     assert iou(best["red"], disc_box(90, 160)) > 0.4 and iou(best["blue"], disc_box(380, 120)) > 0.4
     assert DeepstackObject(**stock, min_confidence=1).detect(DISCS) == []
-    limited = api.post("vision/detection?limit=1", DISCS, min_confidence=0).json()
+    limited = api.post("vision/detection?limit=1", DISCS, min_confidence=",0", limit=2, question="").json()
     assert limited == {"success": True, "predictions": found[:1]}
 
 
