@@ -1,27 +1,59 @@
 """A snapshot's network in onnxruntime. Snapshots that are loaded together share it if they can."""
 
+import logging
 from collections.abc import Sequence
+from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
+import onnxruntime
 
 from onlearn.export.graph_parts import GraphParts
+from onlearn.export.half_precision import in_half_precision
 from onlearn.export.providers import CUDA, providers_for
-from onlearn.trainer.network.graphs.sessions import open_session
+from onlearn.trainer import pixels
+from onlearn.trainer.network.graphs.sessions import CPU, distance, open_session
+
+log = logging.getLogger(__name__)
 
 CPU_BATCH = 4
 GPU_BATCHES = (1, 4, 16)  # each new shape is slow once on a GPU, so there are few
+TOLERANCES = {"float16": 0.01, "float32": 1e-3, "int8": 0.05}
+"""From the stored network on the CPU, which the learner has checked, as shares of an embedding's length."""
 
 
 class NetworkSession:
-    def __init__(self, parts: GraphParts, device: str, spin: bool) -> None:
-        self._session = open_session(parts.network, providers_for(device), spin, parts.folder)
+    def __init__(
+        self, parts: GraphParts, providers: list[Any], spin: bool, precision: str, halve: bool
+    ) -> None:
+        """`precision` is the stored one. With `halve` it is served in float16 for as long as that works."""
+        self._providers, self._spin, self._is_warm = providers, spin, False
+        self._fallback = parts if halve else None
+        if not halve:
+            self._open(parts, precision)
+        else:
+            try:
+                self._open(parts, "float16")
+            except Exception as error:  # onnxruntime's errors share no other base class
+                self._leave_half_precision(str(error).partition("\n")[0])
         self._outputs = [port.name for port in self._session.get_outputs()]
         self.provider: str = self._session.get_providers()[0]
         self.width: int = self._session.get_outputs()[self._outputs.index("embedding")].shape[1]
         self._padded_sizes = GPU_BATCHES if self.provider == CUDA else ()
         self.best_batch = max(self._padded_sizes, default=CPU_BATCH)
-        self._is_warm = False
+
+    def _open(self, parts: GraphParts, precision: str) -> None:
+        graph = in_half_precision(parts.network) if precision == "float16" else parts.network
+        session = open_session(graph, self._providers, self._spin, parts.folder)
+        if self._providers != [CPU] or precision == "float16":
+            _check_parity(session, parts, TOLERANCES[precision])
+        self._session, self.precision = session, precision
+
+    def _leave_half_precision(self, cause: str) -> None:
+        assert self._fallback
+        self._open(self._fallback, "float32")
+        self._fallback = None
+        log.warning("this network is served in float32, since in float16 %s", cause)
 
     def warm_up(self, image_size: int) -> None:
         for size in () if self._is_warm else self._padded_sizes or (1,):
@@ -32,13 +64,29 @@ class NetworkSession:
         size = next((size for size in self._padded_sizes if size >= len(frames)), len(frames))
         batch = np.stack([*frames, *[frames[0]] * (size - len(frames))])
         outputs = self._session.run(None, {"image": batch} | others)
+        if self._fallback and not np.isfinite(outputs[0]).all():
+            self._leave_half_precision("an image overflowed")
+            return self.run(frames, others)
         return {name: output[: len(frames)] for name, output in zip(self._outputs, outputs, strict=True)}
+
+
+def _check_parity(session: onnxruntime.InferenceSession, parts: GraphParts, tolerance: float) -> None:
+    """A server has no stored images, so it makes some, from smooth to fine."""
+    rng, size = np.random.default_rng(0), session.get_inputs()[0].shape[1]
+    blots = [rng.integers(0, 256, (side, side, 3), np.uint8) for side in (2, 5, 12, 40)]
+    inputs = {"image": np.stack([pixels.resize(blot, size) for blot in blots])}
+    [expected] = open_session(parts.network, [CPU], False, parts.folder).run(["embedding"], inputs)
+    if not (error := distance(session.run(["embedding"], inputs)[0], expected)) <= tolerance:
+        raise ArithmeticError(f"its embeddings are {error:.2g} away from the CPU's")
 
 
 _loaded: WeakValueDictionary[object, NetworkSession] = WeakValueDictionary()
 
 
-def network_session(parts: GraphParts, device: str, spin: bool) -> NetworkSession:
-    if (session := _loaded.get(key := (parts.identity, device, spin))) is None:
-        session = _loaded[key] = NetworkSession(parts, device, spin)
+def network_session(parts: GraphParts, metadata: dict[str, Any], device: str, spin: bool) -> NetworkSession:
+    providers, precision = providers_for(device), metadata.get("precision", "float32")
+    may_round = metadata.get("settings", {}).get("precision") != "float32"
+    halve = providers != [CPU] and precision == "float32" and may_round and parts.readout is not None
+    if (session := _loaded.get(key := (parts.identity, device, spin, halve))) is None:
+        session = _loaded[key] = NetworkSession(parts, providers, spin, precision, halve)
     return session

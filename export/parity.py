@@ -11,7 +11,7 @@ from onlearn.export.snapshot import loading
 from onlearn.trainer.classifier.readout import Readout
 from onlearn.trainer.errors import ExportFailed, OnlearnError
 from onlearn.trainer.network.graphs import int8
-from onlearn.trainer.network.graphs.sessions import CPU, open_session
+from onlearn.trainer.network.graphs.sessions import CPU, distance, open_session
 
 EMBEDDING_TOLERANCE = 1e-3  # of its length
 SAME_ROUNDING_TOLERANCE = 0.05  # a last bit can tip an int8 value, and that grows through the layers
@@ -53,7 +53,7 @@ class Reference:
             ("the learner's", self.rounded, SAME_ROUNDING_TOLERANCE),
         ):
             # Written so that a NaN fails.
-            if expected is not None and not (error := int8.distance(embedding, expected)) <= tolerance:
+            if expected is not None and not (error := distance(embedding, expected)) <= tolerance:
                 raise ExportFailed(f"onnxruntime's embedding is {error:.2g} away from {whose}")
 
 

@@ -3,48 +3,122 @@
 import contextlib
 import ctypes
 import functools
+import io
 import logging
 import os
-import sys
-from typing import Any
+import re
+import tempfile
+from collections.abc import Iterator
+from typing import IO, Any
 
+import numpy as np
+import onnx.parser
 import onnxruntime
 
 from onlearn.trainer.errors import OnlearnError
-from onlearn.trainer.network.graphs.sessions import CPU
+from onlearn.trainer.network.graphs.sessions import CPU, open_session
 
 log = logging.getLogger(__name__)
 
 CUDA = "CUDAExecutionProvider"
+ONLY_FATAL = 4
+# cuDNN, cuBLAS and a kernel of onnxruntime's own: each can be missing or unfit by itself.
+TRIAL = """
+<ir_version: 9, opset_import: ["" : 20]>
+trial (float[1, 1, 9, 9] image, float[1, 1, 2, 2] kernel) => (float[1, 1, 8, 8] result) {
+    sums = Conv (image, kernel)
+    products = MatMul (sums, sums)
+    result = Sqrt (products)
+}
+"""
+TRIAL_RESULT = (8 * 4 * 4) ** 0.5  # on inputs of ones
 
 
 @functools.cache
 def providers_for(device: str) -> list[Any]:
-    if device == "cpu" or (device == "auto" and not _gpu_count()):
+    """A GPU is tried first. If it fails, `auto` says so and takes the CPU."""
+    if device == "cpu" or (device == "auto" and not gpu_count()):
         return [CPU]
     index = int(device.partition(":")[2] or 0)
-    if index >= _gpu_count():
-        raise OnlearnError(f"--device {device} is not there (the driver sees {_gpu_count()} GPUs): use cpu")
-    if CUDA not in onnxruntime.get_available_providers():
-        log.warning("this onnxruntime has no CUDA provider, so predictions run on the CPU")
-        return [CPU]
-    with contextlib.redirect_stdout(sys.stderr):  # it prints, and standard output may be carrying JSON
-        onnxruntime.preload_dlls()
+    if index >= gpu_count():
+        raise OnlearnError(f"--device {device} is not there (the driver sees {gpu_count()} GPUs): use cpu")
     options = {
         "device_id": index,
-        "use_tf32": 0,  # the parity check vouches only for float32
+        "use_tf32": 0,  # float32 is what serves when less has not been enough
         "arena_extend_strategy": "kSameAsRequested",  # the learner needs the same memory
-        "cudnn_conv_algo_search": "HEURISTIC",  # a full search would be repeated for every snapshot
+        "cudnn_conv_algo_search": "HEURISTIC",  # a full search would be repeated for every network
     }
-    return [(CUDA, options), CPU]
+    if not (fault := _cuda_fault(providers := [(CUDA, options), CPU])):
+        return providers
+    if device != "auto":
+        raise OnlearnError(f"--device {device} cannot predict, since {fault}, or use --device auto")
+    log.warning("predictions run on the CPU, since %s", fault)
+    return [CPU]
 
 
-def _gpu_count() -> int:
-    """From the driver: onnxruntime lists its CUDA provider whether or not there is a GPU."""
+def try_out(providers: list[Any]) -> str:
+    """Return the provider that ran it: one that cannot load is passed over with no error."""
+    session = open_session(onnx.parser.parse_model(TRIAL).SerializeToString(), providers, spin=False)
+    [result] = session.run(
+        None, {port.name: np.ones(port.shape, np.float32) for port in session.get_inputs()}
+    )
+    if not np.allclose(result, TRIAL_RESULT, rtol=1e-3):
+        raise ArithmeticError("it computes wrong results")
+    return session.get_providers()[0]
+
+
+def _cuda_fault(providers: list[Any]) -> str | None:
+    """The cause and the cure, if the CUDA provider does not work."""
+    if CUDA not in onnxruntime.get_available_providers():
+        return "this onnxruntime has no CUDA provider: uninstall it and install onnxruntime-gpu"
+    with _keeping_output() as output:
+        try:
+            onnxruntime.preload_dlls()
+            if try_out(providers) == CUDA:
+                return None
+            output.seek(0)
+            cause = _cause(output.read().decode(errors="replace"))
+        except Exception as error:  # onnxruntime's errors share no other base class
+            cause = _cause(str(error))
+        finally:
+            onnxruntime.set_default_logger_severity(ONLY_FATAL)  # it prints what it also raises
+    release = getattr(onnxruntime, "cuda_version", "").partition(".")[0]
+    return (
+        f"onnxruntime's CUDA provider does not work ({cause}): install an NVIDIA driver for CUDA {release} "
+        "and its libraries (`pip install 'onnxruntime-gpu[cuda,cudnn]'`), "
+        "or an onnxruntime-gpu that is built for this GPU and its CUDA"
+    )
+
+
+def _cause(message: str) -> str:
+    """What matters in it, less the C++ signatures, the folders and the host's name."""
+    found = re.search(r"with error: (.*)|(CU\w+ (?:failure|error) [^;\n]*)", message)
+    text = (found[1] or found[2]) if found else message.strip().partition("\n")[0][-200:]
+    return re.sub(r"\S*[/\\]|\x1b\[[\d;]*m", "", text).strip() or "it does not load"
+
+
+@contextlib.contextmanager
+def _keeping_output() -> Iterator[IO[bytes]]:
+    """Why a provider does not load is only printed, by C++. Python's part would land in a command's JSON."""
+    with tempfile.TemporaryFile() as file, contextlib.redirect_stdout(io.StringIO()):
+        usual = os.dup(2)
+        os.dup2(file.fileno(), 2)
+        try:
+            yield file
+        finally:
+            os.dup2(usual, 2)
+            os.close(usual)
+
+
+def cuda_driver() -> ctypes.CDLL | None:
     try:
-        driver = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
+        return ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
     except OSError:
-        return 0
-    count = ctypes.c_int()
-    failed = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
+        return None
+
+
+def gpu_count() -> int:
+    """From the driver: onnxruntime lists its CUDA provider whether or not there is a GPU."""
+    driver, count = cuda_driver(), ctypes.c_int()
+    failed = driver is None or driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
     return 0 if failed else count.value

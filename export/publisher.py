@@ -15,6 +15,7 @@ from onlearn.export.graph import pack, with_readout
 from onlearn.export.history import History
 from onlearn.export.integrity import check_finder, check_intact, has_its_hash
 from onlearn.export.parity import Reference
+from onlearn.export.providers import providers_for
 from onlearn.export.snapshot_folder import SnapshotFolder
 from onlearn.export.tracing import Trace
 from onlearn.export.trunk_file import trunk_file
@@ -48,6 +49,8 @@ class Publisher:
         self, settings: LearnerSettings, backbone: Backbone, store: Store, keep: int | Literal["all"]
     ) -> None:
         self._settings, self._backbone, self._store = settings, backbone, store
+        if settings.device != "auto":  # the server would refuse it too, but perhaps after a sample is taken
+            providers_for(settings.device)
         self.snapshots, self._history = SnapshotFolder(store, keep), History(store)
         self._trace: Trace | None = None
         if backbone.is_written_out:

@@ -33,7 +33,7 @@ class Outputs(NamedTuple):
 
 class Snapshot:
     def __init__(self, path: Path, device: str = "cpu", spin: bool = False) -> None:
-        providers_for(device)  # its error is not the file's
+        providers = providers_for(device)
         with loading(path):
             check_intact(path)
             parts = read_parts(path)
@@ -50,8 +50,8 @@ class Snapshot:
         self.number: int = self.metadata["snapshot"]
         self.labels: list[str] = self.metadata["labels"]
         self.image_size: int = self.metadata["image_size"]
-        with loading(path):
-            self.network = network_session(parts, device, spin)
+        with loading(path) if providers == [CPU] else self._running():
+            self.network = network_session(parts, self.metadata, device, spin)
             # On the CPU always: it is small, and a session on a GPU is slow to open and to warm.
             self._readout = open_session(parts.readout, [CPU], spin, parts.folder) if parts.readout else None
         self.width, self.provider = self.network.width, self.network.provider

@@ -139,6 +139,6 @@ def _status(snapshot: Snapshot | None) -> dict[str, Any]:
         "snapshot": snapshot.number if snapshot else None,
         "labels": snapshot.labels if snapshot else [],
         "provider": snapshot.provider if snapshot else None,
-        "precision": snapshot.metadata["precision"] if snapshot else None,
+        "precision": snapshot.network.precision if snapshot else None,
         "finds": bool(snapshot and snapshot.finds),
     }

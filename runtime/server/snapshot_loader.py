@@ -28,7 +28,7 @@ class SnapshotLoader:
         self._loaded: tuple[Path, int] | None = None
         self._failed: set[Path] = set()
         self._seen, self._due = 0, 0.0
-        providers_for(device)  # a device that is not there is an error now, not at the first snapshot
+        providers_for(device)  # a device that does not work is an error now, not at the first snapshot
         if target.is_file():
             self._load(target)
         with contextlib.suppress(FileNotFoundError):  # one was thinned out just now; `poll` looks again
@@ -61,7 +61,7 @@ class SnapshotLoader:
         self._failed = set(failed)
 
     def leave_gpu(self, snapshot: Snapshot, error: OnlearnError) -> Snapshot:
-        """After a run has failed, as when the GPU's memory is full. The next snapshot tries it again."""
+        """After a run has failed, as when the GPU's memory is full. The next network tries it again."""
         if snapshot.provider != CUDA:
             raise error
         on_cpu = self._on_cpu(snapshot.path, error)
@@ -71,15 +71,26 @@ class SnapshotLoader:
 
     def _load(self, path: Path) -> None:
         modified = path.stat().st_mtime_ns
+        snapshot = self._kept_off_gpu(path) or self._on_device(path)
+        self._loaded, self.current = (path, modified), snapshot
+        self.on_swap(snapshot)
+
+    def _kept_off_gpu(self, path: Path) -> Snapshot | None:
+        """A network that has failed on the GPU is not tried there again for each new readout."""
+        if not self.current or self.current.provider == CUDA or providers_for(self.device) == [CPU]:
+            return None
+        snapshot = Snapshot(path, "cpu", spin=True)
+        return snapshot if snapshot.network is self.current.network else None
+
+    def _on_device(self, path: Path) -> Snapshot:
         try:
             snapshot = Snapshot(path, self.device, spin=True)
             snapshot.warm_up()
         except OnlearnError as error:
             if providers_for(self.device) == [CPU]:
                 raise
-            snapshot = self._on_cpu(path, error)
-        self._loaded, self.current = (path, modified), snapshot
-        self.on_swap(snapshot)
+            return self._on_cpu(path, error)
+        return snapshot
 
     def _on_cpu(self, path: Path, cause: OnlearnError) -> Snapshot:
         snapshot = Snapshot(path, "cpu", spin=True)

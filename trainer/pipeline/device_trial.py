@@ -1,4 +1,4 @@
-"""torch lists a GPU that its wheel or the driver cannot run on. So one is tried before any sample is taken."""
+"""torch may list a GPU that its wheel or the driver cannot run on, so one is tried before any sample."""
 
 import copy
 import logging
@@ -41,10 +41,20 @@ def working_backbone(settings: LearnerSettings, store: Store) -> Backbone:
         fault = f"the GPU failed its trial ({cause}): {cure}"
         if settings.device != "auto":
             raise OnlearnError(
-                f"--device {settings.device} cannot learn, since {fault}, or use cpu"
+                f"--device {settings.device} cannot learn, since {fault}, or use --device auto"
             ) from error
     log.warning("learning runs on the CPU, since %s", fault)
+    _hide_an_unreachable_gpu()
     return load_backbone(settings, store, torch.device("cpu"))
+
+
+def _hide_an_unreachable_gpu() -> None:
+    """torch's optimisers ask any listed GPU this at each step, even on the CPU. It has no switch for that."""
+    try:
+        torch.cuda.is_current_stream_capturing()
+        torch.cuda.current_stream()
+    except Exception:
+        torch.cuda.is_available = lambda: False
 
 
 def try_out(backbone: Backbone) -> None:

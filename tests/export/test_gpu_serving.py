@@ -1,0 +1,185 @@
+"""What can be known of serving on CUDA with no GPU, and then the same on one."""
+
+import os
+import re
+import subprocess
+import sys
+from dataclasses import replace
+
+import gpu_stubs
+import numpy as np
+import onnx
+import onnx.parser
+import pytest
+from internals import Publishing, stages_of
+from pictures import stream, tiny
+
+from onlearn.export.graph_parts import read_parts
+from onlearn.export.half_precision import in_half_precision
+from onlearn.export.network_session import NetworkSession
+from onlearn.export.providers import CUDA, gpu_count
+from onlearn.export.snapshot import Snapshot
+from onlearn.trainer import Learner, pixels
+from onlearn.trainer.network.graphs.finder import FinderGraph
+from onlearn.trainer.network.graphs.sessions import CPU, distance
+from onlearn.trainer.network.graphs.writer import self_contained
+
+FRAMES = [pixels.resize(image, 64) for image, *_ in stream(["red", "green"], 2, seed=9)]
+
+PLACE_NODES = """
+import sys, onnxruntime
+
+onnxruntime.preload_dlls()
+onnxruntime.set_default_logger_severity(1)
+options = onnxruntime.SessionOptions()
+options.log_severity_level = 1
+for path in sys.argv[1:]:
+    print("graph:", file=sys.stderr, flush=True)
+    session = onnxruntime.InferenceSession(path, options, ["CUDAExecutionProvider"], enable_fallback=False)
+    assert session.get_providers()[0] == "CUDAExecutionProvider"
+"""
+FOLLOW = """
+import sys
+from pathlib import Path
+from onlearn.export import providers
+from onlearn.runtime.process import start_logging
+from onlearn.runtime.server.snapshot_loader import SnapshotLoader
+
+start_logging()
+providers.TRIAL = providers.TRIAL if sys.argv[2] == "tried" else sys.argv[2]
+folder = Path(sys.argv[1])
+(folder / "in-service").write_text("1")
+loader = SnapshotLoader(folder, "auto", lambda snapshot: print(snapshot.number, snapshot.provider))
+(folder / "in-service").unlink()
+loader.look()
+"""
+NO_KERNEL = f"""
+<ir_version: 9, opset_import: ["" : 20]>
+trial (float[1] x) => (float[1] y) <float[1] c = {{{128**0.5}}}> {{ y = Identity (c) }}
+"""
+
+
+def taught(folder, **changes):
+    """Two snapshots of one network, in float32 as a GPU's are, and its finder's graph."""
+    with Learner(tiny(precision="bfloat16", **changes), folder) as learner:
+        publishing = Publishing(learner)
+        for label in "red", "green":
+            for sample in stream([label], 4):
+                learner.learn(*sample)
+            learner.predict(FRAMES[0])
+            path = publishing.publish()
+        if (backbone := stages_of(learner).backbone).can_find:
+            graph = FinderGraph(backbone.reference_trunk, int8=False)
+            path.with_name("finder").write_bytes(self_contained(graph.frame_to_boxes(), graph.weights))
+    return path
+
+
+@pytest.fixture(scope="module")
+def path(tmp_path_factory):
+    return taught(tmp_path_factory.mktemp("state"))
+
+
+def python(code, *words, env):
+    command = [sys.executable, "-c", code, *words]
+    done = subprocess.run(command, env=os.environ | env, capture_output=True, text=True, errors="replace")
+    assert done.returncode == 0, done.stderr[-2000:]
+    return done
+
+
+def halved(parts):
+    return NetworkSession(parts, [CPU], spin=False, precision="float32", halve=True)
+
+
+def lacking_kernels(path, folder):
+    """By onnxruntime's own placement: for the network, its half, the finder, and a graph that has one."""
+    network = read_parts(path).network
+    padding = onnx.parser.parse_model("""
+        <ir_version: 9, opset_import: ["" : 20]>
+        g (uint8[2] x) => (uint8[4] y) <int64[2] pads = {1, 1}> { y = Pad (x, pads) }""")
+    graphs = {"whole": network, "half": in_half_precision(network), "padding": padding.SerializeToString()}
+    for name, graph in graphs.items():
+        path.with_name(name).write_bytes(graph)
+    files = [file for name in (*graphs, "finder") if (file := path.with_name(name)).exists()]
+    logs = python(PLACE_NODES, *files, env=gpu_stubs.idle_gpu(folder)).stderr.split("graph:\n")[1:]
+    # CastLike has a kernel nowhere: onnxruntime then turns it into Cast.
+    found = [
+        re.findall(r"kernel not found in registries for Op type: (?!CastLike)(\w+)", log) for log in logs
+    ]
+    assert not any("Memcpy nodes are added" in log for log in logs[:2])  # nothing goes by way of the host
+    return {file.name: operators for file, operators in zip(files, found, strict=True) if operators}
+
+
+def test_the_cuda_provider_has_a_kernel_for_every_node(path, tmp_path):
+    assert lacking_kernels(path, tmp_path) == {"padding": ["Pad"]}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backbone", ["test_resnet", "test_convnext"])
+def test_a_traced_network_suits_cuda_and_half_precision_too(backbone, tmp_path):
+    path = taught(tmp_path / "state", backbone=backbone)
+    assert lacking_kernels(path, tmp_path) == {"padding": ["Pad"]}
+    assert b".float16" in in_half_precision(read_parts(path).network)
+    assert halved(read_parts(path)).precision == "float16"
+
+
+def test_half_precision_gives_nearly_the_stored_networks_embeddings(path):
+    session = halved(read_parts(path))
+    assert session.precision == "float16"
+    assert 0 < distance(session.run(FRAMES, {})["embedding"], Snapshot(path).run(FRAMES).embedding) < 0.005
+
+
+@pytest.mark.parametrize(("weight", "at_first"), [(1e5, "float32"), (1e-9, "float16")])
+def test_a_network_that_overflows_at_once_or_on_a_white_image_gets_float32(weight, at_first, path, caplog):
+    """The CPU provider adds in float32, so the trouble must come from weights that float16 cannot hold."""
+    model = onnx.parser.parse_model("""
+        <ir_version: 9, opset_import: ["" : 20]>
+        g (uint8[batch, 64, 64, 3] image) => (float[batch, 1] embedding)
+        <float white = {255}, int64[1] across = {1}> {
+            pixels = Cast <to = 1> (image)
+            rows = Flatten (pixels)
+            sums = MatMul (rows, weights)
+            darkest = ReduceMin (rows, across)
+            shade = Sub (white, darkest)
+            total = Add (sums, shade)
+            embedding = Reciprocal (total)
+        }""")
+    weights = np.full((64 * 64 * 3, 1), weight, np.float32)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "weights"))
+    session = halved(replace(read_parts(path), network=model.SerializeToString()))
+    assert session.precision == at_first
+    embedding = session.run([np.full((64, 64, 3), 255, np.uint8)], {})["embedding"]
+    assert embedding == pytest.approx(1 / (255 * weights.sum()), rel=1e-3) and session.precision == "float32"
+    assert caplog.text.count("served in float32") == 1
+
+
+@pytest.mark.parametrize("stub", [gpu_stubs.broken_driver, gpu_stubs.idle_gpu])
+def test_a_provider_that_does_not_work_is_named_once_with_its_cure(stub, path, tmp_path):
+    done = python(FOLLOW, path.parent, "tried", env=stub(tmp_path))
+    assert done.stdout.splitlines() == [f"1 {CPU}", f"2 {CPU}"]
+    [line] = done.stderr.splitlines()
+    assert "predictions run on the CPU, since" in line and "pip install" in line and "/" not in line
+
+
+def test_a_network_that_the_gpu_gets_wrong_stays_on_the_cpu_for_its_next_readout(path, tmp_path):
+    done = python(FOLLOW, path.parent, NO_KERNEL, env=gpu_stubs.idle_gpu(tmp_path))
+    assert done.stdout.splitlines() == [f"1 {CPU}", f"2 {CPU}"]
+    [line] = done.stderr.splitlines()
+    assert "snapshot 1 is served on the CPU" in line
+
+
+def test_serving_on_cuda_is_refused_at_the_start_if_it_does_not_work(onlearn, tmp_path):
+    env = gpu_stubs.broken_driver(tmp_path)
+    done = onlearn("serve", tmp_path, "--device=cuda", f"--predict=ipc://{tmp_path}/p", status=1, env=env)
+    [line] = done.stderr.splitlines()
+    assert "--device cuda cannot predict" in line and "undefined symbol" in line
+
+
+@pytest.mark.cuda
+@pytest.mark.skipif(not gpu_count(), reason="there is no GPU")
+def test_a_gpu_serves_half_precision_with_the_cpus_answers(path):
+    first, snapshot = Snapshot(path.with_name("000001.onnx"), "cuda"), Snapshot(path, "cuda")
+    assert (snapshot.provider, snapshot.network.precision) == (CUDA, "float16")
+    assert snapshot.network is first.network
+    assert np.allclose(
+        snapshot.run(FRAMES).probabilities, Snapshot(path).run(FRAMES).probabilities, atol=0.02
+    )
