@@ -10,6 +10,7 @@ from onlearn.runtime.cli import (
     answering,
     bench,
     camera,
+    check,
     classes,
     daemon,
     keys,
@@ -43,6 +44,7 @@ app.command()(needing_learner(daemon.rebuild))
 app.command("eval")(scoring.evaluate)
 app.command()(scoring.report)
 app.command()(needing_learner(bench.bench))
+app.command()(check.check)
 app.command()(offline.export)
 app.command()(offline.backup)
 app.command()(needing_learner(offline.fetch))

@@ -1,0 +1,65 @@
+"""A few seconds of the server's job, and what onnxruntime and the driver say of themselves. No torch."""
+
+import ctypes
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import onnxruntime
+
+from onlearn.export.providers import cuda_driver, gpu_count, providers_for, try_out
+from onlearn.export.snapshot import Snapshot
+from onlearn.runtime.check.pictures import held_out
+from onlearn.trainer.errors import OnlearnError
+from onlearn.trainer.network.graphs.sessions import distance, usable_threads
+
+SECONDS = 0.5
+NO_DEVICE = 100  # CUDA_ERROR_NO_DEVICE
+
+
+def survey() -> Iterator[dict[str, Any]]:
+    yield {
+        "providers": onnxruntime.get_available_providers(),
+        "onnxruntime_cuda": getattr(onnxruntime, "cuda_version", None) or None,
+        "threads": usable_threads(),
+    }
+    if (driver := cuda_driver()) is None:
+        return
+    if hasattr(driver, "cuDriverGetVersion") and not driver.cuDriverGetVersion(
+        ctypes.byref(n := ctypes.c_int())
+    ):
+        yield {"driver_cuda": f"{n.value // 1000}.{n.value % 1000 // 10}"}
+    if (code := driver.cuInit(0)) not in (0, NO_DEVICE):
+        raise OnlearnError(f"NVIDIA's driver does not start (error {code}): see what nvidia-smi says")
+    yield {"gpus": gpu_count()}
+
+
+def predict(path: Path | None, device: str) -> Iterator[dict[str, Any]]:
+    """With no snapshot, only the provider is tried."""
+    yield {"provider": try_out(providers_for(device))}
+    if path is None:
+        return
+    snapshot, (images, labels) = Snapshot(path, device, spin=True), zip(*held_out(), strict=True)
+    snapshot.warm_up()
+    outputs = snapshot.run(images)
+    right = [
+        snapshot.labels[best] == label
+        for best, label in zip(outputs.probabilities.argmax(1), labels, strict=True)
+    ]
+    yield {"precision": snapshot.network.precision, "accuracy": statistics.fmean(right)}
+    if device != "cpu":
+        yield {"distance": round(distance(outputs.embedding, Snapshot(path).run(images).embedding), 4)}
+    batch = (images * snapshot.best_batch)[: snapshot.best_batch]
+    yield {"milliseconds": round(1000 * _seconds(lambda: snapshot.run(images[:1])), 1)}
+    yield {"images_a_second": round(len(batch) / _seconds(lambda: snapshot.run(batch)), 1)}
+
+
+def _seconds(work: Callable[[], object]) -> float:
+    times: list[float] = []
+    while sum(times) < SECONDS:
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
