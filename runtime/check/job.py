@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from onlearn.runtime.supervisor.supervisor import LEARNER_ENVIRONMENT
 from onlearn.trainer.errors import OnlearnError
 from onlearn.trainer.settings import LearnerSettings
 
@@ -19,10 +20,11 @@ PATIENCE_SECONDS = 600  # a small board is slow, and a broken driver may never r
 def run_job(name: str, settings: LearnerSettings, path: Path | None = None) -> dict[str, Any]:
     """The facts that it got to, and its `problems`."""
     command = [sys.executable, "-P", "-m", __name__, name, settings.model_dump_json(exclude_unset=True)]
-    # The CPU is the yardstick, so a broken GPU must not reach it.
-    environment = os.environ | (
-        {"CUDA_VISIBLE_DEVICES": ""} if settings.device == "cpu" and name == "learn" else {}
-    )
+    environment = dict(os.environ)
+    if name == "learn":
+        # The CPU is the yardstick, so a broken GPU must not reach it.
+        hidden = {"CUDA_VISIBLE_DEVICES": ""} if settings.device == "cpu" else {}
+        environment = LEARNER_ENVIRONMENT | environment | hidden
     try:
         done = subprocess.run(
             [*command, str(path or "")], env=environment, capture_output=True, timeout=PATIENCE_SECONDS

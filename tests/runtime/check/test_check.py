@@ -37,7 +37,8 @@ def test_without_torch_it_still_tries_the_providers(onlearn, tmp_path):
     result = json.loads(onlearn("check", "--json", env=env).stdout)
     assert result["devices"]["cpu"] == {"learning": None, "predicting": {"provider": "CPUExecutionProvider"}}
     assert result["ok"] and "torch is not installed" in "\n".join(text.lines(result))
-    assert "wrong results" in onlearn("check", status=1, env=env | gpu_stubs.idle_gpu(tmp_path)).stdout
+    report = onlearn("check", status=1, env=env | gpu_stubs.broken_driver(tmp_path)).stdout
+    assert "- cuda:0, predicting: --device cuda:0 cannot predict" in report
 
 
 def test_a_problem_names_no_folder_and_no_host():
