@@ -52,6 +52,8 @@ def address_of(path: Path) -> str:
 
 def open_video(address: str, **arguments: Any) -> InputContainer:
     """FFmpeg's errors hold the address, so show only their `strerror`."""
+    # torchvision 0.24 turns PyAV's log on. A decoding thread that logs can then deadlock with a close.
+    av.logging.set_level(None)
     return av.open(address, "r", metadata_errors="replace", **arguments)
 
 

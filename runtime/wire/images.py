@@ -133,10 +133,11 @@ def _from_deep_colour(image: Image.Image, data: bytes) -> Image.Image:
         return image
     import cv2  # only here, so that a client starts quickly
 
-    samples = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH)
+    # As BGR, since OpenCV 4.11 garbles a 16-bit TIFF that it is asked for as RGB.
+    samples = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
     if samples is None or samples.shape != upper.shape:
         raise BadImage("the image's 16-bit samples cannot be read: save it with 8 bits a channel")
-    scaled = Image.fromarray(to_8_bits(samples))
+    scaled = Image.fromarray(to_8_bits(samples[..., ::-1]))
     if image.has_transparency_data:
         scaled.putalpha(image.convert("RGBA").getchannel("A"))
     return scaled
