@@ -88,6 +88,7 @@ def on_the_device(environment, teacher, tmp_path, monkeypatch):
     """Each Python that the test starts is the small installation's, in an empty folder."""
     monkeypatch.setattr(sys, "executable", str(environment / "bin/python"))
     monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # what it compiles counts in its size
     monkeypatch.setenv("ONLEARN_LEARN", teacher.learn)
     monkeypatch.setenv("ONLEARN_PREDICT", teacher.predict)
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
@@ -166,6 +167,9 @@ class TestADeviceThatOnlyAnswers:
             "    print(client.predict(Path('red.png').read_bytes()).top)"
         )
         assert "red" in subprocess.check_output([sys.executable, "-c", code], text=True)
+
+    def test_it_checks_itself(self, onlearn):
+        assert "onnxruntime" in onlearn("check").stdout
 
     @pytest.mark.parametrize(
         "command",
