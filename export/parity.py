@@ -16,6 +16,7 @@ from onlearn.trainer.network.graphs.sessions import CPU, distance, open_session
 EMBEDDING_TOLERANCE = 1e-3  # of its length
 SAME_ROUNDING_TOLERANCE = 0.05  # a last bit can tip an int8 value, and that grows through the layers
 PROBABILITY_TOLERANCE = 0.01
+ROUNDING = 1e-5  # of the terms of a logit
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,11 @@ class Reference:
 def _check_readout(
     readout: Readout, embedding: np.ndarray, probabilities: np.ndarray, known: np.ndarray
 ) -> None:
-    gap = np.abs(probabilities - readout.probabilities(embedding)).max()
+    # One picture under two labels has huge logits that are equal, and rounding then shares out its answer.
+    logits, rounding = readout.logits(embedding), ROUNDING * np.abs(embedding) @ np.abs(readout.weight).T
+    is_tied = (logits >= logits.max(1, keepdims=True) - rounding).sum(1, keepdims=True) > 1
+    gaps = probabilities - readout.probabilities(embedding)
+    gap = np.abs(np.where(is_tied, gaps.sum(1, keepdims=True), gaps)).max()
     if not gap <= PROBABILITY_TOLERANCE:
         raise ExportFailed(f"onnxruntime's probabilities are {gap:.2g} away from the readout's")
     margins = readout.margins(embedding)

@@ -154,6 +154,15 @@ def test_the_parity_check_notices_another_network_and_another_readout(published)
         )
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_one_picture_under_several_labels_is_published(tmp_path, seed):
+    with Learner(tiny(train_blocks=0), tmp_path) as learner:
+        for number, (image, *_) in enumerate(stream(["red", "blue"], 1, seed) * 3):
+            learner.learn(image, number)
+        learner.flush()
+        assert len(Snapshot(Publishing(learner).publish()).labels) == 6
+
+
 def test_a_snapshot_that_fails_parity_leaves_no_trace(published):
     learner, publisher, folder = published
     before = sorted(folder.rglob("*")), (folder / "forgetting.jsonl").read_text()

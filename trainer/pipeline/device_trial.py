@@ -4,17 +4,17 @@ import copy
 import logging
 import sqlite3
 import warnings
+from collections.abc import Callable
 
 import numpy as np
 import torch
 
 from onlearn.trainer.errors import OnlearnError
-from onlearn.trainer.network.backbone import Backbone, load_backbone
+from onlearn.trainer.network.backbone import Backbone
 from onlearn.trainer.network.device import GPU_ROWS, choose_device, upload
 from onlearn.trainer.network.graphs.sessions import distance
 from onlearn.trainer.pixels import resize
 from onlearn.trainer.settings import LearnerSettings
-from onlearn.trainer.storage.store import Store
 from onlearn.trainer.training.batch import Batch
 from onlearn.trainer.training.step import Training
 
@@ -25,13 +25,14 @@ IMAGES_COMPARED = 2
 CURE = "install a torch that is built for this GPU and its driver (`onlearn check` lists their versions)"
 
 
-def working_backbone(settings: LearnerSettings, store: Store) -> Backbone:
+def working_backbone(settings: LearnerSettings, load: Callable[[torch.device], Backbone]) -> Backbone:
     """On the device that the settings ask for. If `auto` finds a GPU that fails, on the CPU."""
     if (device := choose_device(settings.device)).type == "cpu":
-        return load_backbone(settings, store, device)
+        _hide_an_unreachable_gpu()
+        return load(device)
     try:
         with warnings.catch_warnings(action="ignore"):  # torch warns at length of what then fails
-            try_out(backbone := load_backbone(settings, store, device))
+            try_out(backbone := load(device))
         return backbone
     except (OnlearnError, OSError, sqlite3.Error):  # these are not the device's
         raise
@@ -45,14 +46,15 @@ def working_backbone(settings: LearnerSettings, store: Store) -> Backbone:
             ) from error
     log.warning("learning runs on the CPU, since %s", fault)
     _hide_an_unreachable_gpu()
-    return load_backbone(settings, store, torch.device("cpu"))
+    return load(torch.device("cpu"))
 
 
 def _hide_an_unreachable_gpu() -> None:
     """torch's optimisers ask any listed GPU this at each step, even on the CPU. It has no switch for that."""
     try:
-        torch.cuda.is_current_stream_capturing()
-        torch.cuda.current_stream()
+        if torch.cuda.is_available():
+            torch.cuda.is_current_stream_capturing()
+            torch.cuda.current_stream()
     except Exception:
         torch.cuda.is_available = lambda: False
 

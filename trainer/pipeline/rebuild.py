@@ -1,5 +1,6 @@
 """Forgetting all that was trained, and keeping the memory, so that training starts over from it."""
 
+import copy
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
@@ -7,9 +8,10 @@ import numpy as np
 from onlearn.trainer.errors import UnusableSample
 from onlearn.trainer.network import architectures, pretrained
 from onlearn.trainer.network.backbone import Backbone, seeding_torch
-from onlearn.trainer.network.device import choose_device, upload
+from onlearn.trainer.network.device import upload
 from onlearn.trainer.network.weights import packed, unpacked
 from onlearn.trainer.pipeline.crash_tracker import quarantine_sample
+from onlearn.trainer.pipeline.device_trial import working_backbone
 from onlearn.trainer.samples import Sample
 from onlearn.trainer.settings import LearnerSettings, validated
 from onlearn.trainer.storage.store import Store
@@ -32,7 +34,7 @@ def start_over(store: Store, settings: LearnerSettings, track: Track = iter) -> 
     elif settings.is_pretrained:
         pretrained.load_into(model, settings.backbone, settings.weights)
     tensors = model.state_dict()
-    backbone = Backbone(model, settings, choose_device(settings.device))
+    backbone = working_backbone(settings, lambda device: Backbone(copy.deepcopy(model), settings, device))
 
     samples = [sample for sample in (*store.admitted(), *store.waiting(-1)) if sample.released is None]
     stale, signatures = store.derived.signatures_not_in(backbone.arithmetic), dict[int, np.ndarray]()

@@ -1,6 +1,8 @@
 """What the questions of one learner have in common: the trunk, and the room for its outputs."""
 
-from onlearn.trainer.network.backbone import Backbone
+from functools import partial
+
+from onlearn.trainer.network.backbone import Backbone, load_backbone
 from onlearn.trainer.pipeline.device_trial import working_backbone
 from onlearn.trainer.settings import LearnerSettings
 from onlearn.trainer.storage.store import Store
@@ -19,6 +21,7 @@ class Shared:
         for backbone in alike:
             if backbone.settings.model_dump() == settings.model_dump():
                 return backbone
-        backbone = alike[0].with_settings(settings) if alike else working_backbone(settings, store)
+        load = partial(load_backbone, settings, store)
+        backbone = alike[0].with_settings(settings) if alike else working_backbone(settings, load)
         self._backbones.append((store.weights.newest_hash("backbone"), backbone))
         return backbone
