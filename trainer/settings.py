@@ -225,6 +225,11 @@ class LearnerSettings(BaseModel):
         return self.readout == "solved" and self.average > 0
 
     @property
+    def may_grow_steps(self) -> bool:
+        """A solved readout takes every sample in full, however few steps there are. A paper's are exact."""
+        return self.readout == "solved" and self.views != "paper"
+
+    @property
     def heeds_domains(self) -> bool:
         return bool(self.methods & CRITIC_METHODS)
 

@@ -92,7 +92,7 @@ class QuestionWorker:
         actions: dict[Stage, Callable[[], object]] = {
             "snapshot": self._snapshot,
             "admit": self._stages.admit,
-            "train": lambda: self._stages.train(partial=True),
+            "train": lambda: self._stages.train(partial=True, may_grow=True),
             "consolidate": self._consolidate,
         }
         self._note_use()

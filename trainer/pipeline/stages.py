@@ -64,9 +64,13 @@ class Stages:
         self.consolidate_stage.take_in(changed or [])
         return changed is not None
 
-    def train(self, partial: bool) -> bool:
-        """Train on the next stream batch, a full one unless `partial`. Return whether there was one."""
-        return self.recovering(lambda: self.train_stage.advance(self.admit_stage.finished_through(), partial))
+    def train(self, partial: bool, may_grow: bool = False) -> bool:
+        """Train on the next stream batch, a full one unless `partial`. Return whether there was one.
+
+        With `may_grow` a backlog makes it larger, so the result then depends on the order of the slices.
+        """
+        admit, train = self.admit_stage, self.train_stage
+        return self.recovering(lambda: train.advance(admit.finished_through(), partial, may_grow))
 
     def consolidate(self) -> NetworkVersion | None:
         """The last slice returns the newly trained network, for the driver to accept or refuse."""

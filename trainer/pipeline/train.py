@@ -17,6 +17,9 @@ from onlearn.trainer.views.feature_cache import FeatureCache
 
 log = logging.getLogger(__name__)
 
+MOST_BATCHES_A_STEP = 4
+STEPS_BEFORE_GROWING = 100  # a small memory needs all that it gets
+
 
 class TrainStage:
     def __init__(self, memory: Memory, cache: FeatureCache, crashes: CrashTracker, served: Tail) -> None:
@@ -80,12 +83,26 @@ class TrainStage:
             return narrowed, narrowed[-1].id
         return (stream, admitted) if admitted > self.trained and (partial or not stream) else None
 
-    def advance(self, admitted: int, partial: bool) -> bool:
+    def _grown(self, stream: list[Sample], admitted: int) -> list[Sample]:
+        """With further samples that are ready, which then share one replay batch, as far as rows allow."""
+        if self.training and self.training.steps < STEPS_BEFORE_GROWING:
+            return stream
+        room, grown = MOST_BATCHES_A_STEP * self._settings.stream_batch, []
+        for sample in self._crashes.narrowed("train", self._store.to_train(self.trained, admitted, room)):
+            if (room := room - self._cache.row_count(sample)) < 0:
+                break
+            grown.append(sample)
+        return max(stream, grown, key=len)
+
+    def advance(self, admitted: int, partial: bool, may_grow: bool = False) -> bool:
         """Train on the next batch. Return whether there was one."""
         upcoming = self.next_batch(admitted, partial)
         if upcoming is None:
             return False
         stream, through = upcoming
+        if may_grow and self._settings.may_grow_steps and len(stream) == self._settings.stream_batch:
+            stream = self._grown(stream, admitted)
+            through = stream[-1].id
         if stream and self.training:
             self._take_steps(self.training, stream)
             self.stepped = stream[-1].id

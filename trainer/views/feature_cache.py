@@ -73,6 +73,10 @@ class FeatureCache:
     def is_full(self) -> bool:
         return self.room.size > 0.9 * self.room.budget
 
+    def row_count(self, sample: Sample) -> int:
+        """Itself and its views. One that is not cached counts as having all."""
+        return len(self._entry(sample).rows) if sample in self else 1 + VIEWS
+
     def gather(self, slots: Sequence[int]) -> Tensor:
         assert self._table
         return self._table.gather(slots)

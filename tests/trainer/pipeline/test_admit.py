@@ -1,6 +1,9 @@
 """The order of admission, and what a step draws on."""
 
+from itertools import pairwise
+
 import numpy as np
+import pytest
 import torch
 from pictures import filmed, stream, tiny
 
@@ -99,3 +102,15 @@ def test_a_backlog_is_placed_at_once_and_every_shot_in_it_gets_masks(state):
     assert stages.store.admitted_count() == 35
     finish(stages)
     assert all(sum(key in stages.cache.views.masks for key in shot) >= len(shot) - 2 for shot in shots)
+
+
+@pytest.mark.parametrize(("readout", "sizes"), [("solved", [10, 10, 40, 25]), ("trained", [10] * 8 + [5])])
+def test_steps_grow_with_a_backlog_once_the_first_are_taken(state, monkeypatch, readout, sizes):
+    monkeypatch.setattr("onlearn.trainer.pipeline.train.STEPS_BEFORE_GROWING", 2)
+    stages, reached = Stages.open(tiny(probes=0, readout=readout), state.store), [0]
+    accept(stages, stream(["red", "green", "blue", "yellow", "red"], 17))
+    while stages.admit():
+        pass
+    while stages.train(partial=True, may_grow=True):
+        reached.append(stages.trained)
+    assert [later - earlier for earlier, later in pairwise(reached)] == sizes
