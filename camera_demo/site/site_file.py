@@ -103,4 +103,5 @@ class SiteFile:
         if old:
             with suppress(OSError):
                 target.chmod(stat.S_IMODE(old.st_mode) & (0o700 if has_secret else 0o777))
-                os.chown(target, old.st_uid, old.st_gid)
+                if hasattr(os, "chown"):  # Windows has none
+                    os.chown(target, old.st_uid, old.st_gid)

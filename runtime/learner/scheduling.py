@@ -51,6 +51,8 @@ class StageScheduler:
         self._ready = self._stages_with_work(situation)
         if not self._ready:
             return None
+        if "snapshot" in self._ready and situation.snapshot is SnapshotNeed.AWAITED:
+            return "snapshot"  # --snapshot-interval leaves the others their turns
         most_owed = max(self._ready, key=self._owed.__getitem__)
         return most_owed if self._owed[most_owed] >= OWED_SECONDS_BEFORE_A_TURN else self._ready[0]
 

@@ -37,9 +37,9 @@ def autocast(device: torch.device, bfloat16: bool) -> AbstractContextManager[obj
     return torch.autocast(kind, torch.bfloat16, bfloat16, cache_enabled=False)  # a CUDA graph would keep it
 
 
-def at_fixed_size(function: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
-    """`function(rows)`, padded on a GPU to one of few sizes: each new one costs it a search for kernels."""
-    spare = 0 if rows.device.type == "cpu" else -len(rows) % GPU_ROWS
+def at_fixed_size(function: Callable[[Tensor], Tensor], rows: Tensor, cpu_rows: int = 1) -> Tensor:
+    """`function(rows)`, padded to one of few sizes: each new one costs a GPU a search for kernels."""
+    spare = -len(rows) % (cpu_rows if rows.device.type == "cpu" else GPU_ROWS)
     if not spare:
         return function(rows)
     return function(torch.cat([rows, rows[:1].expand(spare, *rows.shape[1:])]))[: len(rows)]

@@ -43,7 +43,7 @@ class Summary(nn.Module):
         super().__init__()
         margin = 0 if is_whole_frame else MARGIN
         edge = round(margin * image_size)
-        self.window = slice(edge, image_size - edge, max((image_size - 2 * edge) // PIXELS_A_SIDE, 1))
+        self.window = slice(edge, image_size - edge, max(round((image_size - 2 * edge) / PIXELS_A_SIDE), 1))
         self.colour_rows = -(-COLOURS // width)
         inner = F.pad(torch.ones(2 * (side - 2 * (edge := int(margin * side)),)), 4 * (edge,)).flatten()
         self.register_buffer("pooling", F.pad(inner / inner.sum(), (prefix_tokens, 0))[None])

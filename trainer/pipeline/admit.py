@@ -183,7 +183,8 @@ class AdmitStage:
 
     @property
     def _viewed_at_once(self) -> int:
-        return max(self._backbone.batch // PASSES_FOR_VIEWS, 1)
+        """Fewer with no backlog, when the next thing that comes is likely to have a person waiting for it."""
+        return max(self._backbone.batch // PASSES_FOR_VIEWS // (1 if self._waiting else 3), 1)
 
     def _make_views(self) -> list[Sample]:
         version = self._current.version

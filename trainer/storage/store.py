@@ -259,7 +259,9 @@ class Store:
         return self._db.value("SELECT data FROM images WHERE sample = ?", sample_id)
 
     def images(self, samples: Sequence[Sample], size: int) -> np.ndarray:
-        return np.stack(pixels.in_parallel(lambda sample: pixels.resize(self.image(sample), size), samples))
+        distinct = list(dict.fromkeys(samples))
+        decoded = pixels.in_parallel(lambda sample: pixels.resize(self.image(sample), size), distinct)
+        return np.stack(list(map(dict(zip(distinct, decoded, strict=True)).__getitem__, samples)))
 
     def taught_domains(self) -> dict[str, list[str | None]]:
         return taught_domains(self._db)

@@ -19,6 +19,7 @@ from onlearn.trainer.training.losses.critics import DomainCritics
 from onlearn.trainer.training.optimizer import ParameterGroup, are_finite
 
 AVERAGE_WARM_UP = 10
+BFLOAT16_ROWS = 8  # on a CPU oneDNN keeps some 25 MB for each shape of step that it has met
 
 
 class Training:
@@ -64,7 +65,8 @@ class Training:
     def embed_for_step(self, features: Tensor) -> Tensor:
         # A part of a pretrained network keeps its batch statistics: one class at a time would skew them.
         if self.settings.train_blocks != "all":
-            return self._scaled(at_fixed_size(self.graphed, features if self.bfloat16 else features.float()))
+            rows, multiple = (features, BFLOAT16_ROWS) if self.bfloat16 else (features.float(), 1)
+            return self._scaled(at_fixed_size(self.graphed, rows, multiple))
         self.tail.train()
         embeddings = self.embed(features)
         self.tail.eval()

@@ -1,6 +1,6 @@
 """Whether two frames show one scene, judged by their rims, and how to line them up if they do."""
 
-from functools import cached_property
+from functools import cached_property, reduce
 
 import cv2
 import numpy as np
@@ -14,6 +14,8 @@ RIM_POINTS = ((np.argwhere(RIM)[:, ::-1] + 0.5) * SIDE / CELLS).astype(np.float3
 
 LEAST_AGREEING_POINTS = 16  # of 80: an object or a hand may hide most of the rim
 AGREEMENT_PIXELS = 1.5
+ENOUGH = cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 10, 0.03  # iterations, or pixels of change
+PLAIN_LEVELS = 2
 SAME_WALL = 0.02
 SAME_COLOUR = 0.06
 OTHER_SCENE = 0.08
@@ -37,18 +39,33 @@ class Still:
         """The colour of each cell of the rim: `[80, 3]` of uint8."""
         return pixels.resize(self.image, CELLS)[RIM]
 
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether too few cells stand out from the rim to be tracked, as on paper."""
+        offsets = np.abs(self.rim - _median(self.rim.T).astype(int)).max(1)
+        return bool((offsets > PLAIN_LEVELS).sum() < LEAST_AGREEING_POINTS)
+
 
 def may_share_a_scene(one: Still, others: list[Still]) -> bool:
     """Whether a fifth of some other's rim has this one's colours. It is far cheaper than `register`."""
     own, rims = _brightness(one.rim), _brightness(np.stack([other.rim for other in others]))
-    gains = np.median(own / rims, axis=(1, 2), keepdims=True).clip(0.5, 2)
-    return bool((np.abs(rims * gains - own).max(2) < SAME_COLOUR).sum(1).max() >= LEAST_AGREEING_POINTS)
+    gains = _gains(own, rims).clip(0.5, 2)
+    return bool((_largest_change(own, rims * gains) < SAME_COLOUR).sum(1).max() >= LEAST_AGREEING_POINTS)
 
 
 def register(newest: Still, frame: Still) -> np.ndarray | None:
     """The transform that lines `frame` up with `newest`, or None if the scene is another."""
+    if not newest.is_plain and (transform := _track(newest, frame)) is not None:
+        return transform
+    # A plain wall has nothing to track.
+    one, other = _brightness(newest.rim), _brightness(frame.rim)
+    change = np.abs(1 - other * _median((one / other).ravel()) / one).max(1)
+    return np.eye(2, 3) if (change < SAME_WALL).mean() >= 0.7 else None
+
+
+def _track(newest: Still, frame: Still) -> np.ndarray | None:
     moved, status, _ = cv2.calcOpticalFlowPyrLK(
-        newest.grey, frame.grey, RIM_POINTS, RIM_POINTS.copy(), winSize=(21, 21), maxLevel=3
+        newest.grey, frame.grey, RIM_POINTS, RIM_POINTS.copy(), winSize=(21, 21), maxLevel=3, criteria=ENOUGH
     )
     found = np.asarray(status[:, 0] > 0, bool)
     if found.sum() >= LEAST_AGREEING_POINTS:
@@ -62,17 +79,28 @@ def register(newest: Still, frame: Still) -> np.ndarray | None:
             and 0.5 < np.linalg.det(transform[:, :2]) < 2
         ):
             return transform
-    # A plain wall has nothing to track.
-    one, other = _brightness(newest.rim), _brightness(frame.rim)
-    change = np.abs(1 - other * np.median(one / other) / one).max(1)
-    return np.eye(2, 3) if np.quantile(change, 0.7) < SAME_WALL else None
+    return None
 
 
 def are_other_scenes(rim: np.ndarray, rims: np.ndarray) -> np.ndarray:
     """Which of `rims` differ from `rim` by more than exposure. Sketches on white paper do not."""
     one, others = _brightness(rim), _brightness(rims)
-    gains = np.median(one / others, axis=(1, 2), keepdims=True).clip(0.8, 1.25)
-    return np.median(np.abs(others * gains - one).max(2), axis=1) > OTHER_SCENE
+    gains = _gains(one, others).clip(0.8, 1.25)
+    return _median(_largest_change(one, others * gains)) > OTHER_SCENE
+
+
+def _gains(one: np.ndarray, others: np.ndarray) -> np.ndarray:
+    return _median((one / others).reshape(len(others), -1))[:, None, None]
+
+
+def _largest_change(one: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Of each cell's three colours. `max` along so short an axis is slow."""
+    return reduce(np.maximum, np.abs(others - one).T).T
+
+
+def _median(rows: np.ndarray) -> np.ndarray:
+    """The upper one, along the last axis, in a tenth of numpy's time."""
+    return np.sort(rows)[..., rows.shape[-1] // 2]
 
 
 def _brightness(rims: np.ndarray) -> np.ndarray:

@@ -34,4 +34,7 @@ def rescale(images: Tensor, side: int) -> Tensor:
 
 
 def blur(masks: Tensor) -> Tensor:
-    return F.avg_pool2d(masks.float(), BLUR_SIDE, stride=1, padding=BLUR_SIDE // 2)
+    """The mean of each pixel's square, as two products: pooling takes ten times as long."""
+    positions = torch.arange(masks.shape[-1], device=masks.device)
+    band = ((positions[:, None] - positions).abs() <= BLUR_SIDE // 2).float()
+    return band @ masks.float() @ band / BLUR_SIDE**2
