@@ -1,10 +1,12 @@
 """A real `onlearn run`, started and stopped by a program that needs a daemon of its own."""
 
+import os
 import socket
 import subprocess
 import sys
 import time
 from contextlib import suppress
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Self
 
@@ -16,13 +18,20 @@ from onlearn.trainer.errors import OnlearnError
 
 START_SECONDS = 900  # the first start downloads the backbone
 
+# Below those that the system hands out, or any connection could take one before it is bound.
+# Each process starts at another place, and takes them in turn.
+PORTS = range(10_000, 32_000)
+_ports = islice(cycle(PORTS), os.getpid() * 1009 % len(PORTS), None)
+
 
 def free_endpoints(count: int) -> list[str]:
-    listeners = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
-    ports = [listener.getsockname()[1] for listener in listeners]
-    for listener in listeners:
-        listener.close()
-    return [f"tcp://127.0.0.1:{port}" for port in ports]
+    return [f"tcp://127.0.0.1:{port}" for port in islice(filter(_is_free, _ports), count)]
+
+
+def _is_free(port: int) -> bool:
+    with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+        return True
+    return False
 
 
 class LocalDaemon:

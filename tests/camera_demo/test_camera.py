@@ -9,9 +9,9 @@ import msgpack
 import numpy as np
 import pytest
 import zmq
-from cameras import NetworkCamera, camera_app, until
+from cameras import NetworkCamera, camera_app, free_port, until
 from pictures import png, stream
-from web import Api, free_port
+from web import Api
 
 from onlearn.camera_demo import crops
 from onlearn.camera_demo.app import page_tokens

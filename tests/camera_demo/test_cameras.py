@@ -13,8 +13,8 @@ from urllib.parse import quote, unquote, urlsplit
 
 import numpy as np
 import pytest
-from cameras import NetworkCamera, camera_app, until
-from feeds import frames_of, free_port, http_server, running_feed
+from cameras import NetworkCamera, camera_app, free_port, until
+from feeds import frames_of, http_server, running_feed
 from PIL import Image
 from video_files import counting, number_of, numbered, write_video
 

@@ -265,6 +265,10 @@ def test_a_wrong_label_among_the_nearest_samples_is_moved(page, rig, taught):
 
 def test_the_inbox_is_labelled_many_at_a_time(page, rig, taught):
     [image] = spaces("red", "blue", "red")
+    for label, box in zip(answers(rig), SPACES.values(), strict=True):  # so that it is sure of these
+        rig.client.learn(image, label, crop=box, keep=True)
+    rig.client.flush()
+    until(lambda: not rig.app.http("api/inbox?question=colour")[1]["items"])
     for width, (x, y, *_) in zip((10, 30), SPACES.values(), strict=False):
         image[y : y + 120, x : x + 120] = (np.arange(120) // width % 2 * 255)[:, None]
     rig.camera.show([image])

@@ -79,11 +79,12 @@ def test_a_subscription_counts_its_drops_and_metrics_and_health_follow_the_proce
         LocalDaemon(tmp_path / "state", tmp_path / "log", *TINY_FLAGS, *flags, "--probes=0") as daemon,
         imagezmq.ImageSender(camera, REQ_REP=False) as sender,
         zmq.Context() as context,
-        context.socket(zmq.PUB) as publisher,
+        context.socket(zmq.XPUB) as publisher,
     ):
         learner = int(until(lambda: re.search(r"learner ready.*pid (\d+)", daemon.log_path.read_text()))[1])
         try:
             publisher.bind(other)
+            assert publisher.poll(120_000)  # the daemon's subscription
 
             def counts():
                 return daemon.client.status()["subscription"]

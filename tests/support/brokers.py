@@ -10,10 +10,9 @@ import threading
 from contextlib import contextmanager, suppress
 
 import pytest
-from cameras import until
+from cameras import free_port, until
 from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
-from web import free_port
 
 
 def is_listening(port):

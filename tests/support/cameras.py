@@ -2,7 +2,6 @@
 
 import json
 import re
-import socket
 import subprocess
 import sys
 import threading
@@ -23,6 +22,10 @@ from onlearn.runtime.demo import drawing
 from onlearn.trainer.samples import Box
 
 RADIUS = 36
+
+
+def free_port():
+    return int(free_endpoints(1)[0].rpartition(":")[2])
 
 
 def until(condition):
@@ -70,8 +73,7 @@ class NetworkCamera:
 
     def __init__(self, frames):
         self.show(frames)
-        with socket.create_server(("127.0.0.1", 0)) as spare:
-            self.port = spare.getsockname()[1]
+        self.port = free_port()
         self.url = f"http://admin:hunter2@127.0.0.1:{self.port}/video?password=hunter2"
         self._server = None
 

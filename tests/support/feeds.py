@@ -13,7 +13,7 @@ from itertools import count
 
 import av
 import pytest
-from cameras import until
+from cameras import free_port, until
 from video_files import numbered
 
 from onlearn.camera_demo.cameras.feed import Feed
@@ -66,11 +66,6 @@ def http_server(answer):
             yield f"127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        return spare.getsockname()[1]
 
 
 def free_udp_ports():

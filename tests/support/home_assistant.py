@@ -7,8 +7,7 @@ import urllib.request
 from pathlib import Path
 
 import pytest
-from brokers import free_port
-from cameras import until
+from cameras import free_port, until
 
 CONFIGURATION = """\
 api:

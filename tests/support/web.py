@@ -7,15 +7,11 @@ import sys
 from contextlib import contextmanager
 
 import requests
-from cameras import until
+from cameras import free_port, until
 
 from onlearn.runtime.client.local_daemon import free_endpoints
 
 TEACH, ASK = "teach-token", "ask-token"
-
-
-def free_port():
-    return int(free_endpoints(1)[0].rpartition(":")[2])
 
 
 class Api:

@@ -1,7 +1,7 @@
 import pytest
-from cameras import teach_discs
+from cameras import free_port, teach_discs
 from pictures import TINY_FLAGS, stream
-from web import ASK, TEACH, Api, free_port
+from web import ASK, TEACH, Api
 
 from onlearn.runtime.client.local_daemon import LocalDaemon
 

@@ -6,8 +6,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from cameras import free_port
 from pictures import TINY_FLAGS, stream
-from web import TEACH, free_port
+from web import TEACH
 
 from onlearn.runtime.client.local_daemon import LocalDaemon
 

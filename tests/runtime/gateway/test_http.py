@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import get_args
 
 import pytest
-from cameras import disc_box, scene, until
+from cameras import disc_box, free_port, scene, until
 from pictures import TINY_FLAGS, png, stream
 from prometheus_client.parser import text_string_to_metric_families
 from pydantic import TypeAdapter
-from web import Api, curl, failure, free_port, served
+from web import Api, curl, failure, served
 
 from onlearn.runtime.client.local_daemon import LocalDaemon
 from onlearn.runtime.gateway import operations

@@ -3,8 +3,9 @@
 import subprocess
 
 import pytest
+from cameras import free_port
 from pictures import png, stream
-from web import ASK, TEACH, Api, curl, failure, free_port, served
+from web import ASK, TEACH, Api, curl, failure, served
 
 from onlearn.runtime.client.local_daemon import free_endpoints
 from onlearn.runtime.gateway.uploads import MAX_MESSAGE_BYTES

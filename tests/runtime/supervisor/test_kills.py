@@ -36,7 +36,7 @@ def test_each_kind_of_kill_under_a_live_stream_loses_nothing(tmp_path):
 
 @pytest.mark.slow
 def test_a_kill_at_a_step_of_checkpointing_or_publication_changes_nothing(tmp_path):
-    assert steps(tmp_path, every=13)["steps"] >= 5
+    assert steps(tmp_path, every=8)["steps"] >= 5
 
 
 def test_a_stalled_learner_or_server_is_restarted_and_a_frozen_one_does_not_outlive_the_supervisor(
