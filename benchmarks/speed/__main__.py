@@ -138,7 +138,7 @@ def serving(bench: Bench) -> Rows:
         timings.learning_rate(client, films(range(2), 20))
         providers = providers_for(bench.settings.device)
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = usable_threads()
+        options.intra_op_num_threads, options.log_severity_level = usable_threads(), 3
         bare = onnxruntime.InferenceSession(require_snapshots(daemon.state)[-1], options, providers)
         inputs = {"image": pixels.resize(decode(image), bench.settings.image_size)[None]}
         calls = {"onlearn": lambda: client.predict(image), "bare": lambda: bare.run(None, inputs)}
