@@ -63,9 +63,9 @@ def _check_readout(
 ) -> None:
     # One picture under two labels has huge logits that are equal, and rounding then shares out its answer.
     logits, rounding = readout.logits(embedding), ROUNDING * np.abs(embedding) @ np.abs(readout.weight).T
-    is_tied = (logits >= logits.max(1, keepdims=True) - rounding).sum(1, keepdims=True) > 1
+    is_best = logits >= logits.max(1, keepdims=True) - rounding
     gaps = probabilities - readout.probabilities(embedding)
-    gap = np.abs(np.where(is_tied, gaps.sum(1, keepdims=True), gaps)).max()
+    gap = np.abs(np.where(is_best, (is_best * gaps).sum(1, keepdims=True), gaps)).max()
     if not gap <= PROBABILITY_TOLERANCE:
         raise ExportFailed(f"onnxruntime's probabilities are {gap:.2g} away from the readout's")
     margins = readout.margins(embedding)

@@ -14,6 +14,7 @@ from onlearn.runtime.wire.depth import fills_scale, to_8_bits
 from onlearn.trainer.errors import OnlearnError
 
 register_heif_opener()
+warnings.filterwarnings("ignore", module=r"PIL\.")  # for good: `catch_warnings` is not safe in threads
 
 MAX_PIXELS = 52_000_000  # a camera's "50 megapixels" are a little over 50 million
 MAX_SIDE = 65_535
@@ -78,7 +79,7 @@ def upright_size(data: bytes) -> tuple[int, int]:
 @contextmanager
 def _opened(data: bytes) -> Iterator[Image.Image]:
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(data), formats=FORMATS) as image:
+        with Image.open(io.BytesIO(data), formats=FORMATS) as image:
             check_size(image.width, image.height)  # from the header, before anything is allocated
             yield image
     except BadImage:

@@ -17,6 +17,7 @@ from onlearn.trainer.network.backbone import Backbone
 from onlearn.trainer.network.device import at_fixed_size
 from onlearn.trainer.network.trunk_tail import Tail, Trunk
 from onlearn.trainer.paper.batches import PaperBatches
+from onlearn.trainer.training.cuda_graphs import GraphedTail
 from onlearn.trainer.training.replay_batches import ReplayBatches
 from onlearn.trainer.training.step import Training
 from onlearn.trainer.views.feature_cache import FeatureCache
@@ -82,6 +83,16 @@ def test_a_step_stays_on_its_device_and_never_waits_for_it(device, name):
         )
     assert {loss.device.type for loss in losses} == {device}
     assert {t.device.type for name, t in training.tensors().items() if name.endswith("value")} == {device}
+
+
+@pytest.mark.parametrize("device", [pytest.param("cuda", marks=needs_cuda)])
+def test_each_shape_of_step_gets_a_graph(device):
+    model = architectures.create_model("test_vit", 64, from_scratch=True)
+    backbone = Backbone(model, tiny(), torch.device(device))
+    graphed = GraphedTail(copy.deepcopy(backbone.untrained.tail).requires_grad_(), bfloat16=False)
+    for rows in 16, 32, 16, 48:
+        graphed(backbone.features(255 * torch.rand(rows, 64, 64, 3, device=device)).float()).sum().backward()
+    assert len(graphed.graphs) == 3 and not graphed.has_failed
 
 
 @pytest.mark.parametrize("precision", ["auto", "float32", "bfloat16"])

@@ -24,13 +24,13 @@ def thumbnail_signatures(images: np.ndarray) -> np.ndarray:
 
 
 class Similarity:
-    """It keeps the signatures that it has compared in a table, each beside its whitened form."""
+    """It keeps the signatures that it has compared in a table, and whitens each when first needed."""
 
     def __init__(self, signatures: dict[int, np.ndarray]) -> None:
         self.signatures = signatures
-        self._whitener: np.ndarray | None = None
         self._fitted_on = self._arrived_since = 0
-        self._plain = self._whitened = np.empty((0, 0), np.float32)
+        self._whitener = self._plain = self._whitened = np.empty((0, 0), np.float32)
+        self._is_whitened = np.empty(0, bool)
         self._row_of: dict[int, int] = {}
 
     def forget(self) -> None:
@@ -58,7 +58,7 @@ class Similarity:
         factor = np.linalg.cholesky(scatter + ridge * np.eye(width))
         self._whitener = np.linalg.inv(factor).T.astype(np.float32)
         self._fitted_on, self._arrived_since = sum(map(len, by_class.values())), 0
-        self.forget()
+        self._is_whitened[:] = False
 
     def resemblance(self, some: Sequence[Sample], others: Sequence[Sample]) -> np.ndarray:
         """`[some, others]`, all of one class: whether two depart from their class in the same way.
@@ -66,6 +66,8 @@ class Similarity:
         The plain cosine cannot tell frames of one track from other views of the same thing.
         """
         rows, cut = self._rows([*some, *others]), len(some)
+        if len(due := rows[~self._is_whitened[rows]]):
+            self._whitened[due], self._is_whitened[due] = self._plain[due] @ self._whitener, True
         signatures, departures = self._plain.take(rows, 0), self._whitened.take(rows, 0)
         departures -= np.full(len(rows), 1 / len(rows), np.float32) @ departures
         lengths = np.sqrt(np.einsum("ij,ij->i", departures, departures)) + 1e-9
@@ -80,10 +82,9 @@ class Similarity:
                 self._plain, self._whitened = np.empty(
                     (2, size, len(self.signatures[samples[0].id])), np.float32
                 )
+                self._is_whitened = np.empty(size, bool)
             new = slice(len(self._row_of), len(self._row_of) + len(missing))
-            self._plain[new] = self._stack(missing)
-            if self._whitener is not None:
-                self._whitened[new] = self._plain[new] @ self._whitener
+            self._plain[new], self._is_whitened[new] = self._stack(missing), False
             self._row_of.update((sample.id, row) for row, sample in enumerate(missing, new.start))
         return np.array([self._row_of[sample.id] for sample in samples])
 

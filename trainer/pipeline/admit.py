@@ -18,7 +18,7 @@ from onlearn.trainer.samples import Embedded, Sample
 from onlearn.trainer.storage.derived import VECTOR_TYPE
 from onlearn.trainer.views.feature_cache import FeatureCache
 
-MOST_LOOKED_AHEAD = 2000
+MOST_LOOKED_AHEAD = 10_000  # the backlog of `--machine gpu`
 PASSES_FOR_VIEWS = 3
 FRAMES_A_SEARCH = 10
 

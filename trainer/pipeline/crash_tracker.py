@@ -34,8 +34,8 @@ Control = Callable[[], object]
 
 
 class CrashTracker:
-    def __init__(self, store: Store) -> None:
-        self._path, self._store = store.folder / FILE_NAME, store
+    def __init__(self, store: Store, device: torch.device) -> None:
+        self._path, self._store, self._device = store.folder / FILE_NAME, store, device
         self._strikes: dict[str, int] = store.note("strikes") or {}
         """By task and sample: crashes since that task last succeeded with it."""
         self.culprit: int | None = None
@@ -81,11 +81,11 @@ class CrashTracker:
         if control and is_suspect:
             with self._marked("control"):
                 control_passed = bool(control())
-                _wait_for_device()
+                _wait_for(self._device)
         with self._marked([task, ids, control_passed]):
             yield
             if is_suspect:
-                _wait_for_device()
+                _wait_for(self._device)
         if [key for key in ids if self._strikes.pop(f"{task} {key}", 0)]:
             self._store.set_note("strikes", self._strikes)
 
@@ -100,10 +100,10 @@ class CrashTracker:
         write_marker(self._path, None)
 
 
-def _wait_for_device() -> None:
+def _wait_for(device: torch.device) -> None:
     """CUDA reports a fault late, when another's marker would be up."""
-    if torch.cuda.is_initialized():
-        torch.cuda.synchronize()
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
 
 
 def quarantine_sample(store: Store, sample_id: int, reason: str) -> list[int]:

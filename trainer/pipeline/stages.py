@@ -41,7 +41,7 @@ class Stages:
         self.memory = memory = Memory(store, settings, backbone.arithmetic)
         self.cache = cache = FeatureCache(memory, backbone, shared.cache_room)
         self.current = CurrentModel(memory, cache)
-        crashes = CrashTracker(store)
+        crashes = CrashTracker(store, backbone.device)
         self.train_stage = TrainStage(memory, cache, crashes, self.current.version.embedder.tail)
         self.admit_stage = AdmitStage(memory, cache, self.current, crashes, memory.trained)
         self.consolidate_stage = ConsolidateStage(memory, cache, self.current, self.train_stage, crashes)

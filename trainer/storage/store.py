@@ -250,18 +250,17 @@ class Store:
         return [Sample(*row) for row in self._db.rows(sql, *values)]
 
     def image(self, sample: Sample) -> np.ndarray:
-        try:
-            return pixels.decompress(self.image_file(sample.id))
-        except ValueError as error:
-            raise UnusableSample(sample.id, "has a damaged image") from error
+        return _decoded(sample, self.image_file(sample.id))
 
     def image_file(self, sample_id: int) -> bytes:
         return self._db.value("SELECT data FROM images WHERE sample = ?", sample_id)
 
     def images(self, samples: Sequence[Sample], size: int) -> np.ndarray:
-        distinct = list(dict.fromkeys(samples))
-        decoded = pixels.in_parallel(lambda sample: pixels.resize(self.image(sample), size), distinct)
-        return np.stack(list(map(dict(zip(distinct, decoded, strict=True)).__getitem__, samples)))
+        files = {
+            s: self.image_file(s.id) for s in dict.fromkeys(samples)
+        }  # this thread may hold the database
+        decoded = pixels.in_parallel(lambda s: pixels.resize(_decoded(s, files[s]), size), list(files))
+        return np.stack(list(map(dict(zip(files, decoded, strict=True)).__getitem__, samples)))
 
     def taught_domains(self) -> dict[str, list[str | None]]:
         return taught_domains(self._db)
@@ -290,3 +289,10 @@ class Store:
         with self._db.transaction():
             rows = self._db.rows("SELECT id FROM samples WHERE released <= ?", through)
             remove_samples(self._db, [key for (key,) in rows])
+
+
+def _decoded(sample: Sample, file: bytes) -> np.ndarray:
+    try:
+        return pixels.decompress(file)
+    except ValueError as error:
+        raise UnusableSample(sample.id, "has a damaged image") from error

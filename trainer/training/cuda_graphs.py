@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from onlearn.trainer.network.device import autocast
 from onlearn.trainer.network.trunk_tail import Tail
@@ -16,49 +16,46 @@ MOST_SHAPES = 8  # each keeps its activations
 TOLERANCE = 0.05  # of the length of the embeddings, and of the gradient
 
 
-class _Pass(nn.Module):
-    """Capturing replaces a module's `forward`, so each shape needs a module of its own."""
-
-    def __init__(self, tail: Tail, bfloat16: bool) -> None:
-        super().__init__()
-        self.tail, self.in_bfloat16 = tail, bfloat16
-
-    def forward(self, features: Tensor) -> Tensor:
-        with autocast(features.device, self.in_bfloat16):
-            return self.tail(features).float()
-
-
 class GraphedTail:
     """For one forward and backward pass at a time. If a graph fails, all run eagerly from then on."""
 
     def __init__(self, tail: Tail, bfloat16: bool) -> None:
-        self._eager = _Pass(tail, bfloat16)
-        self.graphs: dict[torch.Size, Callable[[Tensor], Tensor]] = {}
+        self._tail, self._bfloat16 = tail, bfloat16
+        self._weights = dict(tail.named_parameters())
+        self.graphs: dict[torch.Size, Callable[..., Tensor]] = {}
         self.has_failed = False
 
     def __call__(self, features: Tensor) -> Tensor:
         is_new = features.shape not in self.graphs and len(self.graphs) < MOST_SHAPES
         if is_new and features.device.type != "cpu" and not self.has_failed:
             try:
-                self.graphs[features.shape] = self._capture(features)
+                with torch.cuda.device(features.device):
+                    self.graphs[features.shape] = self._capture(features)
             except Exception as error:  # torch and the driver raise many kinds
                 log.warning("steps run without CUDA graphs, which failed: %s", str(error).partition("\n")[0])
                 self.graphs, self.has_failed = {}, True
-        return self.graphs.get(features.shape, self._eager)(features)
+        return self.graphs.get(features.shape, self._eager)(features, *self._weights.values())
 
-    def _capture(self, features: Tensor) -> Callable[[Tensor], Tensor]:
-        own = _Pass(self._eager.tail, self._eager.in_bfloat16)
-        graphed: Any = torch.cuda.make_graphed_callables(own, (features.clone(),), allow_unused_input=True)
+    def _eager(self, features: Tensor, *weights: Tensor) -> Tensor:
+        with autocast(features.device, self._bfloat16):
+            named = dict(zip(self._weights, weights, strict=True))
+            return torch.func.functional_call(self._tail, named, features).float()
+
+    def _capture(self, features: Tensor) -> Callable[..., Tensor]:
+        # A graph ties its leaves to the stream of its capture, so each has its own, on the same storage.
+        leaves = [weight.detach().requires_grad_() for weight in self._weights.values()]
+        graphed: Any = torch.cuda.make_graphed_callables(
+            self._eager, (features.clone(), *leaves), allow_unused_input=True
+        )
         other = features.roll(1, 0)  # a graph that ignored its input would still be right for the first
-        for result, expected in zip(_outputs(graphed, other), _outputs(self._eager, other), strict=True):
+        replayed, eager = (self._outputs(run, other) for run in (graphed, self._eager))
+        for result, expected in zip(replayed, eager, strict=True):
             if not (result - expected).norm() <= TOLERANCE * expected.norm():
                 raise ArithmeticError("a replay differs from the eager pass")
         return graphed
 
-
-def _outputs(module: nn.Module, features: Tensor) -> tuple[Tensor, Tensor]:
-    embeddings = module(features)
-    gradients = torch.autograd.grad(
-        embeddings[0, ::2].sum(), list(module.parameters()), materialize_grads=True
-    )
-    return embeddings.detach().clone(), torch.cat([gradient.flatten() for gradient in gradients])
+    def _outputs(self, run: Callable[..., Tensor], features: Tensor) -> tuple[Tensor, Tensor]:
+        weights = list(self._weights.values())
+        embeddings = run(features, *weights)
+        gradients = torch.autograd.grad(embeddings[0, ::2].sum(), weights, materialize_grads=True)
+        return embeddings.detach().clone(), torch.cat([gradient.flatten() for gradient in gradients])

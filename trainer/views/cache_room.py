@@ -1,14 +1,18 @@
 """Where the questions' caches keep their rows, within one budget."""
 
 import heapq
+import logging
 from collections.abc import Sequence
 from typing import Protocol
 
 import numpy as np
+import psutil
 import torch
 from torch import Tensor
 
 from onlearn.trainer.network.device import upload
+
+log = logging.getLogger(__name__)
 
 SPARE_ROWS = 1024  # a slice puts its rows in before others make way
 
@@ -66,6 +70,9 @@ class CacheRoom:
 
     def table_for(self, rows: Tensor) -> RowTable:
         if (kind := (rows.device, rows.shape[1:])) not in self._tables:
+            if rows.device.type == "cpu" and self.budget > (most := psutil.virtual_memory().total // 2):
+                log.warning("--cache-mb is over half of the memory, so the cache is %d MB", most // 10**6)
+                self.budget = most
             self._tables[kind] = RowTable(rows, self.budget)
         return self._tables[kind]
 

@@ -42,14 +42,15 @@ class Still:
     @cached_property
     def is_plain(self) -> bool:
         """Whether too few cells stand out from the rim to be tracked, as on paper."""
-        offsets = np.abs(self.rim - _median(self.rim.T).astype(int)).max(1)
-        return bool((offsets > PLAIN_LEVELS).sum() < LEAST_AGREEING_POINTS)
+        wall = np.array([*_median(self.rim.T), 0], float)
+        offsets = cv2.absdiff(self.image, wall)  # by pixel, so that a fine grain counts
+        return bool((pixels.resize(offsets, CELLS)[RIM].max(1) > PLAIN_LEVELS).sum() < LEAST_AGREEING_POINTS)
 
 
 def may_share_a_scene(one: Still, others: list[Still]) -> bool:
     """Whether a fifth of some other's rim has this one's colours. It is far cheaper than `register`."""
     own, rims = _brightness(one.rim), _brightness(np.stack([other.rim for other in others]))
-    gains = _gains(own, rims).clip(0.5, 2)
+    gains = _median((own / rims).swapaxes(1, 2))[:, None].clip(0.5, 2)  # by colour, for the white balance
     return bool((_largest_change(own, rims * gains) < SAME_COLOUR).sum(1).max() >= LEAST_AGREEING_POINTS)
 
 
@@ -85,12 +86,8 @@ def _track(newest: Still, frame: Still) -> np.ndarray | None:
 def are_other_scenes(rim: np.ndarray, rims: np.ndarray) -> np.ndarray:
     """Which of `rims` differ from `rim` by more than exposure. Sketches on white paper do not."""
     one, others = _brightness(rim), _brightness(rims)
-    gains = _gains(one, others).clip(0.8, 1.25)
+    gains = _median((one / others).reshape(len(others), -1))[:, None, None].clip(0.8, 1.25)
     return _median(_largest_change(one, others * gains)) > OTHER_SCENE
-
-
-def _gains(one: np.ndarray, others: np.ndarray) -> np.ndarray:
-    return _median((one / others).reshape(len(others), -1))[:, None, None]
 
 
 def _largest_change(one: np.ndarray, others: np.ndarray) -> np.ndarray:

@@ -114,3 +114,20 @@ def test_steps_grow_with_a_backlog_once_the_first_are_taken(state, monkeypatch, 
     while stages.train(partial=True, may_grow=True):
         reached.append(stages.trained)
     assert [later - earlier for earlier, later in pairwise(reached)] == sizes
+
+
+def test_a_new_class_passes_the_backlog_of_a_machine_with_a_gpu(state):
+    stages = Stages.open(tiny(probes=0), state.store)
+    [(image, label, *_)] = stream(["red"], 1)
+    stages.store.accept([Arrival(pixels.compress(image, 64), label)] * 9000)
+    new = accept(stages, stream(["blue"], 10))
+    stages.admit()
+    assert set(new) <= stages.memory.signatures.keys()
+
+
+def test_a_cache_larger_than_the_machine_is_cut_down(state, caplog):
+    stages = Stages.open(tiny(probes=0, cache_mb=10**8), state.store)
+    accept(stages, stream(["red", "green"], 5))
+    finish(stages)
+    assert stages.trained == 10
+    assert caplog.text.count("--cache-mb is over half of the memory") == 1

@@ -1,3 +1,4 @@
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -8,7 +9,7 @@ from onlearn.runtime.demo import drawing
 from onlearn.runtime.wire.images import decode
 from onlearn.trainer import Learner, LearnerSettings, pixels
 from onlearn.trainer.views import masks
-from onlearn.trainer.views.registration import SIDE, Still, are_other_scenes, register
+from onlearn.trainer.views.registration import SIDE, Still, are_other_scenes, may_share_a_scene, register
 from onlearn.trainer.views.swaps import erase, swap
 
 
@@ -36,6 +37,20 @@ def test_registration_finds_the_cameras_shift_despite_the_exposure():
     darker = (scene[6 : 6 + SIDE, 10 : 10 + SIDE] * 0.7).astype(np.uint8)
     transform = register(Still(scene[:SIDE, :SIDE]), Still(darker))
     assert transform == pytest.approx(np.array([[1, 0, -10 * 2 / SIDE], [0, 1, -6 * 2 / SIDE]]), abs=0.01)
+
+
+def test_a_scene_is_searched_despite_another_white_balance_and_another_scene_is_not():
+    one, other = (np.asarray(drawing.place(np.random.default_rng(seed))) for seed in (0, 1))
+    warmer = Still((one * np.array([1, 0.85, 0.7])).astype(np.uint8))
+    assert may_share_a_scene(warmer, [Still(one)])
+    assert not may_share_a_scene(warmer, [Still(np.rot90(other).copy())])
+
+
+def test_a_fine_grain_is_tracked_and_not_taken_for_a_plain_wall():
+    grain = cv2.GaussianBlur(np.random.default_rng(0).normal(size=(SIDE + 4, SIDE + 4)), (0, 0), 0.7)
+    carpet = np.dstack([128 + 5 * grain / grain.std()] * 3).astype(np.uint8)
+    transform = register(Still(carpet[:SIDE, :SIDE]), Still(carpet[4:, 4:]))
+    assert transform[:, 2] * SIDE / 2 == pytest.approx([-4, -4], abs=0.5)
 
 
 def test_other_scenes_do_not_register_and_a_plain_wall_does():
