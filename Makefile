@@ -1,12 +1,17 @@
 PYTHON ?= python3
-VENV ?= .venv-answering
+VENV = .venv-answering
+override VENV := $(patsubst ~/%,$(HOME)/%,$(VENV))
 BIN := .venv/bin
 PACKAGES := benchmarks camera_demo export runtime trainer
 
+.DEFAULT_GOAL := demo
 .PHONY: answering demo test test-slow lint
 
 # Python compiles the modules that are used. The rest, and pip itself, would take it past 500 MB.
 answering:
+	@if ls "$(VENV)"/lib/*/site-packages 2>/dev/null | grep -qE '^(torch|onnxruntime_gpu)-'; then \
+		echo "$(VENV) has torch or onnxruntime-gpu, which this would break: give another VENV" >&2; exit 1; fi
+	rm -rf build/lib
 	$(PYTHON) -m venv "$(VENV)"
 	"$(VENV)/bin/pip" install --no-cache-dir --no-compile --requirement requirements-answering.txt
 	"$(VENV)/bin/pip" install --no-cache-dir --no-compile --no-deps .

@@ -9,6 +9,7 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator
+from importlib.util import find_spec
 from typing import IO, Any
 
 import numpy as np
@@ -22,6 +23,7 @@ log = logging.getLogger(__name__)
 
 CUDA = "CUDAExecutionProvider"
 ONLY_FATAL = 4
+NO_DEVICE = 100  # CUDA_ERROR_NO_DEVICE
 # cuDNN, cuBLAS and a kernel of onnxruntime's own: each can be missing or unfit by itself.
 TRIAL = """
 <ir_version: 9, opset_import: ["" : 20]>
@@ -37,10 +39,12 @@ TRIAL_RESULT = (8 * 4 * 4) ** 0.5  # on inputs of ones
 @functools.cache
 def providers_for(device: str) -> list[Any]:
     """A GPU is tried first. If it fails, `auto` says so and takes the CPU."""
-    if device == "cpu" or (device == "auto" and not gpu_count()):
+    if device == "cpu" or (device == "auto" and is_for_cpus_only()):
         return [CPU]
-    index = int(device.partition(":")[2] or 0)
-    if index >= gpu_count():
+    index, fault = int(device.partition(":")[2] or 0), driver_fault()
+    if not fault and index >= gpu_count():
+        if device == "auto":
+            return [CPU]
         raise OnlearnError(f"--device {device} is not there (the driver sees {gpu_count()} GPUs): use cpu")
     options = {
         "device_id": index,
@@ -48,12 +52,18 @@ def providers_for(device: str) -> list[Any]:
         "arena_extend_strategy": "kSameAsRequested",  # the learner needs the same memory
         "cudnn_conv_algo_search": "HEURISTIC",  # a full search would be repeated for every network
     }
-    if not (fault := _cuda_fault(providers := [(CUDA, options), CPU])):
+    providers = [(CUDA, options), CPU]
+    if not (fault := fault or _cuda_fault(providers)):
         return providers
     if device != "auto":
         raise OnlearnError(f"--device {device} cannot predict, since {fault}, or use --device auto")
     log.warning("predictions run on the CPU, since %s", fault)
     return [CPU]
+
+
+def is_for_cpus_only() -> bool:
+    """As `make answering` installs it, whatever the machine has."""
+    return CUDA not in onnxruntime.get_available_providers() and find_spec("torch") is None
 
 
 def try_out(providers: list[Any]) -> str:
@@ -93,7 +103,8 @@ def _cuda_fault(providers: list[Any]) -> str | None:
 def _cause(message: str) -> str:
     """What matters in it, less the C++ signatures, the folders and the host's name."""
     found = re.search(r"with error: (.*)|(CU\w+ (?:failure|error) [^;\n]*)", message)
-    text = (found[1] or found[2]) if found else message.strip().partition("\n")[0][-200:]
+    last_words = " ".join(message.strip().partition("\n")[0].split()[-30:])
+    text = (found[1] or found[2]) if found else last_words
     return re.sub(r"\S*[/\\]|\x1b\[[\d;]*m", "", text).strip() or "it does not load"
 
 
@@ -115,6 +126,13 @@ def cuda_driver() -> ctypes.CDLL | None:
         return ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
     except OSError:
         return None
+
+
+def driver_fault() -> str | None:
+    """As after an update of the driver, until the machine is restarted."""
+    if (driver := cuda_driver()) and (code := driver.cuInit(0)) not in (0, NO_DEVICE):
+        return f"NVIDIA's driver does not start (error {code}): see what nvidia-smi says"
+    return None
 
 
 def gpu_count() -> int:

@@ -15,7 +15,6 @@ RESERVED_SHARE = 0.2
 FOR_A_GPU = {
     "backlog": 10_000,
     "cache_mb": 4000,
-    "frame_quota_gb": 20,
     "sample_budget_gb": 200,
     "write_budget_gb": 100,
 }
@@ -92,7 +91,7 @@ class DaemonSettings(BaseModel):
 
 
 def machine_settings(machine: str) -> dict[str, Any]:
-    defaults = DaemonSettings().model_dump() | LearnerSettings().model_dump()
+    defaults = validated(DaemonSettings, {"machine": machine}).model_dump() | LearnerSettings().model_dump()
     return FOR_A_GPU if machine == "gpu" else {name: defaults[name] for name in FOR_A_GPU}
 
 

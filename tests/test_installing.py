@@ -7,6 +7,7 @@ import sys
 import tomllib
 from pathlib import Path
 
+import gpu_stubs
 import pytest
 from cameras import NetworkCamera, camera_app, until
 from packaging.requirements import Requirement
@@ -112,6 +113,10 @@ class TestADeviceThatOnlyAnswers:
             assert api.request("GET", "/metrics").ok
         assert answer["snapshot"] == int(newest.stem) and answer["top"][0]["label"] == "red"
         assert found["objects"]
+
+    def test_it_does_not_complain_of_a_gpu_that_it_has_no_provider_for(self, onlearn, tmp_path):
+        report = json.loads(onlearn("check", "--json", env=gpu_stubs.broken_driver(tmp_path)).stdout)
+        assert report["ok"] and list(report["devices"]) == ["cpu"]
 
     def test_files_give_the_answers_of_the_daemon(self, onlearn, teacher):
         Path("red.png").write_bytes(png(self.red))

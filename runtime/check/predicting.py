@@ -9,14 +9,20 @@ from typing import Any
 
 import onnxruntime
 
-from onlearn.export.providers import cuda_driver, gpu_count, providers_for, try_out
+from onlearn.export.providers import (
+    cuda_driver,
+    driver_fault,
+    gpu_count,
+    is_for_cpus_only,
+    providers_for,
+    try_out,
+)
 from onlearn.export.snapshot import Snapshot
 from onlearn.runtime.check.pictures import held_out
 from onlearn.trainer.errors import OnlearnError
 from onlearn.trainer.network.graphs.sessions import distance, usable_threads
 
 SECONDS = 0.5
-NO_DEVICE = 100  # CUDA_ERROR_NO_DEVICE
 
 
 def survey() -> Iterator[dict[str, Any]]:
@@ -25,14 +31,14 @@ def survey() -> Iterator[dict[str, Any]]:
         "onnxruntime_cuda": getattr(onnxruntime, "cuda_version", None) or None,
         "threads": usable_threads(),
     }
-    if (driver := cuda_driver()) is None:
+    if is_for_cpus_only() or (driver := cuda_driver()) is None:
         return
     if hasattr(driver, "cuDriverGetVersion") and not driver.cuDriverGetVersion(
         ctypes.byref(n := ctypes.c_int())
     ):
         yield {"driver_cuda": f"{n.value // 1000}.{n.value % 1000 // 10}"}
-    if (code := driver.cuInit(0)) not in (0, NO_DEVICE):
-        raise OnlearnError(f"NVIDIA's driver does not start (error {code}): see what nvidia-smi says")
+    if fault := driver_fault():
+        raise OnlearnError(fault)
     yield {"gpus": gpu_count()}
 
 

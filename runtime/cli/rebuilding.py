@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from rich.progress import Progress
 
+from onlearn.export.providers import providers_for
 from onlearn.export.publisher import Publisher
 from onlearn.runtime.display import progress_bars
 from onlearn.runtime.settings import DaemonSettings
@@ -26,6 +27,8 @@ from onlearn.trainer.storage.store import Store
 def rebuild_folder(folder: Path, given: Mapping[str, Any], question: str | None = None) -> dict[str, Any]:
     """That question or all. Where there are others than the default, `questions` has each one's result."""
     plans = _plans(folder, given, question)  # a refusal must not make the folder, or upgrade it
+    for device in {settings.device for settings in plans.values()} - {"auto"}:
+        providers_for(device)  # the publisher would refuse it only once the old training is gone
     with closing(StateFolder(folder)) as root, closing(Questions(root)) as questions, progress_bars() as bars:
         keep = validated(DaemonSettings, root.store.note("daemon") or {}).keep_snapshots
         results = {}

@@ -160,6 +160,18 @@ def test_a_provider_that_does_not_work_is_named_once_with_its_cure(stub, path, t
     assert "predictions run on the CPU, since" in line and "pip install" in line and "/" not in line
 
 
+def test_a_driver_that_does_not_start_is_named(path, tmp_path):
+    done = python(FOLLOW, path.parent, "tried", env=gpu_stubs.stopped_driver(tmp_path))
+    [line] = done.stderr.splitlines()
+    assert "predictions run on the CPU, since NVIDIA's driver does not start (error 803)" in line
+
+
+def test_a_rebuild_tries_the_provider_before_it_starts_over(onlearn, path, tmp_path):
+    env = gpu_stubs.broken_driver(tmp_path)
+    done = onlearn("rebuild", path.parents[1], "--device=cuda", status=1, env=env)
+    assert "--device cuda cannot predict" in done.stderr
+
+
 def test_a_network_that_the_gpu_gets_wrong_stays_on_the_cpu_for_its_next_readout(path, tmp_path):
     done = python(FOLLOW, path.parent, NO_KERNEL, env=gpu_stubs.idle_gpu(tmp_path))
     assert done.stdout.splitlines() == [f"1 {CPU}", f"2 {CPU}"]

@@ -30,6 +30,12 @@ def broken_driver(folder):
     return {"LD_LIBRARY_PATH": str(folder), "PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
 
 
+def stopped_driver(folder):
+    """Its library no longer matches the kernel's module."""
+    _compile(folder / "libcuda.so.1", {"cuInit": "() { return 803; }"})
+    return {"LD_LIBRARY_PATH": str(folder)}
+
+
 def idle_gpu(folder):
     """The CUDA provider loads and takes its nodes. Every call succeeds, and nothing is computed."""
     _require_tools()

@@ -184,6 +184,8 @@ def test_a_machine_sets_what_is_not_given_and_another_sets_it_back():
         10_000,
         1000,
     ) and gpu.keys() == edge.keys()
+    with pytest.raises(OnlearnError, match="--machine"):
+        given_settings(None, {"machine": "gpo"})
 
 
 def test_a_config_file_as_people_write_it(tmp_path):
