@@ -14,7 +14,6 @@ RIM_POINTS = ((np.argwhere(RIM)[:, ::-1] + 0.5) * SIDE / CELLS).astype(np.float3
 
 LEAST_AGREEING_POINTS = 16  # of 80: an object or a hand may hide most of the rim
 AGREEMENT_PIXELS = 1.5
-ENOUGH = cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 10, 0.03  # iterations, or pixels of change
 PLAIN_LEVELS = 2
 SAME_WALL = 0.02
 SAME_COLOUR = 0.06
@@ -66,7 +65,7 @@ def register(newest: Still, frame: Still) -> np.ndarray | None:
 
 def _track(newest: Still, frame: Still) -> np.ndarray | None:
     moved, status, _ = cv2.calcOpticalFlowPyrLK(
-        newest.grey, frame.grey, RIM_POINTS, RIM_POINTS.copy(), winSize=(21, 21), maxLevel=3, criteria=ENOUGH
+        newest.grey, frame.grey, RIM_POINTS, RIM_POINTS.copy(), winSize=(21, 21), maxLevel=3
     )
     found = np.asarray(status[:, 0] > 0, bool)
     if found.sum() >= LEAST_AGREEING_POINTS:
