@@ -127,7 +127,7 @@ class LearnerSettings(BaseModel):
     probes: NonNegativeInt = 30
     """The most samples of a class that are held out automatically, to measure forgetting."""
     cache_mb: PositiveInt = 600
-    """The room for cached trunk outputs, on the learner's device."""
+    """The room for cached trunk outputs, on the learner's device. On a CPU, at most half of its memory."""
     readout_samples: PositiveInt = 8000
     """The most samples that a consolidation embeds."""
     frame_size: Annotated[int, Field(ge=8, le=4096)] = 640
