@@ -1,4 +1,4 @@
-"""The commands that keep running: run, rebuild, serve and demo."""
+"""The commands that keep running: run, rebuild, merge, serve and demo."""
 
 import logging
 import signal
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from onlearn.export.file_names import snapshots_in
+from onlearn.runtime.cli.asking import samples_count
 from onlearn.runtime.cli.options import AsJson, Device, PredictToken, Target, Token
 from onlearn.runtime.cli.setting_flags import Config, given_settings, with_settings
 from onlearn.runtime.display import print_json, say
@@ -26,6 +27,11 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 SERVER_SETTINGS = {"predict", "http", "tls_cert", "tls_key", "keys", "insecure"}
+MERGE_WARNINGS = {
+    "conflicts": "Pictures that now have two labels, which `onlearn samples --suspect` helps to find",
+    "quarantined": "Left out, since they are in quarantine",
+    "over_memory": "More than --memory holds, so as many may have been evicted",
+}
 
 
 @with_settings(DaemonSettings, LearnerSettings)
@@ -74,7 +80,41 @@ def rebuild(
     whole = rebuild_folder(state, given_settings(config, flags), question)
     if as_json:
         print_json(whole)
+    else:
+        _print_rebuilt(whole)
+
+
+@with_settings(LearnerSettings, hidden=True, without=["preset"])
+def merge(
+    states: Annotated[
+        list[Path], typer.Argument(metavar="STATE...", help="State folders. Their daemons may be running.")
+    ],
+    output: Annotated[
+        Path,
+        typer.Option("--output", "-o", metavar="STATE", help="A new folder, or a stopped one to add to."),
+    ],
+    as_json: AsJson = False,
+    **flags: Any,
+) -> None:
+    """Put the samples of several folders into one, and train it. The others are only read.
+
+    A new folder has the first one's settings. It takes those of `onlearn rebuild`, such as --memory.
+    """
+    from onlearn.runtime.cli.merging import merge_folders
+
+    result = merge_folders(states, output, given_settings(None, flags))
+    if as_json:
+        print_json(result)
         return
+    say(f"Added {samples_count(result['added'])} to {output}; {result['duplicates']:,} were there already.")
+    for key, text in MERGE_WARNINGS.items():
+        if result[key]:
+            say(f"{text}: {result[key]:,}.")
+    if result["rebuilt"]:
+        _print_rebuilt(result["rebuilt"])
+
+
+def _print_rebuilt(whole: dict[str, Any]) -> None:
     for name, result in whole.get("questions", {"": whole}).items():
         about = name and f"{name}: "
         say(

@@ -49,7 +49,7 @@ class ClassCounts(NamedTuple):
 
 class Store:
     def __init__(self, database: Database) -> None:
-        self._db, self.folder = database, database.path.parent
+        self.database, self.folder = database, database.path.parent
         self.transaction, self.note, self.set_note = database.transaction, database.note, database.set_note
         self.empty_log, self.shrink = database.empty_log, database.shrink
         self.copy_database = database.copy_into
@@ -68,16 +68,16 @@ class Store:
 
     def accept(self, arrivals: Sequence[Arrival]) -> list[int]:
         """Put samples on disk in one commit, and return their ids. A repeated request gets its first id."""
-        with self._db.transaction():
+        with self.database.transaction():
             ids = [self.earlier_id(arrival.request) or self._insert(arrival) for arrival in arrivals]
-            self._db.rows("DELETE FROM requests WHERE sample <= ?", self.last_id() - REMEMBERED_REQUESTS)
+            self.database.rows("DELETE FROM requests WHERE sample <= ?", self.last_id() - REMEMBERED_REQUESTS)
             if any(arrival.frame for arrival in arrivals):
                 self.frames.keep_within_quota()
         return ids
 
     def check_limits(self, labels: Collection[str], domain: str | None) -> bool:
         """Return whether a class or its domain is new. Then it must be accepted before the next check."""
-        db = self._db
+        db = self.database
         known = {label: class_id for label in labels if (class_id := find_class(db, label))}
         if new := len(labels) - len(known):
             check_room_for_class(db, new)
@@ -85,10 +85,10 @@ class Store:
         return bool(new) or any(pairs)
 
     def earlier_id(self, request: bytes | None) -> int | None:
-        return self._db.value("SELECT sample FROM requests WHERE digest = ?", request)
+        return self.database.value("SELECT sample FROM requests WHERE digest = ?", request)
 
     def _insert(self, arrival: Arrival) -> int:
-        db = self._db
+        db = self.database
         class_id = None
         if arrival.label is None:
             arrival = replace(arrival, domain=None, role=None)  # it is neither trained on nor a probe
@@ -113,17 +113,17 @@ class Store:
 
     def last_id(self) -> int:
         """Ids count up from 1 with no gaps, so this is also the number of samples ever accepted."""
-        return self._db.value("SELECT seq FROM sqlite_sequence WHERE name = 'samples'") or 0
+        return self.database.value("SELECT seq FROM sqlite_sequence WHERE name = 'samples'") or 0
 
     def admitted_through(self) -> int:
         """The highest id with no sample waiting for admission at or before it."""
-        with self._db.transaction():
-            first_waiting = self._db.value("SELECT min(id) FROM samples WHERE use IS NULL")
+        with self.database.transaction():
+            first_waiting = self.database.value("SELECT min(id) FROM samples WHERE use IS NULL")
             return first_waiting - 1 if first_waiting else self.last_id()
 
     def admitted_count(self) -> int:
-        with self._db.transaction():
-            return self.last_id() - self._db.value("SELECT count(*) FROM samples WHERE use IS NULL")
+        with self.database.transaction():
+            return self.last_id() - self.database.value("SELECT count(*) FROM samples WHERE use IS NULL")
 
     def correct(self, change: Change, request: str | None = None) -> Corrected:
         """In one commit. A `request` that is repeated changes nothing, and gets its first count."""
@@ -131,7 +131,7 @@ class Store:
             done = self.note("corrections") or []
             if request in dict(done):
                 return Corrected([], dict(done)[request])
-            corrected = change(self._db)
+            corrected = change(self.database)
             if request:
                 self.set_note("corrections", [*done, [request, corrected.samples]][-REMEMBERED_CORRECTIONS:])
             if corrected.ids or corrected.samples:
@@ -153,58 +153,58 @@ class Store:
 
     def _classes_of(self, ids: Collection[int]) -> dict[int, int]:
         chosen = "released IS NULL AND id IN (SELECT value FROM json_each(?))"
-        return dict(self._db.rows(f"SELECT id, class FROM samples WHERE {chosen}", str(list(ids))))
+        return dict(self.database.rows(f"SELECT id, class FROM samples WHERE {chosen}", str(list(ids))))
 
     def forget_training(self, keep_masks: bool) -> None:
         """Delete all that came of training, so that the memory is backlog again."""
         with self.transaction():
             self.purge(self.last_id())
-            self._db.rows("DELETE FROM tensor_files WHERE kind != 'backbone'")
+            self.database.rows("DELETE FROM tensor_files WHERE kind != 'backbone'")
             for table in "embeddings", "lessons", "best_scores", *([] if keep_masks else ["outlines"]):
-                self._db.rows(f"DELETE FROM {table}")
+                self.database.rows(f"DELETE FROM {table}")
             self._mark_corrected()
 
     def _mark_corrected(self) -> None:
         """A new revision, which must reach a snapshot whatever the readout and the budgets."""
-        revision = (self._db.note("revision") or 0) + 1
+        revision = (self.database.note("revision") or 0) + 1
         for note in "revision", "corrected":
-            self._db.set_note(note, revision)
+            self.database.set_note(note, revision)
 
     def labels(self) -> dict[int, str]:
-        return dict(self._db.rows("SELECT id, label FROM classes"))
+        return dict(self.database.rows("SELECT id, label FROM classes"))
 
     def lineages(self) -> dict[int, tuple[int, ...]]:
         """For each class, its id and those of the classes that were merged into it."""
         lineages: dict[int, tuple[int, ...]] = {class_id: (class_id,) for class_id in self.labels()}
-        for source, target in reversed(self._db.note("merged") or []):
+        for source, target in reversed(self.database.note("merged") or []):
             lineages |= {key: (*ids, source) for key, ids in lineages.items() if target in ids}
         return lineages
 
     def domains(self) -> dict[int, str]:
-        return dict(self._db.rows("SELECT id, name FROM domains"))
+        return dict(self.database.rows("SELECT id, name FROM domains"))
 
     def seen(self, label: str | None) -> int:
-        return self._db.value("SELECT seen FROM classes WHERE label = ?", label) or 0
+        return self.database.value("SELECT seen FROM classes WHERE label = ?", label) or 0
 
     def count(self, selection: Selection) -> int:
-        return selection.count(self._db)
+        return selection.count(self.database)
 
     def newest(self, selection: Selection, limit: int, before: int | None = None) -> list[dict[str, Any]]:
-        return selection.newest(self._db, limit, before)
+        return selection.newest(self.database, limit, before)
 
     def trainable_count(self) -> int:
-        return self._db.value(
+        return self.database.value(
             "SELECT count(class) FROM samples WHERE released IS NULL AND role IS NOT 'probe'"
         )
 
     def quarantined_count(self) -> int:
-        return self._db.value("SELECT count(*) FROM samples WHERE use = 'quarantined'")
+        return self.database.value("SELECT count(*) FROM samples WHERE use = 'quarantined'")
 
     def class_counts(self) -> dict[str, ClassCounts]:
         """Those that have lost their slots count as evicted, whether or not they are still on disk."""
-        with self._db.transaction():
-            gone = departures(self._db)
-            rows = self._db.rows(
+        with self.database.transaction():
+            gone = departures(self.database)
+            rows = self.database.rows(
                 "SELECT label, seen, stored, probes, masks, waiting, quarantined, evicted"
                 " FROM classes LEFT JOIN ("
                 "  SELECT class, sum(use = 'train' AND released IS NULL) AS stored,"
@@ -223,7 +223,7 @@ class Store:
     def box_counts(self) -> dict[int, int]:
         """By class id, those in the memory that still have their frames."""
         return dict(
-            self._db.rows(
+            self.database.rows(
                 "SELECT class, count(*) FROM samples INDEXED BY samples_frame"
                 " WHERE frame IS NOT NULL AND complete IS NOT NULL AND use = 'train' GROUP BY class"
             )
@@ -247,13 +247,13 @@ class Store:
     def _samples(self, condition: str, *values: int, boxed_in: str = _BOXED_IN) -> list[Sample]:
         columns = f"id, ifnull(class, {NO_CLASS}), domain, role, keep, use, released, {boxed_in}"
         sql = f"SELECT {columns} FROM samples WHERE {condition}"
-        return [Sample(*row) for row in self._db.rows(sql, *values)]
+        return [Sample(*row) for row in self.database.rows(sql, *values)]
 
     def image(self, sample: Sample) -> np.ndarray:
         return _decoded(sample, self.image_file(sample.id))
 
     def image_file(self, sample_id: int) -> bytes:
-        return self._db.value("SELECT data FROM images WHERE sample = ?", sample_id)
+        return self.database.value("SELECT data FROM images WHERE sample = ?", sample_id)
 
     def images(self, samples: Sequence[Sample], size: int) -> np.ndarray:
         files = {
@@ -263,13 +263,15 @@ class Store:
         return np.stack(list(map(dict(zip(files, decoded, strict=True)).__getitem__, samples)))
 
     def taught_domains(self) -> dict[str, list[str | None]]:
-        return taught_domains(self._db)
+        return taught_domains(self.database)
 
     def offers(self) -> dict[Group, int]:
-        return {(c, d): count for c, d, count in self._db.rows("SELECT class, domain, count FROM offers")}
+        return {
+            (c, d): count for c, d, count in self.database.rows("SELECT class, domain, count FROM offers")
+        }
 
     def save_admission(self, changed: Sequence[Sample], offers: Mapping[Group, int]) -> None:
-        db = self._db
+        db = self.database
         with db.transaction():
             db.each(
                 "UPDATE samples SET use = ?, released = ? WHERE id = ?",
@@ -286,9 +288,9 @@ class Store:
 
     def purge(self, through: int) -> None:
         """Delete the samples that had lost their slots by the time that sample `through` was trained."""
-        with self._db.transaction():
-            rows = self._db.rows("SELECT id FROM samples WHERE released <= ?", through)
-            remove_samples(self._db, [key for (key,) in rows])
+        with self.database.transaction():
+            rows = self.database.rows("SELECT id FROM samples WHERE released <= ?", through)
+            remove_samples(self.database, [key for (key,) in rows])
 
 
 def _decoded(sample: Sample, file: bytes) -> np.ndarray:
