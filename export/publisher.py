@@ -19,6 +19,7 @@ from onlearn.export.providers import providers_for
 from onlearn.export.snapshot_folder import SnapshotFolder
 from onlearn.export.tracing import Trace
 from onlearn.export.trunk_file import trunk_file
+from onlearn.trainer import pixels
 from onlearn.trainer.errors import Damaged, ExportFailed
 from onlearn.trainer.network.backbone import Backbone
 from onlearn.trainer.network.embedder import Embedder
@@ -193,7 +194,8 @@ class Publisher:
                     self.snapshots.add_weights(file.name, file.data)
                 graph.graph.initializer.extend(file.references)
                 names.append(file.name)
-        images = self._store.images(model.examples, self._settings.image_size)
+        size = self._settings.image_size
+        images = self._store.images(model.examples, size) if model.examples else pixels.pattern(size)[None]
         rounded = backbone.embed_images(model.embedder, images) if int8 else None
         reference = Reference(images, served(torch.from_numpy(images)).numpy(), rounded)
         return _Network(model.embedder, int8, graph, names, reference)

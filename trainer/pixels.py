@@ -53,6 +53,11 @@ def resize(image: np.ndarray, size: int) -> np.ndarray:
     return cv2.resize(shrunk, (size, size), interpolation=cv2.INTER_CUBIC)
 
 
+def pattern(size: int) -> np.ndarray:
+    """A picture for trying a network where no sample will do."""
+    return resize(np.random.default_rng(0).integers(0, 256, (8, 8, 3), np.uint8), size)
+
+
 def compress(image: np.ndarray, size: int) -> bytes:
     """A small image is stored small: enlarging it first would only cost flash."""
     return _encode(shrink(image, size), JPEG_OPTIONS)

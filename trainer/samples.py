@@ -20,6 +20,8 @@ NO_CLASS = 0
 """That of an example of what must be answered "unknown"."""
 NO_DOMAIN = 0
 FRAME_GONE = 0
+UNTRAINED = 0
+"""The network that no sample has been trained into."""
 MASK_SIDE = 84
 MAX_NAME_LENGTH = 200
 MAX_BOXES = 256

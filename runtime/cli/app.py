@@ -13,6 +13,7 @@ from onlearn.runtime.cli import (
     check,
     classes,
     daemon,
+    fleet,
     keys,
     live,
     offline,
@@ -49,6 +50,7 @@ app.command()(check.check)
 app.command()(offline.export)
 app.command()(offline.backup)
 app.command()(needing_learner(offline.fetch))
+app.add_typer(fleet.app, name="fleet")
 app.add_typer(keys.app, name="keys")
 
 

@@ -43,6 +43,13 @@ def confirm(question: str, yes: bool) -> None:
             raise OnlearnError("nothing was changed: answer y, or give --yes")
 
 
+def conclude(result: dict[str, Any], done: str, as_json: bool) -> None:
+    if as_json:
+        print_json(result)
+    else:
+        say(done)
+
+
 def report(reply: dict[str, Any], done: str, as_json: bool) -> None:
     if as_json:
         print_json(reply)

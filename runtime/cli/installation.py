@@ -36,6 +36,16 @@ def needing_learner(command: Callable[..., None], only_with: str | None = None) 
     return checked
 
 
+def needing_flower(command: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(command)
+    def checked(**options: Any) -> None:
+        if find_spec("flwr") is None:
+            raise OnlearnError("this needs Flower: run `pip install '.[fleet]'` in onlearn's source")
+        command(**options)
+
+    return checked
+
+
 @contextmanager
 def explaining_missing_modules() -> Iterator[None]:
     """For what only some arguments need, as a named data set needs torchvision."""

@@ -10,10 +10,9 @@ from onlearn.runtime.cli.rebuilding import rebuild_folder
 from onlearn.trainer.errors import Damaged, OnlearnError, SettingsError, explaining_storage
 from onlearn.trainer.samples import DEFAULT_QUESTION
 from onlearn.trainer.settings import LearnerSettings, changed_settings, validated
-from onlearn.trainer.storage.database import FILE_NAME
 from onlearn.trainer.storage.merging import Union
 from onlearn.trainer.storage.questions import MOST_QUESTIONS, Questions, all_records
-from onlearn.trainer.storage.state_folder import FirstUse, StateFolder
+from onlearn.trainer.storage.state_folder import FirstUse, StateFolder, is_state_folder
 from onlearn.trainer.storage.store import Store
 
 COUNTS = ("added", "duplicates", "conflicts", "quarantined", "over_memory")
@@ -24,12 +23,12 @@ def merge_folders(inputs: Sequence[Path], output: Path, given: Mapping[str, Any]
     for folder in inputs:
         if output.resolve().is_relative_to(folder.resolve()):
             raise SettingsError(
-                f"{output} is an input, or inside one: give a new folder, or leave it out of the inputs to add to it"
+                f"{output} is an input, or inside one: to add to a folder, name it only after -o"
             )
     with ExitStack() as stack, explaining_storage(output):
         sources = [_reading(folder, stack) for folder in inputs]
         with ExitStack() as briefly:
-            existing = [_reading(output, briefly)] if (output / FILE_NAME).exists() else []
+            existing = [_reading(output, briefly)] if is_state_folder(output) else []
             presets = _presets([*existing, *sources])
             remembered = [*existing, *sources][0][DEFAULT_QUESTION].note("learner")
             if not any(store.trainable_count() for each in (*existing, *sources) for store in each.values()):

@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
-from onlearn.runtime.cli.asking import Yes, client_for, confirm, samples_count
+from onlearn.runtime.cli.asking import Yes, client_for, conclude, confirm, samples_count
 from onlearn.runtime.cli.options import AsJson, KeyFile, Learn, Predict
-from onlearn.runtime.display import print_json, print_table, say
+from onlearn.runtime.display import print_json, print_table
 from onlearn.runtime.wire import endpoints
 
 Name = Annotated[str, typer.Argument(metavar="QUESTION")]
@@ -66,7 +66,7 @@ def add_question(
 ) -> None:
     """Add a question. Teaching one that is not there adds it too, with the daemon's preset."""
     reply = client_for(context, learn, predict, key).add_question(name, preset and preset.value)
-    _report(reply, "The question {name} has the preset {preset}.".format(**reply), as_json)
+    conclude(reply, "The question {name} has the preset {preset}.".format(**reply), as_json)
 
 
 @app.command("rename")
@@ -81,7 +81,7 @@ def rename_question(
 ) -> None:
     """Rename a question. Programs and site files that name it must be changed too."""
     reply = client_for(context, learn, predict, key).rename_question(name, to)
-    _report(reply, f"Renamed {name} to {to}.", as_json)
+    conclude(reply, f"Renamed {name} to {to}.", as_json)
 
 
 @app.command("delete")
@@ -98,11 +98,4 @@ def delete_question(
     client = client_for(context, learn, predict, key)
     samples = samples_count(client.count_samples(question=name))
     confirm(f"Delete the question {name}, its {samples} and its snapshots?", yes)
-    _report(client.delete_question(name), f"Deleted {name} and its {samples}.", as_json)
-
-
-def _report(reply: dict[str, Any], done: str, as_json: bool) -> None:
-    if as_json:
-        print_json(reply)
-    else:
-        say(done)
+    conclude(client.delete_question(name), f"Deleted {name} and its {samples}.", as_json)

@@ -15,7 +15,9 @@ from onlearn.runtime.wire import endpoints
 from onlearn.runtime.wire.keys import Key
 from onlearn.runtime.wire.requests import MOST_AT_FULL_SIZE, Learn
 from onlearn.trainer import Detections, Prediction
+from onlearn.trainer.fleet.messages import Parcel
 from onlearn.trainer.samples import Role
+from onlearn.trainer.storage.durable import digest
 
 Image = bytes | str | os.PathLike[str] | np.ndarray
 Order = Literal["rgb", "bgr"]
@@ -26,6 +28,7 @@ Boxes = Sequence[Mapping[str, Any]]
 
 PAGE = 64  # samples in a reply
 MOST_IDS = 512  # in a request
+PART_BYTES = 2**24
 
 
 class Chosen(TypedDict, total=False):
@@ -253,6 +256,21 @@ class Client:
     def delete_question(self, name: Name, *, id: str | None = None) -> dict[str, Any]:
         """With all its samples and snapshots."""
         return self._patiently({"op": "delete_question", "id": id}, name)
+
+    def fleet_round(self, instruction: Parcel, *, question: Name | None = None) -> Parcel:
+        """For `onlearn fleet join`."""
+        hashes = {name: digest(data) for name, data in instruction.files.items()}
+        for name, data in instruction.files.items():
+            for offset in range(0, len(data), PART_BYTES):
+                part = {"sha256": hashes[name], "offset": offset, "data": data[offset : offset + PART_BYTES]}
+                self._learner.ask({"op": "fleet_file", **part})
+        reply = self._patiently(
+            {"op": "fleet_round", "instruction": instruction.text, "files": hashes}, question
+        )
+        return Parcel(reply["report"], reply["files"])
+
+    def leave_fleet(self, *, question: Name | None = None) -> dict[str, Any]:
+        return self._patiently({"op": "leave_fleet"}, question)
 
     @overload
     def predict(

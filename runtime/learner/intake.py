@@ -16,9 +16,10 @@ import zmq
 from onlearn.runtime.learner import queries
 from onlearn.runtime.learner.backlog import FEW_SAMPLES
 from onlearn.runtime.learner.decoding import Decoders
-from onlearn.runtime.learner.link import Compare, Correct, FlushThrough, QuestionLink, Remove
+from onlearn.runtime.learner.link import Compare, Correct, FlushThrough, QuestionLink, Remove, TakePart
 from onlearn.runtime.learner.open_questions import OpenQuestions, Question, summary
 from onlearn.runtime.learner.pending_replies import PendingReplies
+from onlearn.runtime.learner.uploads import Uploads
 from onlearn.runtime.settings import DaemonSettings
 from onlearn.runtime.wire import requests, stopping
 from onlearn.runtime.wire.listener import Listener
@@ -26,6 +27,7 @@ from onlearn.runtime.wire.payloads import frame_of, image_of
 from onlearn.runtime.wire.protocol import Request, RequestError, refusing_bad_values
 from onlearn.trainer import LearnerSettings, OnlearnError, pixels
 from onlearn.trainer.errors import Damaged, DiskFull, FolderMoved, LimitReached, storage_fault
+from onlearn.trainer.fleet.messages import Parcel
 from onlearn.trainer.pipeline.progress import status
 from onlearn.trainer.samples import Arrival
 from onlearn.trainer.storage.arrivals import Teaching
@@ -65,6 +67,7 @@ class Intake:
         self._groups: dict[Question, list[_Waiting]] = {}
         self._managed: deque[bytes | None] = deque(maxlen=MOST_HELD)
         """The digests of the last renames and deletions of questions, which a repeat must not refuse."""
+        self._uploads = Uploads()
         self._held: deque[Request] = deque()
         self._subscription = {"received": 0, "dropped": 0, "refused": 0}
         self._complaints: dict[str, float] = {}
@@ -141,8 +144,15 @@ class Intake:
             case requests.Nearest():
                 image = pixels.resize(image_of(asked, link.settings.image_size), link.settings.image_size)
                 self._pending.submit(request, {link: Compare(asked, image)})
-            case requests.Suspects() | requests.Pin() | requests.Unpin():
+            case requests.Suspects() | requests.Pin() | requests.Unpin() | requests.LeaveFleet():
                 self._pending.submit(request, {link: asked})
+            case requests.FleetFile():
+                self._uploads.add(asked)
+                request.reply()
+            case requests.FleetRound():
+                if files := self._uploads.take(asked.files):
+                    self._require_disk(link)
+                self._pending.submit(request, {link: TakePart(Parcel(asked.instruction, files))})
             case _ if isinstance(asked, requests.Correction):
                 digest = request.digest(
                     "op", "label", "to", "ids", "since", "until", "quarantined", "unknown"

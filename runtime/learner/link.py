@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from onlearn.runtime.wire.requests import Correction, Nearest, Pin, Suspects, Unpin
+from onlearn.runtime.wire.requests import Correction, LeaveFleet, Nearest, Pin, Suspects, Unpin
+from onlearn.trainer.fleet.messages import Parcel
 from onlearn.trainer.settings import LearnerSettings
 from onlearn.trainer.storage.state_folder import StateFolder
 
@@ -52,11 +53,15 @@ class Compare(NamedTuple):
     image: np.ndarray
 
 
+class TakePart(NamedTuple):
+    instruction: Parcel
+
+
 class Remove(NamedTuple):
     """The question has been deleted, and this is its last command."""
 
 
-Command = FlushThrough | Correct | Compare | Remove | Pin | Unpin | Suspects
+Command = FlushThrough | Correct | Compare | Remove | Pin | Unpin | Suspects | TakePart | LeaveFleet
 
 
 class QuestionLink:

@@ -14,6 +14,7 @@ from onlearn.runtime.learner.link import (
     QuestionLink,
     Remove,
     Reply,
+    TakePart,
     WorkerStatus,
 )
 from onlearn.runtime.learner.progress_log import ProgressLog
@@ -21,9 +22,11 @@ from onlearn.runtime.learner.scheduling import Situation, SnapshotNeed, Stage, S
 from onlearn.runtime.learner.write_budget import WriteBudget
 from onlearn.runtime.process import logging_about
 from onlearn.runtime.settings import DaemonSettings
-from onlearn.runtime.wire.requests import Pin, Suspects, Unpin
+from onlearn.runtime.wire.requests import LeaveFleet, Pin, Suspects, Unpin
 from onlearn.trainer.errors import DiskFull, FolderMoved, OnlearnError
+from onlearn.trainer.fleet.messages import Parcel
 from onlearn.trainer.pipeline.driver import Driver
+from onlearn.trainer.pipeline.fleet_member import FleetMember
 from onlearn.trainer.pipeline.progress import Progress
 from onlearn.trainer.pipeline.sharing import Shared
 from onlearn.trainer.pipeline.stages import Stages
@@ -51,6 +54,7 @@ class QuestionWorker:
             self._driver = Driver(stages, self._publisher)
             self._publisher.follow_correction(self._driver.stamp())
         self._device, self.follows_a_crash = str(stages.backbone.device), stages.follows_a_crash
+        self._member = FleetMember(self._driver)
         self._scheduler = StageScheduler(settings)
         self._progress_log = ProgressLog(stages, self._publisher.latest)
         self._flushes: list[tuple[int, Reply]] = []
@@ -178,7 +182,8 @@ class QuestionWorker:
             if isinstance(command, Remove):
                 self._remove(reply)
                 continue
-            self._note_use()
+            if not isinstance(command, TakePart):  # most bring nothing, and must not wake a resting question
+                self._note_use()
             try:
                 self._store.require_in_place()
                 is_short = self._disk.free < self._disk.room_for_samples
@@ -198,7 +203,11 @@ class QuestionWorker:
         self.is_removed = True
         reply.set_result({"question": self.link.name})
 
-    def _carry_out(self, command: Correct | Compare | Pin | Unpin | Suspects) -> dict[str, Any]:
+    def _carry_out(
+        self, command: Correct | Compare | Pin | Unpin | Suspects | TakePart | LeaveFleet
+    ) -> dict[str, Any]:
+        if isinstance(command, TakePart):
+            return self._take_part(command.instruction)
         if isinstance(command, Compare):
             found = self._stages.nearest(command.image, command.asked.limit)
             return queries.nearest(self._store, command.asked, found)
@@ -212,6 +221,9 @@ class QuestionWorker:
             log.info("%s, samples: %d", command.correction.op.replace("_", " "), result["samples"])
             self._publisher.follow_correction(self._driver.stamp())
             self._owes_erasure = not self._store.empty_log()
+        elif isinstance(command, LeaveFleet):
+            self._member.leave()
+            self._publisher.follow_correction(self._driver.stamp())
         else:
             self._publisher.pin(number := command.snapshot if isinstance(command, Pin) else None)
             log.info("%s", f"pinned to snapshot {number}" if number else "following the newest snapshot")
@@ -219,6 +231,19 @@ class QuestionWorker:
         if self._failed_export and self._driver.is_behind:
             result |= {"published": False, "reason": self._failed_export[1]}
         return result
+
+    def _take_part(self, instruction: Parcel) -> dict[str, Any]:
+        revision, latest = self._driver.stamp().revision, self._publisher.latest
+        with self._writes.charging("networks"):
+            report = self._member.take_part(instruction, may_write=self._writes.allows("networks"))
+        if self._driver.stamp().revision != revision:
+            self._publisher.follow_correction(self._driver.stamp())
+            self._owes_erasure = True
+        if self._publisher.latest is not latest:
+            self._report("the fleet's readout", None, is_consolidated=False)
+        if instruction.files or report.files:
+            self._note_use()
+        return {"report": report.text, "files": report.files}
 
     def _settle_flushes(self, progress: Progress) -> None:
         waiting, self._flushes = self._flushes, []

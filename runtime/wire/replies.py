@@ -107,6 +107,11 @@ class ClassStatus(BaseModel):
     confounding: str | None
 
 
+class Fleet(BaseModel):
+    classes: list[str]
+    refusal: str | None
+
+
 class Status(Reply):
     accepted: int
     backlog: int
@@ -123,6 +128,7 @@ class Status(Reply):
     folder_moved: bool
     unknowns: int
     bytes_written: int
+    fleet: Fleet | None
     classes: dict[str, ClassStatus]
 
 

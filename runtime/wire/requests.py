@@ -280,7 +280,33 @@ class DeleteQuestion(Operation):
     question: Label
 
 
+class FleetFile(Operation):
+    """Send a part of a file for `fleet_round`."""
+
+    op = "fleet_file"
+    sha256: str = Field(max_length=64, description="the whole file's, in hexadecimal")
+    offset: NonNegativeInt = Field(description="where in the file this part starts")
+    data: bytes = Field(description="bytes")
+
+
+class FleetRound(Operation):
+    """Follow an instruction of the fleet's server, and report."""
+
+    op = "fleet_round"
+    instruction: str = Field(description="the server's text")
+    files: dict[str, str] = Field({}, description="a map from names to the SHA-256 of files that were sent")
+
+
+class LeaveFleet(Operation):
+    """Forget what the other devices of a fleet taught."""
+
+    op = "leave_fleet"
+
+
 Correction = RenameClass | DeleteClass | RelabelSamples | DeleteSamples | ReleaseSamples
 Lists = Samples | Suspects | Nearest | Snapshots | History
 OfQuestions = ListQuestions | AddQuestion | RenameQuestion | DeleteQuestion
-LearnSocket = Learn | Flush | Status | Lists | Correction | ConfirmSamples | Pin | Unpin | OfQuestions
+OfTheFleet = FleetFile | FleetRound | LeaveFleet
+LearnSocket = (
+    Learn | Flush | Status | Lists | Correction | ConfirmSamples | Pin | Unpin | OfQuestions | OfTheFleet
+)

@@ -6,7 +6,7 @@ from typing import ClassVar, Protocol
 import numpy as np
 from torch import Tensor
 
-from onlearn.trainer.classifier.lda import solve
+from onlearn.trainer.classifier.lda import Peers, solve
 from onlearn.trainer.classifier.readout import Readout
 from onlearn.trainer.classifier.rejection import Strictness
 from onlearn.trainer.classifier.statistics import Member, Statistics
@@ -26,7 +26,9 @@ class Classifier(Protocol):
 
     def class_ids(self) -> Collection[int]: ...
 
-    def readout(self, class_ids: Collection[int], unknowns: RowsById, probes: Rows) -> Readout | None:
+    def readout(
+        self, class_ids: Collection[int], unknowns: RowsById, probes: Rows, peers: Peers | None
+    ) -> Readout | None:
         """For those of these classes that it knows, if any. The embeddings say where "unknown" begins."""
 
     def tensors(self) -> dict[str, Tensor]:
@@ -54,8 +56,10 @@ class SolvedClassifier:
         self.statistics.settle()
         return self.statistics.classes.keys()
 
-    def readout(self, class_ids: Collection[int], unknowns: RowsById, probes: Rows) -> Readout | None:
-        if not self.statistics.members:
+    def readout(
+        self, class_ids: Collection[int], unknowns: RowsById, probes: Rows, peers: Peers | None
+    ) -> Readout | None:
+        if not (self.statistics.members or (peers and peers.sums.classes)):
             return None
         settings = self._settings
         asked = Strictness(settings.reject, settings.false_rejections, settings.is_fixed_view)
@@ -68,6 +72,7 @@ class SolvedClassifier:
             unknowns,
             probes,
             settings.is_pretrained,
+            peers,
         )
 
     def tensors(self) -> dict[str, Tensor]:

@@ -1,104 +1,114 @@
 """CIER in closed form: what the domain tags say that a readout should ignore. See docs/methods.md."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple, Self
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from onlearn.trainer.classifier.leave_one_out import LeftOut
-from onlearn.trainer.classifier.statistics import Member
-from onlearn.trainer.classifier.whitening import Whitening
-from onlearn.trainer.samples import NO_DOMAIN
+if TYPE_CHECKING:
+    from onlearn.trainer.classifier.statistics import Member
 
 MOST_ROWS = 2000
 DIRECTION_WEIGHT = 16.0
 RIDGE_WEIGHT = 50.0  # divided by the degrees of freedom: many classes' shifts show their own directions
 LEAST_FREEDOM = 7
-STRENGTHS = (1, 1 / 8, 1 / 64, 1 / 512)
-MOST_COST = 0.03  # in leave-one-out accuracy, which overstates it
 
 
 class Cells(NamedTuple):
-    """A cell is the tagged samples of one class in one domain. Views are left out: they falsify the tag."""
+    """A cell is the samples of one class in one domain. Views are left out: they falsify the tag."""
 
     classes: np.ndarray
     domains: np.ndarray
     counts: np.ndarray
     means: np.ndarray
     """`[cells, width]`"""
-    noise: np.ndarray
-    """`[width]`: the variance inside a cell."""
+    scatter: np.ndarray
+    """`[width]`: the squared distances of all rows from their cells' means."""
 
     @classmethod
-    def of(cls, members: Iterable[Member]) -> Self | None:
-        """None unless there are several domains, and a cell with several samples."""
+    def of(cls, members: Iterable["Member"]) -> Self | None:
         grouped = defaultdict(list)
         for member in members:
-            if member.domain_id != NO_DOMAIN:
-                grouped[member.class_id, member.domain_id].append(member.embedded.rows[0])
-        keys = sorted(grouped)
-        if len({domain for _, domain in keys}) < 2:
+            grouped[member.class_id, member.domain_id].append(member.embedded.rows[0])
+        if not (keys := sorted(grouped)):
             return None
         most = max(MOST_ROWS // len(keys), 2)
         cells = [np.stack(grouped[key][:: -(-len(grouped[key]) // most)], dtype=np.float32) for key in keys]
-        counts = np.array([len(rows) for rows in cells])
-        if not (freedom := int(counts.sum()) - len(keys)):
-            return None
-        noise = np.sum([len(rows) * rows.var(0) for rows in cells], axis=0) / freedom
+        scatter = np.sum([len(rows) * rows.var(0) for rows in cells], axis=0)
+        counts, means = np.array([len(rows) for rows in cells]), np.stack([rows.mean(0) for rows in cells])
         classes, domains = np.array(keys).T
-        return cls(classes, domains, counts, np.stack([rows.mean(0) for rows in cells]), noise)
+        return cls(classes, domains, counts, means, scatter)
+
+    @classmethod
+    def pooled(cls, parts: Sequence["Cells"]) -> Self:
+        """Cells of the same class and domain become one."""
+        classes, domains, counts, means = (np.concatenate([part[n] for part in parts]) for n in range(4))
+        pairs = np.stack([_groups(classes)[0], _groups(domains)[0]], axis=1)
+        _, firsts, groups = np.unique(pairs, axis=0, return_index=True, return_inverse=True)
+        joint = _means(means, groups, counts)
+        scatter = sum(part.scatter for part in parts) + counts @ np.square(means - joint[groups])
+        return cls(classes[firsts], domains[firsts], np.bincount(groups, counts).astype(int), joint, scatter)
 
 
-def shift_variance(cells: Cells, parts: Sequence[slice]) -> np.ndarray:
-    """`[width]`: how far a class moves between its domains in each column's part, beyond sampling noise.
+class DomainShift(NamedTuple):
+    """An analysis of variance of the cells. But for `offsets`, its size does not grow with their number."""
 
-    It will move as far into a domain that it lacks, in a direction that nothing in the memory shows.
-    """
-    variance, (groups, sizes) = np.zeros(len(cells.noise), np.float32), _groups(cells.classes)
-    if freedom := len(groups) - len(sizes):
-        offsets = cells.means - _means(cells.means, groups, cells.counts)[groups]
-        excess = (cells.counts @ np.square(offsets) / freedom - cells.noise) / cells.counts.mean()
+    excess: np.ndarray
+    """`[width]`: how far a class moves between its domains, beyond sampling noise, weighted."""
+    offsets: np.ndarray
+    """`[domains, width]`: of the domains' means from theirs, weighted."""
+    between: np.ndarray
+    """`[width]`: the variance between domains."""
+    within: np.ndarray
+    """`[width]`: that between the cells of one domain."""
+
+    @classmethod
+    def of(cls, cells: Cells | None) -> Self | None:
+        """None unless there are several domains, and a cell with several samples."""
+        if cells is None or len(set(cells.domains)) < 2 or cells.counts.max() < 2:
+            return None
+        excess = _excess(cells)
+        groups, sizes = _groups(cells.domains)
+        is_shared = sizes[groups] > 1  # a domain of one class cannot be told from that class
+        means, (groups, sizes) = cells.means[is_shared], _groups(cells.domains[is_shared])
+        if len(sizes) < 2:
+            return cls(excess, means[:0], 0 * excess, 0 * excess)
+        centres = _means(means, groups, np.ones(len(means)))
+        return cls(
+            excess,
+            (centres - centres.mean(0)) * np.float32((DIRECTION_WEIGHT / len(sizes)) ** 0.5),
+            sizes @ np.square(centres - means.mean(0)) / (len(sizes) - 1),
+            np.square(means - centres[groups]).sum(0) / (len(means) - len(sizes)),
+        )
+
+    def variance(self, parts: Sequence[slice]) -> np.ndarray:
+        """`[width]`: the excess of each column's part.
+
+        A class will move as far into a domain that it lacks, in a direction that nothing in the memory shows.
+        """
+        variance = np.zeros(len(self.excess), np.float32)
         for columns in parts:
-            variance[columns] = max(excess[columns].sum(), 0) * RIDGE_WEIGHT / max(freedom, LEAST_FREEDOM)
-    return variance
+            variance[columns] = max(self.excess[columns].sum(), 0)
+        return variance
+
+    def directions(self, ridge: np.ndarray) -> np.ndarray:
+        """`[domains, width]`: rows whose outer products, added to the covariance, hide the domain.
+
+        Domains also differ merely by holding other classes. An F ratio says how much is more than that.
+        """
+        share = max(1 - (self.within / ridge).sum() / max((self.between / ridge).sum(), 1e-12), 0)
+        return self.offsets * np.float32(share)
 
 
-def domain_directions(cells: Cells, ridge: np.ndarray) -> np.ndarray:
-    """`[domains, width]`: rows whose outer products, added to the covariance, hide the domain from a readout.
-
-    Domains also differ merely by holding other classes. An F ratio says how much of the difference is more
-    than that. A domain of one class cannot be told from that class.
-    """
-    groups, sizes = _groups(cells.domains)
-    is_shared = sizes[groups] > 1
-    means, (groups, sizes) = cells.means[is_shared], _groups(cells.domains[is_shared])
-    if len(sizes) < 2:
-        return means[:0]
-    centres = _means(means, groups, np.ones(len(means)))
-    between = sizes @ np.square(centres - means.mean(0)) / (len(sizes) - 1)
-    within = np.square(means - centres[groups]).sum(0) / (len(means) - len(sizes))
-    share = max(1 - (within / ridge).sum() / max((between / ridge).sum(), 1e-12), 0)
-    return (centres - centres.mean(0)) * np.float32(share * (DIRECTION_WEIGHT / len(sizes)) ** 0.5)
-
-
-def hiding(
-    directions: np.ndarray, covariance: Tensor, centre: np.ndarray, left_out: Callable[[Whitening], LeftOut]
-) -> Whitening:
-    """A whitening that hides these directions as far as the classes can spare them.
-
-    Where like things share a place, as apples do a shelf, the shelf's direction is also the apples'.
-    """
-    plain = Whitening(covariance, centre)
-    if directions.any():
-        before, rows = left_out(plain), torch.from_numpy(directions)
-        for strength in STRENGTHS:
-            whitening = Whitening(covariance.addmm(rows.T, rows, alpha=strength), centre)
-            if left_out(whitening).errors() - before.errors() <= MOST_COST * len(before.rows):
-                return whitening
-    return plain
+def _excess(cells: Cells) -> np.ndarray:
+    groups, sizes = _groups(cells.classes)
+    if not (freedom := len(groups) - len(sizes)):
+        return np.zeros(len(cells.scatter), np.float32)
+    offsets = cells.means - _means(cells.means, groups, cells.counts)[groups]
+    noise = cells.scatter / (cells.counts.sum() - len(cells.counts))
+    excess = (cells.counts @ np.square(offsets) / freedom - noise) / cells.counts.mean()
+    return excess * RIDGE_WEIGHT / max(freedom, LEAST_FREEDOM)
 
 
 def _groups(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -3,18 +3,22 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from onlearn.trainer.classifier import rejection
-from onlearn.trainer.classifier.domain_shift import Cells, domain_directions, hiding, shift_variance
+from onlearn.trainer.classifier.domain_shift import Cells, DomainShift
+from onlearn.trainer.classifier.hiding import hiding
 from onlearn.trainer.classifier.leave_one_out import LeftOut, leave_one_out
 from onlearn.trainer.classifier.part_weights import column_weights, part_slices, priors_for
 from onlearn.trainer.classifier.readout import SAME_PICTURE, Readout
 from onlearn.trainer.classifier.statistics import Statistics
+from onlearn.trainer.classifier.sums import Sums
 from onlearn.trainer.classifier.whitening import Whitening, mean_length
+from onlearn.trainer.samples import NO_DOMAIN
 
 RIDGE = 0.5
 MOST_DOUBT = 0.3
@@ -22,6 +26,14 @@ LEAST_VARIANCE = 1e-6  # one image a class has none
 MOST_CORRECTIONS = 64  # each is a row in every snapshot
 EMPTY_SCENES_A_CLASS = 8
 ROWS_FOR_COST = 700  # with fewer, a couple of chance errors would decide how far domains are hidden
+
+
+class Peers(NamedTuple):
+    """What the rest of a fleet adds."""
+
+    sums: Sums[int]
+    shift: DomainShift | None
+    """That of the whole fleet, this device included."""
 
 
 def solve(
@@ -32,35 +44,38 @@ def solve(
     unknowns: Mapping[int, np.ndarray] | None = None,
     probes: Sequence[np.ndarray] = (),
     is_pretrained: bool = True,
+    peers: Peers | None = None,
 ) -> Readout:
     """An image goes to the class whose mean is at the smallest angle, once both are centred and whitened.
 
     `parts` are the widths of the embedding's parts, and `unknowns` are by sample id.
     With no `strictness` every image is known.
     """
-    statistics.settle()
-    parts, class_ids = parts or {"tail": len(statistics.within)}, np.array(sorted(statistics.classes))
-    totals = [statistics.classes[class_id] for class_id in class_ids.tolist()]
+    sums = statistics.sums().plus(peers.sums) if peers else statistics.sums()
+    parts, class_ids = parts or {"tail": len(sums.within)}, np.array(sorted(sums.classes))
+    totals = [sums.classes[class_id] for class_id in class_ids.tolist()]
     means = np.stack([total.sum / total.rows for total in totals], dtype=np.float32)
     counts = np.array([total.rows for total in totals])
-    freedom = max(int(counts.sum()) - len(counts), 1)
-    within = statistics.within.diagonal().numpy().clip(min=0) / freedom
+    within = sums.within.diagonal().clip(min=0) / max(sums.freedom, 1)
 
     scale = column_weights(parts, within, means, counts, priors_for(parts, is_pretrained))
     # From a frozen part where there is one: the tail has seen the memory, which makes it look tight.
     variance = within[part_slices(parts)["layout" if "layout" in parts else "tail"]].sum() / parts["tail"]
     ridge = max(RIDGE * variance, LEAST_VARIANCE) / scale**2
     centre = means.mean(0) if len(means) > 1 else np.zeros_like(means[0])
-    covariance = _covariance(statistics, freedom, alignment)
+    covariance = _covariance(sums, alignment)
     directions = means[:0]
-    if cells := Cells.of(member for _, member in sorted(statistics.members.items())):
-        ridge += shift_variance(cells, list(part_slices(parts).values())) / parts["tail"]
-        directions = domain_directions(cells, ridge)
+    tagged = (member for _, member in sorted(statistics.members.items()) if member.domain_id != NO_DOMAIN)
+    if shift := (peers and peers.shift) or DomainShift.of(Cells.of(tagged)):
+        ridge += shift.variance(list(part_slices(parts).values())) / parts["tail"]
+        directions = shift.directions(ridge)
     covariance.diagonal().add_(torch.from_numpy(ridge))
 
     def left_out(whitening: Whitening) -> LeftOut:
         centres = whitening.points(means)
-        return leave_one_out(statistics, class_ids, whitening, centres, centres[:0], freedom, ROWS_FOR_COST)
+        return leave_one_out(
+            statistics.members, sums, class_ids, whitening, centres, centres[:0], ROWS_FOR_COST
+        )
 
     whitening = hiding(directions, covariance, centre, left_out)
     whitened = whitening.points(means)
@@ -78,20 +93,20 @@ def solve(
         whitening.points(np.stack(examples, dtype=np.float32)) if examples else np.zeros_like(whitened[:1])
     )
     readout = replace(readout, unknowns=whitening.weights(others, length))
-    sampled = leave_one_out(statistics, class_ids, whitening, whitened, others, freedom)
-    return rejection.calibrated(readout, statistics, sampled, length, strictness, probes)
+    sampled = leave_one_out(statistics.members, sums, class_ids, whitening, whitened, others)
+    return rejection.calibrated(readout, sums, statistics.trained_width, sampled, length, strictness, probes)
 
 
-def _covariance(statistics: Statistics, freedom: int, alignment: float) -> Tensor:
-    rows, samples = sum(total.rows for total in statistics.classes.values()), len(statistics.members)
-    covariance = statistics.within.float().div_(freedom)
+def _covariance(sums: Sums[int], alignment: float) -> Tensor:
+    rows, samples = sums.rows, sums.samples
+    covariance = torch.from_numpy(sums.within).float().div_(max(sums.freedom, 1))
     spread = max(float(covariance.trace()), 0)
     if rows > samples:
         # IFO's alignment: directions in which a view leaves its original count for little.
-        covariance.add_(statistics.moved.float(), alpha=alignment / (rows - samples))
-    if width := len(statistics.drift):
+        covariance.add_(torch.from_numpy(sums.moved).float(), alpha=alignment / (rows - samples))
+    if width := len(sums.drift):
         # Trained samples look tighter than new ones will. Doubt what training moved, unless views back it.
-        drift = statistics.drift.float() / samples
+        drift = torch.from_numpy(sums.drift).float() / samples
         covariance[:width, :width] += min(MOST_DOUBT, spread / max(float(drift.trace()), 1e-9)) * drift
     return covariance
 

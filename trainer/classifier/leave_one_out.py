@@ -1,11 +1,13 @@
 """Scoring the memory's own rows as if the readout had been solved without each."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from onlearn.trainer.classifier.readout import TINY
-from onlearn.trainer.classifier.statistics import Statistics
+from onlearn.trainer.classifier.statistics import Member
+from onlearn.trainer.classifier.sums import Sums
 from onlearn.trainer.classifier.whitening import Whitening, mean_length
 
 
@@ -22,22 +24,21 @@ class LeftOut(NamedTuple):
 
 
 def leave_one_out(
-    statistics: Statistics,
+    by_id: Mapping[int, Member],
+    sums: Sums[int],
     class_ids: np.ndarray,
     whitening: Whitening,
     centres: np.ndarray,
     unknowns: np.ndarray,
-    freedom: int,
     most_rows: int = 256,
 ) -> LeftOut:
     """`centres` and `unknowns` are whitened. Sherman and Morrison take a row out of the scatter."""
-    members = [statistics.members[key] for key in sorted(statistics.members)]
-    members = [member for member in members if statistics.classes[member.class_id].rows > 1]
+    members = [by_id[key] for key in sorted(by_id) if sums.classes[by_id[key].class_id].rows > 1]
     members = members[:: max(-(-sum(len(member.embedded.rows) for member in members) // most_rows), 1)]
     rows = np.concatenate([centres[:0], *(member.embedded.rows for member in members)], dtype=np.float32)
     labels = [member.class_id for member in members for _ in member.embedded.rows]
     own, each = np.searchsorted(class_ids, labels), np.arange(len(rows))
-    peers = np.array([statistics.classes[class_id].rows - 1 for class_id in labels])
+    peers = np.array([sums.classes[class_id].rows - 1 for class_id in labels])
 
     points, targets = whitening.points(rows), np.concatenate([centres, unknowns])
     residuals = points - centres[own]
@@ -49,7 +50,7 @@ def leave_one_out(
     to_point[each, own] -= along / peers
     to_residual[each, own] -= own_square / peers
 
-    share = (peers + 1) / peers / freedom
+    share = (peers + 1) / peers / max(sums.freedom, 1)
     gain = (share / np.maximum(1 - share * own_square, 1e-3))[:, None]
     lengths = np.sqrt(np.maximum(squares + gain * to_residual**2, 0)) + TINY
     logits = mean_length(centres) * (to_point + gain * along[:, None] * to_residual) / lengths

@@ -8,7 +8,7 @@ import numpy as np
 
 from onlearn.trainer.classifier.leave_one_out import LeftOut
 from onlearn.trainer.classifier.readout import TINY, Readout, weigh_evidence
-from onlearn.trainer.classifier.statistics import Statistics
+from onlearn.trainer.classifier.sums import Sums
 
 MOST_PROBES = 1000
 PERCENTILE = 0.05
@@ -33,16 +33,17 @@ class Strictness(NamedTuple):
 
 def calibrated(
     readout: Readout,
-    statistics: Statistics,
+    sums: Sums[int],
+    trained_width: int,
     sampled: LeftOut,
     length: float,
     strictness: Strictness,
     probes: Sequence[np.ndarray],
 ) -> Readout:
     """`length` is that of a whitened mean."""
-    totals = [statistics.classes[class_id] for class_id in readout.class_ids.tolist()]
+    totals = [sums.classes[class_id] for class_id in readout.class_ids.tolist()]
     counts, squares = np.array([(total.rows, total.squares) for total in totals]).T
-    means, tails = (rows[:, : statistics.trained_width] for rows in (readout.means, sampled.rows))
+    means, tails = (rows[:, :trained_width] for rows in (readout.means, sampled.rows))
     # The mean product of two different rows of a class, summed over its rows. One row alone gives 0.
     likeness = (counts**2 * np.square(means).sum(1) - squares) / np.maximum(counts - 1, 1)
     usual = _blend(likeness, counts * (counts > 1), PRIOR_LIKENESS).clip(min=TINY)
@@ -73,7 +74,7 @@ def calibrated(
         rows = np.stack(probes[:: -(-len(probes) // MOST_PROBES)], dtype=np.float32)
         limit = _by_probes(limit, lead, readout.evidence(rows), strictness)
     # States are taught in one light and asked in all, and between them they cover nearly every picture.
-    is_either_or = len(counts) == 2 and counts.sum() == len(statistics.members)  # things would have views
+    is_either_or = len(counts) == 2 and counts.sum() == sums.samples  # things would have views
     if (strictness.is_fixed_view or is_either_or) and not rate and reject < 1:
         limit = min(limit, MOST_FOR_STATES * reject)
     return replace(readout, limits=np.array([limit, lead], np.float32))

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -57,8 +57,8 @@ def track(
     return forgetting, {probe: ProbeRecord(best.get(probe, result), result) for probe, result in now.items()}
 
 
-def record(store: Store, class_ids: Collection[int], results: Results) -> dict[str, Any]:
-    """Enter a score in the store, and return it as the forgetting log gives it."""
+def record(store: Store, served: Mapping[int, str], results: Results) -> dict[str, Any]:
+    """Enter a score in the store, and return it as the forgetting log gives it. `served` are the labels."""
     records = store.derived.probe_records()
     by_class: dict[int, dict[int, bool]] = defaultdict(dict)
     by_domain: dict[int, list[bool]] = defaultdict(list)
@@ -71,8 +71,8 @@ def record(store: Store, class_ids: Collection[int], results: Results) -> dict[s
 
     classes: dict[str, dict[str, Any]] = {}
     changed: dict[int, ProbeRecord] = {}
-    labels, earlier, scored_at = store.labels(), latest_scores(store), round(time.time(), 3)
-    for class_id in sorted({*class_ids, *by_class}):
+    labels, earlier, scored_at = {**served, **store.labels()}, latest_scores(store), round(time.time(), 3)
+    for class_id in sorted({*served, *by_class}):
         now = by_class[class_id]
         forgetting, updated = track(records, now)
         changed |= {probe: new for probe, new in updated.items() if new != records.get(probe)}
@@ -102,6 +102,11 @@ def record(store: Store, class_ids: Collection[int], results: Results) -> dict[s
     scored = [score for score in classes.values() if score["probes"]]
     means = {key: _mean([score[key] for score in scored]) for key in ("accuracy", "forgetting")}
     return means | {"accuracy_interval": accuracy_interval(scored), "classes": classes, "domains": domains}
+
+
+def scored_labels(store: Store) -> dict[int, str]:
+    """By class id, as they were then."""
+    return {score["id"]: label for label, score in (store.note("scores") or {}).get("classes", {}).items()}
 
 
 def latest_scores(store: Store) -> dict[int, Score]:

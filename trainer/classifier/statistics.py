@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from onlearn.trainer.classifier.sums import Sums, Totals
 from onlearn.trainer.samples import NO_DOMAIN, Embedded
 
 CHANGES_AT_ONCE = 256  # each addition is a pass over two large matrices
@@ -21,17 +22,8 @@ class Member(NamedTuple):
     domain_id: int = NO_DOMAIN
 
 
-class Totals(NamedTuple):
-    """Over the rows of one class."""
-
-    rows: int
-    sum: np.ndarray
-    squares: float
-    """The squared lengths of the trained columns."""
-
-
 class Statistics:
-    """In float64, so that what is taken out again leaves no trace. Call `settle` before reading them."""
+    """In float64, so that what is taken out again leaves no trace."""
 
     def __init__(self, trained_width: int) -> None:
         self.trained_width = trained_width
@@ -41,7 +33,6 @@ class Statistics:
     def rest(self) -> None:
         """Free the sums. `settle` makes them again."""
         self.classes: dict[int, Totals] = {}
-        # Sums of outer products: of row - class mean, of view - original, and of trained - untrained.
         self.within, self.moved, self.drift = (torch.zeros(0, dtype=torch.float64) for _ in range(3))
         self._changes = [(1, member) for member in self.members.values()]
 
@@ -55,6 +46,12 @@ class Statistics:
     def remove(self, key: int) -> None:
         if member := self.members.pop(key, None):
             self._changes.append((-1, member))
+
+    def sums(self) -> Sums[int]:
+        """They hold until the next change."""
+        self.settle()
+        freedom = sum(total.rows - 1 for total in self.classes.values())
+        return Sums(self.classes, freedom, self.within.numpy(), self.moved.numpy(), self.drift.numpy())
 
     def settle(self) -> None:
         changes, self._changes = self._changes, []
@@ -71,13 +68,13 @@ class Statistics:
             moved += [(sign, view - rows[0]) for view in rows[1:]]
             if untrained is not None and len(rows) == 1:
                 drift.append((sign, rows[0, :width] - untrained))
-            count, total, squares = self.classes.pop(class_id, (0, 0.0, 0.0))
+            count, total, squares, samples = self.classes.pop(class_id, (0, 0.0, 0.0, 0))
             if count := count + sign * len(rows):
                 squares += sign * np.square(rows[:, :width]).sum()
-                self.classes[class_id] = Totals(count, total + sign * rows.sum(0), squares)
-        _add_outer_products(self.within, within + self._mean_terms(touched, -1))
-        _add_outer_products(self.moved, moved)
-        _add_outer_products(self.drift, drift)
+                self.classes[class_id] = Totals(count, total + sign * rows.sum(0), squares, samples + sign)
+        self.within = _add_outer_products(self.within, within + self._mean_terms(touched, -1))
+        self.moved = _add_outer_products(self.moved, moved)
+        self.drift = _add_outer_products(self.drift, drift)
 
     def _mean_terms(self, class_ids: set[int], sign: int) -> list[tuple[int, np.ndarray]]:
         """The scatter about a mean is the scatter about zero, less count times the mean's outer product."""
@@ -85,9 +82,10 @@ class Statistics:
         return [(sign, total.sum / total.rows**0.5) for total in totals]
 
 
-def _add_outer_products(total: Tensor, terms: list[tuple[int, np.ndarray]]) -> None:
+def _add_outer_products(total: Tensor, terms: list[tuple[int, np.ndarray]]) -> Tensor:
     if terms:
         signs, rows = (torch.from_numpy(np.array(column)) for column in zip(*terms, strict=True))
         if not total.numel():
-            total.resize_(rows.shape[1], rows.shape[1]).zero_()
+            total = rows.new_zeros(rows.shape[1], rows.shape[1])
         total.addmm_(rows.T * signs, rows)
+    return total

@@ -1,4 +1,4 @@
-"""The lessons that have been made, the next one that is due, and the finder that they give.
+"""The lessons that have been made, the next one that is due, and their sums.
 
 A lesson depends on the trunk alone, so training never outdates it.
 """
@@ -10,16 +10,15 @@ from itertools import chain
 import numpy as np
 
 from onlearn.trainer.finding import patch_readout
-from onlearn.trainer.finding.finder import Finder, Framing
 from onlearn.trainer.finding.lesson_choice import Key, choose
 from onlearn.trainer.finding.lesson_rows import LessonRows, mask_box
 from onlearn.trainer.finding.patch_rows import row_type
+from onlearn.trainer.finding.patch_sums import ZOOMS, PatchSums
 from onlearn.trainer.memory.memory import Memory
 from onlearn.trainer.samples import MASK_SIDE, NO_CLASS, Sample
 from onlearn.trainer.views.feature_cache import FeatureCache
 
 FIRST_LESSONS = 3
-ZOOMS = (1.2, 2.0)
 
 
 class Lessons:
@@ -31,7 +30,7 @@ class Lessons:
         self._rows = {key: np.frombuffer(data, kind) for key, data in memory.store.derived.lessons().items()}
         self._chosen: list[Key] = []
         self._chosen_at = -1
-        self._solved: tuple[object, np.ndarray] | None = None
+        self._summed: tuple[object, np.ndarray] | None = None
 
     def due(self, waiting: Sequence[Sample] = ()) -> Key | None:
         """A class that has few goes first. Others give way to `waiting` samples, which would outdate them."""
@@ -42,14 +41,14 @@ class Lessons:
             missing = [k for k in missing if held[k[0]].boxed_in not in unfinished or taught.isdisjoint(k)]
         if not missing:
             return None
-        made = self._made()
+        made = self.made()
         counts = {key: min(made[class_id] for class_id in self._classes(key)) for key in missing}
         key = min(missing, key=counts.__getitem__)
         return None if waiting and counts[key] >= FIRST_LESSONS else key
 
     def is_urgent(self, key: Key) -> bool:
         """Whether it is among the first of a class that has boxes."""
-        made = self._made()
+        made = self.made()
         is_first = min(made[class_id] for class_id in self._classes(key)) < FIRST_LESSONS
         return is_first and bool(self._memory.held[key[0]].boxed_in)
 
@@ -62,7 +61,7 @@ class Lessons:
         """Whether it has just made the newest class findable, or is the last of that one's first lessons."""
         newest = max(self._memory.reservoir.by_class, default=NO_CLASS)
         is_boxed = bool(self._memory.held[key[0]].boxed_in)
-        return is_boxed and newest in self._classes(key) and self._made()[newest] in (1, FIRST_LESSONS)
+        return is_boxed and newest in self._classes(key) and self.made()[newest] in (1, FIRST_LESSONS)
 
     def make(self, key: Key, is_suspect: bool = False) -> None:
         """A lesson that is suspected of crashing the learner is left empty."""
@@ -78,33 +77,34 @@ class Lessons:
             self._store.derived.replace_lessons(gone, key, rows.tobytes())
             self._memory.revise()
 
-    def finder(self, class_ids: Sequence[int]) -> Finder | None:
-        """For a readout of these classes. None if no thing has been shown with a box or a mask."""
+    def sums(self) -> PatchSums[int]:
+        """Empty until a thing has been shown with a box or a mask, and has its lesson."""
         class_of = {sample.id: sample.class_id for key in self._rows for sample in self._samples(key)}
         keys = sorted(key for key in self._rows if not class_of.keys().isdisjoint(key))
         if not any(np.isin(self._rows[key]["sample"], list(class_of)).any() for key in keys):
-            return None
-        if self._solved is None or self._solved[0] != (keys, class_of):
-            self._solved = (keys, class_of), self._solve(keys, class_of)
-        return Finder(self._solved[1], self._framings(class_ids, keys), self._backbone.patch_size)
+            return PatchSums()
+        if self._summed is None or self._summed[0] != (keys, class_of):
+            self._summed = (keys, class_of), self._moments(keys, class_of)
+        return PatchSums(self._summed[1], self._shown(keys))
 
-    def _solve(self, keys: list[Key], class_of: dict[int, int]) -> np.ndarray:
+    def _moments(self, keys: list[Key], class_of: dict[int, int]) -> np.ndarray:
         """A lesson that has lost a box teaches without it, until it is made again."""
         complete, lessons = self._store.frames.complete_boxes(), []
         for key in keys:
             rows = self._rows[key][np.isin(self._rows[key]["sample"], [0, *class_of.keys() & key])]
             lessons.append(patch_readout.Taught(rows, max(complete & set(key), default=0)))
         first_of = {class_id: members[0].id for class_id, members in self._memory.reservoir.by_class.items()}
-        return patch_readout.solve(lessons, class_of, first_of)
+        return patch_readout.moments(lessons, class_of, first_of)
 
-    def _framings(self, class_ids: Sequence[int], keys: list[Key]) -> list[Framing]:
-        classes = list(enumerate(self._memory.reservoir.by_class.get(class_id, []) for class_id in class_ids))
-        boxed = [place for place, members in classes if any(s.boxed_in is not None for s in members)]
-        masked = [place for place, members in classes if any(s.id in self._masks for s in members)]
+    def _shown(self, keys: list[Key]) -> dict[int, np.ndarray]:
         boxes = [mask_box(self._masks[key[0]].pixels) for key in keys if key[0] in self._masks]
         zoom = np.median([MASK_SIDE / np.sqrt(box[2:].prod()) for box in boxes]) if boxes else ZOOMS[1]
-        framings = Framing(0, boxed), Framing(round(float(np.clip(zoom, *ZOOMS)), 2), masked)
-        return [framing for framing in framings if framing.classes]
+        shown = {}
+        for class_id, members in self._memory.reservoir.by_class.items():
+            boxed = sum(sample.boxed_in is not None for sample in members)
+            if (masked := sum(sample.id in self._masks for sample in members)) or boxed:
+                shown[class_id] = np.array([boxed, masked, masked * zoom])
+        return shown
 
     def _choose(self) -> list[Key]:
         if self._can_find and self._chosen_at != self._memory.revision:
@@ -112,7 +112,7 @@ class Lessons:
             self._chosen_at = self._memory.revision
         return self._chosen
 
-    def _made(self) -> Counter[int]:
+    def made(self) -> Counter[int]:
         """By class, the lessons that are whole."""
         whole = (key for key in self._rows if len(self._samples(key)) == len(key))
         return Counter(chain.from_iterable(map(self._classes, whole)))

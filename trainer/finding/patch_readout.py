@@ -1,4 +1,4 @@
-"""Solving the patch readout, by ridge regression. It says where a taught thing is, and not which."""
+"""What the patch readout is solved from. It says where a taught thing is, and not which."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -8,7 +8,6 @@ import torch
 
 from onlearn.trainer.finding.patch_rows import TOKEN_STEPS
 
-RIDGE = 0.06  # of a token's variance
 SURE_CORE = 0.5
 LOOKS_TAUGHT = 0.35
 
@@ -20,24 +19,18 @@ class Taught(NamedTuple):
     """The sample at whose arrival every taught thing in it had a box, or 0."""
 
 
-def solve(lessons: Sequence[Taught], class_of: Mapping[int, int], first_of: Mapping[int, int]) -> np.ndarray:
-    """`[width + 1, 2]`. `class_of` is by sample id, and `first_of` gives each class's first sample."""
+def moments(
+    lessons: Sequence[Taught], class_of: Mapping[int, int], first_of: Mapping[int, int]
+) -> np.ndarray:
+    """For `PatchSums`. `class_of` is by sample id, and `first_of` gives each class's first sample."""
     rows = np.concatenate([lesson.rows for lesson in lessons])
     complete_at = np.concatenate([np.full(len(lesson.rows), lesson.complete_at) for lesson in lessons])
     tokens = torch.from_numpy(rows["token"].copy()).float().div_(TOKEN_STEPS)
     is_unboxed = _unboxed_things(tokens.numpy(), rows, complete_at, class_of, first_of)
     weights = torch.from_numpy(np.where(is_unboxed, 0, rows["weight"]).astype(np.float32))
-    weights /= weights.sum()
     targets = torch.from_numpy(rows["targets"].astype(np.float32))
-
-    mean, mean_target = weights @ tokens, weights @ targets
-    weighted = tokens.sub_(mean).mul_(weights.sqrt()[:, None])
-    covariance = (weighted.T @ weighted).double()
-    covariance.diagonal().add_(RIDGE)
-    slopes = torch.linalg.solve(
-        covariance, (weighted.T @ (weights.sqrt()[:, None] * targets)).double()
-    ).float()
-    return torch.vstack([slopes, mean_target - mean @ slopes]).numpy()
+    weighted = torch.hstack([tokens, targets, torch.ones(len(rows), 1)]).mul_(weights.sqrt()[:, None])
+    return (weighted.T @ weighted).double().numpy()
 
 
 def _unboxed_things(

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from onlearn.trainer.classifier.classifier import Rows, RowsById
+from onlearn.trainer.classifier.lda import Peers
 from onlearn.trainer.classifier.readout import Readout
 from onlearn.trainer.classifier.statistics import Member
 from onlearn.trainer.training.losses.classification import Head
@@ -37,7 +38,9 @@ class TrainedHead:
     def class_ids(self) -> Collection[int]:
         return self._tensors["class_ids"].tolist() if self._tensors else []
 
-    def readout(self, class_ids: Collection[int], unknowns: RowsById, probes: Rows) -> Readout | None:
+    def readout(
+        self, class_ids: Collection[int], unknowns: RowsById, probes: Rows, peers: Peers | None
+    ) -> Readout | None:
         kept = np.isin(list(self.class_ids()), list(class_ids))
         if not kept.any():
             return None

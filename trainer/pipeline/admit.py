@@ -149,8 +149,7 @@ class AdmitStage:
 
     def _embed_test_pattern(self) -> bool:
         """If this fails too, the fault is not a sample's."""
-        pattern = np.random.default_rng(0).integers(0, 256, (8, 8, 3), np.uint8)
-        if not self._embed(pixels.resize(pattern, self._settings.image_size)[None]).are_finite.all():
+        if not self._embed(pixels.pattern(self._settings.image_size)[None]).are_finite.all():
             raise OnlearnError(
                 "the network's output is not finite for any image: check --device and --precision"
             )

@@ -1,15 +1,21 @@
-"""The consolidate stage: a frozen copy of the working tail embeds the memory, a slice at a time."""
+"""The consolidate stage: a frozen copy of the working tail embeds the memory, a slice at a time.
+
+In a fleet it is the fleet's tail that does, and the working tail is only a part of the next one.
+"""
 
 from dataclasses import dataclass
 from itertools import chain, islice, zip_longest
 
+from onlearn.trainer.fleet.membership import Membership
 from onlearn.trainer.memory.memory import Memory
+from onlearn.trainer.network.trunk_tail import Tail
 from onlearn.trainer.pipeline.crash_tracker import CrashTracker
 from onlearn.trainer.pipeline.current_model import CurrentModel
 from onlearn.trainer.pipeline.modes import classifier_for
 from onlearn.trainer.pipeline.network_version import SLICE, NetworkVersion
 from onlearn.trainer.pipeline.train import TrainStage
 from onlearn.trainer.samples import Embedded, Sample
+from onlearn.trainer.training.step import Training
 from onlearn.trainer.views.feature_cache import FeatureCache
 
 
@@ -35,6 +41,9 @@ class ConsolidateStage:
         self._frozen_at = current.version.id
         self._consolidated = self._frozen_at if train.stepped > self._frozen_at else train.trained
         self._candidate: _Candidate | None = None
+        self.standby: _Candidate | None = None
+        """A fleet's network. It keeps up with the memory until the fleet's sums for it have come."""
+        self._is_in_a_fleet = Membership.of(memory.store).fleet is not None
         # The network in service embeds again what it had in another arithmetic. With no steps to come,
         # as after a rebuild, it also embeds what no consolidation will.
         lacking = memory.held.keys() - current.version.embeddings.keys()
@@ -52,7 +61,7 @@ class ConsolidateStage:
 
     @property
     def is_under_way(self) -> bool:
-        return bool(self._candidate or self._unembedded)
+        return bool(self._candidate or self._unembedded or (self.standby and self.standby.pending))
 
     @property
     def is_needed(self) -> bool:
@@ -60,8 +69,18 @@ class ConsolidateStage:
 
     def take_in(self, changed: list[Sample]) -> None:
         """Catch up with what is admitted meanwhile."""
-        if self._candidate:
-            self._candidate.pending += [sample.id for sample in changed]
+        for candidate in filter(None, (self._candidate, self.standby)):
+            candidate.pending += [sample.id for sample in changed]
+
+    def follow_fleet(self, is_in_one: bool) -> None:
+        if is_in_one != self._is_in_a_fleet:
+            self._is_in_a_fleet, self._candidate, self.standby = is_in_one, None, None
+            self._frozen_at = self._current.version.id
+            self._consolidated = min(self._consolidated, self._frozen_at)
+
+    def prepare(self, network: int, tail: Tail) -> None:
+        """Make it the standby."""
+        self.standby = self._frozen(network, tail)
 
     def advance(self) -> NetworkVersion | None:
         """Do one slice. The last of a newly trained network returns it."""
@@ -70,6 +89,9 @@ class ConsolidateStage:
             version.save(self._embed_slice(version, self._unembedded))
             if not self._unembedded:
                 self._memory.revise()
+            return None
+        if self.standby and self.standby.pending:
+            self._embed_slice(self.standby.version, self.standby.pending)
             return None
         self._candidate = candidate = self._candidate or self._start()
         if candidate is None:
@@ -83,23 +105,26 @@ class ConsolidateStage:
 
     def _start(self) -> _Candidate | None:
         """None if no step has been taken since the last one."""
-        train, memory, backbone = self._train, self._memory, self._cache.backbone
+        train = self._train
         train.count_discarded_steps()
         train.checkpoint()
-        if train.stepped <= self._frozen_at or train.training is None:
+        if train.stepped <= self._frozen_at or train.training is None or self._is_in_a_fleet:
             return None
-        classifier = classifier_for(memory.settings, backbone.parts, train.training)
-        embedder = backbone.embedder(train.training.average)
+        self._frozen_at = train.stepped
+        return self._frozen(train.stepped, train.training.average, train.training)
+
+    def _frozen(self, network: int, tail: Tail, training: Training | None = None) -> _Candidate:
+        memory, backbone = self._memory, self._cache.backbone
+        classifier = classifier_for(memory.settings, backbone.parts, training or {})
         version = NetworkVersion(
-            train.stepped, embedder, classifier, memory, self._cache, self._current.lessons
+            network, backbone.embedder(tail), classifier, memory, self._cache, self._current.lessons
         )
         samples = filter(
             version.needs, [*memory.probes, *memory.unknowns, *balanced_part(memory, self._cache)]
         )
-        self._frozen_at = train.stepped
         # Cached samples are taken first, before making the others can push them out.
         pending = [sample.id for sample in sorted(samples, key=lambda sample: sample in self._cache)]
-        return _Candidate(version, train.trained, pending)
+        return _Candidate(version, self._train.trained, pending)
 
     def _embed_slice(self, version: NetworkVersion, pending: list[int]) -> dict[int, Embedded]:
         """Take it off the end of `pending`."""

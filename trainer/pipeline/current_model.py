@@ -1,20 +1,30 @@
 """The network in service: loading it, judging another against it, and storing the one that follows it."""
 
+import logging
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from onlearn.trainer.classifier import guard, scores
 from onlearn.trainer.classifier.lda import solve
+from onlearn.trainer.classifier.readout import Readout
 from onlearn.trainer.classifier.statistics import Member, Statistics
 from onlearn.trainer.finding.lessons import Lessons
+from onlearn.trainer.fleet.membership import Membership
+from onlearn.trainer.fleet.messages import BadMessage
+from onlearn.trainer.fleet.sums_file import SumsFile
 from onlearn.trainer.memory.memory import Memory
 from onlearn.trainer.network.weights import packed, under, unpacked
+from onlearn.trainer.pipeline.fleet_space import space_of
 from onlearn.trainer.pipeline.model import Model, ModelStamp
 from onlearn.trainer.pipeline.modes import classifier_for
-from onlearn.trainer.pipeline.network_version import UNTRAINED, NetworkVersion
-from onlearn.trainer.samples import Embedded
+from onlearn.trainer.pipeline.network_version import NetworkVersion
+from onlearn.trainer.samples import UNTRAINED, Embedded
+from onlearn.trainer.storage.tensor_files import Kind
 from onlearn.trainer.views.feature_cache import FeatureCache
+
+log = logging.getLogger(__name__)
 
 
 class CurrentModel:
@@ -39,12 +49,27 @@ class CurrentModel:
             if sample.id in stored:
                 self.version.put(sample, stored[sample.id])
         self._scored: Model | None = None
+        self._load_aggregate(cache)
+
+    def _load_aggregate(self, cache: FeatureCache) -> None:
+        """It is of no use after a rebuild, in another arithmetic, or without its network."""
+        saved = self._store.weights.load("aggregate")
+        if saved and saved.trained == self.version.id:
+            with suppress(BadMessage):
+                self.version.add_to_readout(
+                    SumsFile.read(saved.data, space_of(cache.backbone), is_trusted=True)
+                )
+        if self.version.aggregate is None and Membership.of(self._store).classes:
+            log.warning("the fleet's classes are unknown here until its next round")
+            self.drop_aggregate(fleet=Membership.of(self._store).fleet)
 
     def stamp(self) -> ModelStamp:
         memory, classifier = self._memory, self.version.classifier
         class_ids = frozenset(memory.reservoir.by_class)
         if classifier.follows_memory:
-            return ModelStamp(bool(class_ids), self.version.id, class_ids, memory.revision, memory.corrected)
+            return ModelStamp(
+                self.version.has_classes, self.version.id, class_ids, memory.revision, memory.corrected
+            )
         has_model = bool(class_ids and self._store.labels().keys() & set(classifier.class_ids()))
         return ModelStamp(has_model, self.version.id, class_ids, memory.corrected, memory.corrected)
 
@@ -56,7 +81,11 @@ class CurrentModel:
         """Once for each model: a second time, a lucky score would confirm itself."""
         self._scored = model = self.version.model()
         assert model
-        return scores.record(self._store, model.readout.class_ids.tolist(), self.version.results())
+        return scores.record(
+            self._store,
+            dict(zip(model.readout.class_ids.tolist(), model.labels, strict=True)),
+            self.version.results(),
+        )
 
     def refusal_reason(self, candidate: NetworkVersion) -> str | None:
         """Why the guard would keep this network out of service."""
@@ -95,11 +124,57 @@ class CurrentModel:
             rivals["the untrained backbone"] = np.stack([self._memory.signatures[s.id] for s in samples])
         return guard.collapse(new, rivals)
 
-    def adopt(self, version: NetworkVersion) -> None:
-        weights = self._store.weights
-        sha256 = weights.write("network", packed(version.tensors()))
-        version.save(version.embeddings)
-        weights.commit("network", sha256, version.id)
+    def aggregate_refusal(
+        self, candidate: NetworkVersion, served: Model | None, results: scores.Results
+    ) -> str | None:
+        """Why the guard would keep this readout out of service, in favour of one with these results.
+
+        It is judged among that one's classes, since a new look-alike rightly takes some probes.
+        """
+        if (model := candidate.model()) is None:
+            return None
+        if not all(np.isfinite(rows).all() for rows in (model.readout.weight, model.readout.typical)):
+            return "its weights are not finite"
+        if served is None or not (is_shared := np.isin(model.labels, served.labels)).any():
+            return None
+        among = Readout.plain(
+            *(a[is_shared] for a in (model.readout.class_ids, model.readout.weight, model.readout.bias))
+        )
+        ours = [probe for probe in self._memory.probes if probe.class_id in among.class_ids]
+        before = {probe.id: answer for probe, answer in results.answers.items()}
+        rival = scores.Results((probe, before[probe.id]) for probe in ours)
+        return guard.refusal_reason(
+            scores.score(among, ours, candidate.embeddings), {"the published one": rival}
+        )
+
+    def adopt(self, version: NetworkVersion, aggregate: bytes | None = None) -> None:
+        """A network and the `aggregate` that it made take one commit."""
+        weights, files = self._store.weights, dict[Kind, str]()
+        if version is not self.version:
+            files["network"] = weights.write("network", packed(version.tensors()))
+            version.save(version.embeddings)
+        if aggregate:
+            files["aggregate"] = weights.write("aggregate", aggregate)
+        with self._store.transaction():
+            for kind, sha256 in files.items():
+                weights.commit(kind, sha256, version.id)
+            if aggregate and version.aggregate:
+                Membership.change(self._store, classes=sorted(version.aggregate.sums.classes))
         self.version = version
         weights.sweep()
         self._store.derived.keep_only_embeddings_of(version.id)
+
+    def drop_aggregate(self, fleet: str | None = None) -> None:
+        with self._store.transaction():
+            self._store.weights.forget("aggregate")
+            Membership.change(self._store, fleet=fleet, classes=[], refusal=None)
+            self.revise_for_fleet()
+        self.version.add_to_readout(None)
+        self._store.weights.sweep()
+
+    def revise_for_fleet(self) -> None:
+        """Call for a new snapshot, as a correction does."""
+        with self._store.transaction():
+            self._store.mark_corrected()
+            Membership.change(self._store, revisions=Membership.of(self._store).revisions + 1)
+        self._memory.follow_correction([])

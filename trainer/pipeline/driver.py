@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 from onlearn.trainer.errors import ExportFailed
+from onlearn.trainer.fleet.sums_file import SumsFile
 from onlearn.trainer.pipeline.model import Model, ModelStamp
 from onlearn.trainer.pipeline.network_version import NetworkVersion
 from onlearn.trainer.pipeline.stages import Stages
@@ -81,22 +82,42 @@ class Driver:
         failure = self.publish() if stages.recovering(lambda: self.is_behind) else None
         return refusal or failure
 
+    def take_aggregate(self, version: NetworkVersion, aggregate: SumsFile, data: bytes) -> str | None:
+        """Serve a network with what it made of the other devices' memories, or return the reason not to."""
+        current, earlier = self._current, version.aggregate
+
+        def offer() -> str | None:
+            version.add_to_readout(earlier)
+            if version is not current.version and (reason := current.refusal_reason(version)):
+                return reason
+            served, results = current.version.model(), current.version.results()
+            current.revise_for_fleet()
+            version.add_to_readout(aggregate)
+            return current.aggregate_refusal(version, served, results) or self._serve(version, data)
+
+        if refusal := self.stages.recovering(offer):
+            version.add_to_readout(earlier)
+        return refusal
+
     def _offer(self, version: NetworkVersion) -> str | None:
-        if (model := version.model()) is None:  # every class has been deleted
+        if version.model() is None:  # every class has been deleted
             return None
         is_new = version is not self._current.version
-        if is_new and (reason := self._current.refusal_reason(version)):
-            return reason
+        return (self._current.refusal_reason(version) if is_new else None) or self._serve(version)
+
+    def _serve(self, version: NetworkVersion, aggregate: bytes | None = None) -> str | None:
+        model = version.model()
         try:
-            if self._exporter:
+            if model and self._exporter:
                 self._exporter.stage(model)
         except ExportFailed as error:
             return str(error)
-        if is_new:
-            self._current.adopt(version)
-        if self._exporter:
-            self._exporter.expose()
-        self._score()  # last, since with many classes it takes longer than all the rest
+        if aggregate or version is not self._current.version:
+            self._current.adopt(version, aggregate)
+        if model:
+            if self._exporter:
+                self._exporter.expose()
+            self._score()  # last, since with many classes it takes longer than all the rest
         return None
 
     def _score(self) -> None:

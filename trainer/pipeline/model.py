@@ -14,7 +14,7 @@ class Model:
     """All that a snapshot holds."""
 
     network: int
-    """The last sample that its tail was trained on, which also names the network."""
+    """The last sample that its tail was trained on, which also names the network. A fleet's is negative."""
     embedder: Embedder
     readout: Readout
     labels: list[str]
@@ -23,7 +23,7 @@ class Model:
     revision: int
     """That of the memory."""
     examples: list[Sample]
-    """Stored samples on which to check an export."""
+    """Stored samples on which to check an export. A device that only its fleet has taught has none."""
     finder: Finder | None = None
 
 

@@ -8,17 +8,19 @@ from torch import Tensor
 
 from onlearn.trainer.classifier import scores
 from onlearn.trainer.classifier.classifier import Classifier
+from onlearn.trainer.classifier.lda import Peers
 from onlearn.trainer.classifier.statistics import Member
 from onlearn.trainer.finding.lessons import Lessons
+from onlearn.trainer.fleet.sums_file import SumsFile
 from onlearn.trainer.memory.memory import Memory
 from onlearn.trainer.network.embedder import Embedder
 from onlearn.trainer.network.weights import prefixed
 from onlearn.trainer.pipeline.model import Model
-from onlearn.trainer.samples import NO_DOMAIN, Embedded, Sample
+from onlearn.trainer.samples import NO_DOMAIN, UNTRAINED, Embedded, Sample
 from onlearn.trainer.storage.derived import VECTOR_TYPE, EmbeddingKey
+from onlearn.trainer.storage.durable import digest
 from onlearn.trainer.views.feature_cache import FeatureCache
 
-UNTRAINED = 0
 SLICE = 32
 
 
@@ -33,14 +35,23 @@ class NetworkVersion:
         lessons: Lessons,
     ) -> None:
         self.id = id
-        """The last sample that its tail was trained on."""
+        """The last sample that its tail was trained on. A fleet's is negative."""
         self.embedder, self.classifier, self.memory, self.cache = embedder, classifier, memory, cache
         self._lessons = lessons
         self.key = EmbeddingKey(id, cache.backbone.arithmetic)
         self.embeddings: dict[int, Embedded] = {}
+        self.aggregate: SumsFile | None = None
+        """What this network made of the other devices' memories."""
         self._model: Model | None = None
         self._results: scores.Results | None = None
         memory.watch(self)
+
+    @property
+    def has_classes(self) -> bool:
+        return bool(self.memory.reservoir.by_class or (self.aggregate and self.aggregate.sums.classes))
+
+    def add_to_readout(self, aggregate: SumsFile | None) -> None:
+        self.aggregate, self._model = aggregate, None
 
     def needs(self, sample: Sample) -> bool:
         """Whether its readout or its score takes this sample's embedding."""
@@ -93,7 +104,7 @@ class NetworkVersion:
     def model(self) -> Model | None:
         """With a readout for everything admitted so far, if there is a class to answer with."""
         if self._model is None or self._model.revision != self.memory.revision:
-            self._fill_gaps()
+            self.fill_gaps()
             self._model, self._results = self._build(), None
         return self._model
 
@@ -108,25 +119,36 @@ class NetworkVersion:
 
     def _build(self) -> Model | None:
         store, classes = self.memory.store, list(self.memory.reservoir.by_class.values())
-        labels = store.labels()
+        labels, patches, peers = store.labels(), self._lessons.sums(), None
+        if aggregate := self.aggregate:
+            ids = {label: _foreign_id(label) for label in aggregate.sums.classes}
+            ids |= {label: class_id for class_id, label in labels.items()}
+            labels, patches = (
+                {key: label for label, key in ids.items()},
+                patches.plus(aggregate.patches.keyed(ids.get)),
+            )
+            peers = Peers(
+                aggregate.sums.keyed(ids.get), aggregate.shift if self.memory.settings.heeds_domains else None
+            )
         unknowns = {sample.id: self.embeddings[sample.id].rows[0] for sample in self.memory.unknowns}
         probes = [self.embeddings[sample.id].rows[0] for sample in self.memory.probes]
-        if not classes or (readout := self.classifier.readout(labels, unknowns, probes)) is None:
+        if (
+            not self.has_classes
+            or (readout := self.classifier.readout(labels, unknowns, probes, peers)) is None
+        ):
             return None
-        names = [labels[class_id] for class_id in readout.class_ids]
-        examples = [classes[0][0], classes[-1][-1]]
         return Model(
             self.id,
             self.embedder,
             readout,
-            names,
+            [labels[class_id] for class_id in readout.class_ids],
             store.admitted_count(),
             self.memory.revision,
-            examples,
-            self._lessons.finder(readout.class_ids.tolist()),
+            [classes[0][0], classes[-1][-1]] if classes else [],
+            patches.finder(readout.class_ids.tolist(), self.cache.backbone.patch_size),
         )
 
-    def _fill_gaps(self) -> None:
+    def fill_gaps(self) -> None:
         """No class, probe or example may lack embeddings, as evictions or a damaged network can leave it."""
         missing = [s for s in (*self.memory.probes, *self.memory.unknowns) if s.id not in self.embeddings]
         if self.classifier.follows_memory:
@@ -135,3 +157,8 @@ class NetworkVersion:
                 missing += [] if class_id in known else members[-SLICE:]
         for start in range(0, len(missing), SLICE):
             self.save(self.embed(missing[start : start + SLICE]))
+
+
+def _foreign_id(label: str) -> int:
+    """For a class that only other devices were taught: above any of the store's, and exact in JavaScript."""
+    return 2**48 + int(digest(label.encode())[:12], 16)

@@ -3,7 +3,8 @@
 from typing import Any, NamedTuple
 
 from onlearn.trainer.classifier.evidence import Score, accuracy_interval, is_forgotten, probes_lost
-from onlearn.trainer.classifier.scores import latest_scores
+from onlearn.trainer.classifier.scores import latest_scores, scored_labels
+from onlearn.trainer.fleet.membership import Membership
 from onlearn.trainer.memory.confounding import confounding
 from onlearn.trainer.storage.selection import Selection
 from onlearn.trainer.storage.store import Store
@@ -33,11 +34,11 @@ def status(store: Store, trained: int, discarded_steps: int) -> dict[str, Any]:
     """What `Learner.status` and the daemon's `status` share."""
     with store.transaction():
         accepted, counts, quarantined = store.last_id(), store.class_counts(), store.quarantined_count()
-        labels, scores, boxes = store.labels(), latest_scores(store), store.box_counts()
-        confounded = confounding(store.taught_domains())
+        labels, scores, boxes = store.labels(), standings(store), store.box_counts()
+        confounded, membership = confounding(store.taught_domains()), Membership.of(store)
     classes = {
-        label: counts[label]._asdict()
-        | _standing(scores.get(class_id, {}), labels)
+        label: scores[label]
+        | counts[label]._asdict()
         | {"boxes": boxes.get(class_id, 0), "confounding": confounded.get(label)}
         for class_id, label in sorted(labels.items())
     }
@@ -47,13 +48,22 @@ def status(store: Store, trained: int, discarded_steps: int) -> dict[str, Any]:
         "quarantined": quarantined,
         "unknowns": store.count(Selection(unknown=True)),
         "discarded_steps": discarded_steps,
+        "fleet": membership.as_status(),
         "classes": classes,
     }
+
+
+def standings(store: Store) -> dict[str, dict[str, Any]]:
+    """By label, how each of the store's classes did in the last score."""
+    labels, scores, foreign = store.labels(), latest_scores(store), set(Membership.of(store).classes)
+    known = {key: label for key, label in scored_labels(store).items() if label in foreign} | labels
+    return {label: _standing(scores.get(class_id, {}), known) for class_id, label in labels.items()}
 
 
 def _standing(score: Score, labels: dict[int, str]) -> dict[str, Any]:
     rivals = (labels[other["id"]] for other in score.get("taken_for", ()) if other["id"] in labels)
     return {
+        "probes": score.get("probes", 0),
         "accuracy": score.get("accuracy"),
         "accuracy_interval": accuracy_interval([score]),
         "forgetting": score.get("forgetting"),

@@ -22,6 +22,7 @@ from onlearn.trainer.pipeline.network_version import NetworkVersion
 from onlearn.trainer.pipeline.progress import Progress
 from onlearn.trainer.pipeline.sharing import Shared
 from onlearn.trainer.pipeline.train import TrainStage
+from onlearn.trainer.samples import UNTRAINED
 from onlearn.trainer.settings import LearnerSettings
 from onlearn.trainer.storage.corrections import Change
 from onlearn.trainer.storage.store import Store
@@ -42,7 +43,9 @@ class Stages:
         self.cache = cache = FeatureCache(memory, backbone, shared.cache_room)
         self.current = CurrentModel(memory, cache)
         crashes = CrashTracker(store, backbone.device)
-        self.train_stage = TrainStage(memory, cache, crashes, self.current.version.embedder.tail)
+        served = self.current.version
+        own_tail = served.embedder.tail if served.id > UNTRAINED else backbone.untrained.tail
+        self.train_stage = TrainStage(memory, cache, crashes, own_tail)
         self.admit_stage = AdmitStage(memory, cache, self.current, crashes, memory.trained)
         self.consolidate_stage = ConsolidateStage(memory, cache, self.current, self.train_stage, crashes)
         self.follows_a_crash = crashes.follows_a_crash

@@ -65,7 +65,9 @@ def _keys(arrival: Arrival, label: str | None) -> list[bytes]:
 
     A box is known only by its frame, which would be incomplete without it.
     """
-    contents = [] if arrival.frame and arrival.complete is not None else [(arrival.image, None)]
+    contents: list[tuple[bytes, Box | None]] = (
+        [] if arrival.frame and arrival.complete is not None else [(arrival.image, None)]
+    )
     contents += [arrival.frame] if arrival.frame else []
     return [hashlib.sha256(json.dumps([label, box]).encode() + data).digest()[:16] for data, box in contents]
 

@@ -31,6 +31,10 @@ OWN_NAMES = (
 )
 
 
+def is_state_folder(folder: Path) -> bool:
+    return (folder / FILE_NAME).exists()
+
+
 class StateFolder:
     """With no folder, a temporary one that goes when it is closed."""
 
@@ -45,7 +49,7 @@ class StateFolder:
             if folder is None:
                 folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="onlearn-"))
             self.folder = Path(folder)
-            if must_exist and not (self.folder / FILE_NAME).exists():
+            if must_exist and not is_state_folder(self.folder):
                 raise FolderMoved(self.folder)
             try:
                 self._make_folder()

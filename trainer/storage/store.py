@@ -135,7 +135,7 @@ class Store:
             if request:
                 self.set_note("corrections", [*done, [request, corrected.samples]][-REMEMBERED_CORRECTIONS:])
             if corrected.ids or corrected.samples:
-                self._mark_corrected()
+                self.mark_corrected()
         return corrected
 
     def confirm(self, ids: Collection[int]) -> int:
@@ -162,9 +162,9 @@ class Store:
             self.database.rows("DELETE FROM tensor_files WHERE kind != 'backbone'")
             for table in "embeddings", "lessons", "best_scores", *([] if keep_masks else ["outlines"]):
                 self.database.rows(f"DELETE FROM {table}")
-            self._mark_corrected()
+            self.mark_corrected()
 
-    def _mark_corrected(self) -> None:
+    def mark_corrected(self) -> None:
         """A new revision, which must reach a snapshot whatever the readout and the budgets."""
         revision = (self.database.note("revision") or 0) + 1
         for note in "revision", "corrected":

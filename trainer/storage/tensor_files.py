@@ -1,4 +1,4 @@
-"""Hashed safetensors files in the state folder: the backbone, checkpoints and the published network."""
+"""Hashed safetensors files in the state folder: the backbone, checkpoints, and what is published."""
 
 import logging
 from dataclasses import dataclass
@@ -10,8 +10,8 @@ from onlearn.trainer.storage.durable import digest, link_durably, make_private_f
 
 log = logging.getLogger(__name__)
 
-Kind = Literal["backbone", "checkpoint", "network"]
-KEPT: dict[Kind, int] = {"backbone": 1, "checkpoint": 2, "network": 1}
+Kind = Literal["backbone", "checkpoint", "network", "aggregate"]
+KEPT: dict[Kind, int] = {"backbone": 1, "checkpoint": 2, "network": 1, "aggregate": 1}
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,9 @@ class TensorFiles:
                 " (SELECT id FROM tensor_files WHERE kind = ? ORDER BY id DESC LIMIT -1 OFFSET ?)",
                 *(kind, KEPT[kind]),
             )
+
+    def forget(self, kind: Kind) -> None:
+        self._database.rows("DELETE FROM tensor_files WHERE kind = ?", kind)
 
     def take_backbone(self, source: "TensorFiles") -> None:
         """As a second name for the same file, where the file system has those."""

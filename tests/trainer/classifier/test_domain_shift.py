@@ -4,7 +4,7 @@ from pictures import stream, tiny
 from scipy.stats import f_oneway
 
 from onlearn.trainer import Learner
-from onlearn.trainer.classifier.domain_shift import Cells, domain_directions, shift_variance
+from onlearn.trainer.classifier.domain_shift import Cells, DomainShift
 from onlearn.trainer.classifier.lda import solve
 from onlearn.trainer.classifier.statistics import Member, Statistics
 from onlearn.trainer.samples import NO_DOMAIN, Embedded
@@ -19,11 +19,15 @@ def members(rows, classes, domains):
     ]
 
 
-def accuracy(taught, queries, truth):
+def solved(taught):
     statistics = Statistics(WIDTH)
     for key, member in enumerate(taught):
         statistics.put(key, member)
-    return (solve(statistics).logits(np.float32(queries)).argmax(1) == truth).mean()
+    return solve(statistics)
+
+
+def accuracy(taught, queries, truth):
+    return (solved(taught).logits(np.float32(queries)).argmax(1) == truth).mean()
 
 
 def test_the_shift_variance_is_the_variance_component_of_a_one_way_analysis():
@@ -31,7 +35,7 @@ def test_the_shift_variance_is_the_variance_component_of_a_one_way_analysis():
     groups = 2 * rng.normal(size=(9, 1)) + rng.normal(size=(9, 5))
     cells = Cells.of(members(groups.reshape(-1, 1), [1] * 45, np.repeat(np.arange(1, 10), 5)))
     component = (f_oneway(*groups).statistic - 1) * groups.var(1, ddof=1).mean() / 5
-    assert shift_variance(cells, [slice(0, 1)]) == pytest.approx([50 / 8 * component], rel=1e-4)
+    assert DomainShift.of(cells).variance([slice(0, 1)]) == pytest.approx([50 / 8 * component], rel=1e-4)
 
 
 @pytest.mark.parametrize("apart", [0, 1, 5])
@@ -41,7 +45,7 @@ def test_a_direction_counts_by_the_f_ratio_of_its_domains(apart):
     rows = np.repeat(groups.reshape(-1, 1), 2, axis=0)
     cells = Cells.of(members(rows, np.repeat(np.arange(18), 2), np.repeat([1, 2, 3], 12)))
     share = max(1 - 1 / f_oneway(*groups).statistic, 0)
-    directions = domain_directions(cells, np.ones(1))
+    directions = DomainShift.of(cells).directions(np.ones(1))
     assert np.square(directions).sum() == pytest.approx(16 * share**2 * groups.mean(1).var(), rel=1e-3)
 
 
@@ -77,12 +81,14 @@ def test_tags_that_group_like_classes_do_not_hide_what_tells_the_groups_apart():
 def test_a_domain_of_one_class_is_not_ignored_since_that_would_hide_the_class():
     rows = np.random.default_rng(0).normal(size=(12, WIDTH))
     cells = Cells.of(members(rows, np.repeat([1, 2, 3], 4), np.repeat([1, 2, 3, 4, 5, 6], 2)))
-    assert not len(domain_directions(cells, np.ones(WIDTH)))
+    assert not len(DomainShift.of(cells).directions(np.ones(WIDTH)))
 
 
 @pytest.mark.parametrize("domains", [[NO_DOMAIN] * 4, [1] * 4, [1, 1, NO_DOMAIN, NO_DOMAIN], [1, 2, 3, 4]])
-def test_tags_that_can_say_nothing_give_no_cells(domains):
-    assert Cells.of(members(np.eye(4), [1, 1, 2, 2], domains)) is None
+def test_tags_that_can_say_nothing_leave_the_readout_as_it_is(domains):
+    rows = np.random.default_rng(0).normal(size=(4, WIDTH))
+    tagged, untagged = (solved(members(rows, [1, 1, 2, 2], tags)) for tags in (domains, [NO_DOMAIN] * 4))
+    assert np.array_equal(tagged.weight, untagged.weight)
 
 
 @pytest.mark.parametrize(("method", "is_heeded"), [("ifo+cier", True), ("ifo", False)])

@@ -68,7 +68,7 @@ def test_a_score_says_what_was_lost_to_which_class_and_since_when(state, capsys)
     probes = store.waiting(6)
 
     def scored(*answers):
-        line = record(store, [1, 2, 3], Results(zip(probes, answers, strict=True)))
+        line = record(store, store.labels(), Results(zip(probes, answers, strict=True)))
         classes = status(store, 0, 0)["classes"]
         print_classes(classes)
         return line["classes"]["red"], classes["red"], capsys.readouterr().out

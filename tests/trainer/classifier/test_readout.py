@@ -105,12 +105,13 @@ def test_leaving_one_out_equals_solving_again_without_it():
         return means, residuals.T @ residuals / freedom + ridge
 
     statistics = gathered([Embedded(row[None]) for row in rows], class_ids, WIDTH)
-    statistics.settle()
     means, covariance = means_and_covariance(class_ids > 0)
     centre = means.mean(0)
     whitening = Whitening(torch.tensor(covariance, dtype=torch.float32), np.float32(centre))
     centres = whitening.points(np.float32(means))
-    left_out = leave_one_out(statistics, np.arange(1, 4), whitening, centres, centres[:0], freedom)
+    left_out = leave_one_out(
+        statistics.members, statistics.sums(), np.arange(1, 4), whitening, centres, centres[:0]
+    )
     for n, row in enumerate(rows):
         means, covariance = means_and_covariance(np.arange(len(rows)) != n)
         targets, precision = means - centre, np.linalg.inv(covariance)

@@ -4,14 +4,18 @@ import numpy as np
 import pytest
 from pictures import COLOURS, desk
 
-from onlearn.trainer.finding import patch_readout
-from onlearn.trainer.finding.patch_readout import Taught, solve
+from onlearn.trainer.finding.patch_readout import Taught, moments
 from onlearn.trainer.finding.patch_rows import TOKEN_STEPS, coverage, patch_rows
+from onlearn.trainer.finding.patch_sums import RIDGE, ridge_regression
 from onlearn.trainer.samples import Box
 from onlearn.trainer.views.box_views import crowded, emptied, from_afar
 
 WIDTH = 32
 THING = np.random.default_rng(9).normal(size=WIDTH)
+
+
+def solve(*arguments):
+    return ridge_regression(moments(*arguments))
 
 
 def lesson(boxed, unboxed=(), sample=1):
@@ -33,7 +37,7 @@ def test_the_readout_is_the_weighted_ridge_regression():
     rows = lesson([(2, 3, 5.5, 4)])
     weights = np.sqrt(rows["weight"].astype(float) / rows["weight"].astype(float).sum())[:, None]
     inputs = np.hstack([rows["token"] / TOKEN_STEPS, np.ones((len(rows), 1))])
-    penalty = np.sqrt(patch_readout.RIDGE) * np.eye(WIDTH, WIDTH + 1)
+    penalty = np.sqrt(RIDGE) * np.eye(WIDTH, WIDTH + 1)
     expected = np.linalg.lstsq(
         np.vstack([weights * inputs, penalty]), np.vstack([weights * rows["targets"], np.zeros((WIDTH, 2))])
     )[0]

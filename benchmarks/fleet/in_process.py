@@ -1,0 +1,73 @@
+"""A fleet in one process: the product's learners, messages and aggregator, with no socket between them."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from onlearn.runtime.fleet.aggregator import Aggregator
+from onlearn.runtime.fleet.folder import FleetFolder
+from onlearn.runtime.fleet.node import take_part
+from onlearn.trainer.errors import OnlearnError
+from onlearn.trainer.fleet.messages import Parcel
+from onlearn.trainer.learner import Learner
+from onlearn.trainer.network.device import upload
+from onlearn.trainer.pipeline.driver import Driver
+from onlearn.trainer.pipeline.fleet_member import FleetMember
+
+MOST_ROUNDS = 12
+
+
+class Device(Learner):
+    """It stands in for a daemon, which would do its pending work between two rounds."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._members: dict[Driver, FleetMember] = {}
+
+    def fleet_round(self, instruction: Parcel, *, question: str | None = None) -> Parcel:
+        (driver := self._driver(question)).finish()
+        return self._members.setdefault(driver, FleetMember(driver)).take_part(instruction)
+
+    def features(self, images: np.ndarray) -> Tensor:
+        """The trunk's, which are the same on every device."""
+        backbone = self._stages.backbone
+        return backbone.features(upload(images, backbone.device))
+
+    def answers(self, features: Iterable[Tensor]) -> list[tuple[str, bool]]:
+        """Each image's best label, and whether it is known."""
+        stages, model = self._model(None)
+        rows = np.concatenate([stages.backbone.embed(model.embedder, part) for part in features])
+        best, margins = model.readout.logits(rows).argmax(1), model.readout.margins(rows)
+        return [(model.labels[place], bool(margin >= 0)) for place, margin in zip(best, margins, strict=True)]
+
+
+def aggregator_for(folder: Path, names: Iterable[str]) -> Aggregator:
+    """Of a new fleet, which holds nothing back for later."""
+    fleet = FleetFolder.create(folder, "127.0.0.1:0")
+    for name in names:
+        with fleet.adding_device(name, ""):
+            pass
+    return Aggregator(fleet, routine_seconds=0)
+
+
+def exchange(aggregator: Aggregator, name: str, device: Device) -> int:
+    """Return the number of files that passed."""
+    instructions = aggregator.instructions_for(name)
+    aggregator.receive(name, reports := take_part(device, instructions))
+    return sum(len(parcel.files) for parcel in (*instructions.values(), *reports.values()))
+
+
+def settle(aggregator: Aggregator, devices: Mapping[str, Device], agree_on_tails: bool = True) -> None:
+    """Rounds, until two in a row have carried no file."""
+    quiet = 0
+    for _ in range(MOST_ROUNDS):
+        aggregator.follow_operator()
+        if agree_on_tails:
+            aggregator.agree_on_tails(devices)
+        quiet = 0 if sum(exchange(aggregator, *each) for each in devices.items()) else quiet + 1
+        if quiet == 2:
+            return
+    raise OnlearnError(f"the fleet has not settled in {MOST_ROUNDS} rounds")

@@ -1,0 +1,1 @@
+"""Many devices as one learner. Only the modules in `flower/` know Flower."""

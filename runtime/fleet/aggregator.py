@@ -1,0 +1,285 @@
+"""The server's side of a round: what each device is sent, and what becomes of its answer."""
+
+import logging
+import math
+import os
+import shutil
+import time
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from onlearn.runtime.fleet.folder import DeviceRecord, FleetFolder
+from onlearn.runtime.fleet.forgetting import ForgettingLog
+from onlearn.runtime.fleet.group import RECORD_NAME, Group
+from onlearn.runtime.fleet.node import ANY_OTHER, Parcels
+from onlearn.trainer.fleet.messages import (
+    AGGREGATE,
+    CONTRIBUTIONS,
+    TAIL,
+    BadMessage,
+    Instruction,
+    Parcel,
+    Report,
+    Space,
+    Stamp,
+    digest_of,
+    scores_of,
+)
+from onlearn.trainer.fleet.tails import read_tail
+from onlearn.trainer.samples import UNTRAINED, clean_name
+from onlearn.trainer.storage.questions import MOST_QUESTIONS
+
+log = logging.getLogger(__name__)
+
+ROUTINE_SECONDS = 60
+"""Sums are large, so those that bring no new class or correction of one go at most this often."""
+
+
+class _News(NamedTuple):
+    """What a device lacks, or has and the server lacks, in one question."""
+
+    aggregate: Stamp | None
+    tail: int | None
+    wants_tail: bool
+    contribution: object
+
+
+@dataclass
+class _Device:
+    record: DeviceRecord
+    round: int = 0
+    instructions: dict[str, Instruction] = field(default_factory=dict)
+    told: dict[str, _News] = field(default_factory=dict)
+    """So that a device that cannot follow is not sent the same files again and again."""
+    routine_at: float = -math.inf
+    is_present: bool = False
+    has_failed: bool = False
+
+
+class Aggregator:
+    """For one thread at a time. No device waits for another, but for a new tail."""
+
+    def __init__(self, folder: FleetFolder, routine_seconds: float = ROUTINE_SECONDS) -> None:
+        self._folder, self._routine_seconds, self._forgetting = (
+            folder,
+            routine_seconds,
+            ForgettingLog(folder.path),
+        )
+        self._read_at, self.record = folder.changed_at(), folder.record()
+        self._devices = {name: _Device(folder.device_record(name)) for name in folder.reported()}
+        paths = folder.groups.glob(f"*/{RECORD_NAME}")
+        self.groups = {path.parent.name: Group(path.parent, self.record.edits) for path in paths}
+        self._strike_off()
+
+    def follow_operator(self) -> None:
+        if (changed_at := self._folder.changed_at()) != self._read_at:
+            self._read_at, earlier, self.record = changed_at, self.record, self._folder.record()
+            for group in self.groups.values() if self.record.edits != earlier.edits else ():
+                group.follow_edits(self.record.edits)
+            self._strike_off()
+
+    def agree_on_tails(self, online: Collection[str]) -> None:
+        present = {name for name in online if name in self._devices and self._devices[name].is_present}
+        trained: dict[str, dict[str, int]] = defaultdict(dict)
+        for name, device in self._devices.items():
+            for question, report in device.record.reports.items():
+                trained[question][name] = report.trained
+        for group in self.groups.values():
+            group.advance(trained[group.question], present)
+
+    def has_news_for(self, name: str) -> bool:
+        device = self._device(name)
+        news = {
+            question: self._news(name, question, group) for question, group in self._groups_of(name).items()
+        }
+        is_behind = any(
+            r.edit_count < len(self.record.edits) for r in device.record.reports.values() if r.space
+        )
+        return not device.has_failed and (
+            is_behind or any(any(n) and n != device.told.get(q) for q, n in news.items())
+        )
+
+    def instructions_for(self, name: str) -> Parcels:
+        device = self._device(name)
+        device.round += 1
+        if is_routine := time.monotonic() - device.routine_at >= self._routine_seconds:
+            device.routine_at, device.told = time.monotonic(), {}
+        common = Instruction(fleet=self.record.id, round=device.round, edit_count=len(self.record.edits))
+        parcels = {ANY_OTHER: common.parcel()}
+        for question, group in self._groups_of(name).items():
+            report = device.record.reports.get(question, Report(round=0))
+            news = self._news(name, question, group, is_routine and report.may_write)
+            files = {}
+            if news != device.told.get(question) and not device.has_failed:
+                files = {AGGREGATE: group.current.aggregate_for(name)} if news.aggregate else {}
+                for pool in group.pools:
+                    files |= {TAIL: group.tail(pool)} if pool.network == news.tail else {}
+                device.told[question] = news
+            parcels[question] = common.model_copy(
+                update={
+                    "edits": [e for e in self.record.edits[report.edit_count :] if e.question == question],
+                    "space": group.space,
+                    "network": group.current.network,
+                    "next": group.next.network if group.next and name in group.current.held else None,
+                    "held": {
+                        pool.network: pool.held[name].stamp for pool in group.pools if name in pool.held
+                    },
+                    "wants_routine": is_routine,
+                    "wants_tail": news.wants_tail,
+                    "details": digest_of(report.details or {}),
+                }
+            ).parcel(files)
+        device.instructions = {
+            question: Instruction.read(parcel.text) for question, parcel in parcels.items()
+        }
+        return parcels
+
+    def receive(self, name: str, parcels: Parcels) -> None:
+        """Only the answer to its last instructions counts, and only once."""
+        if name not in self.record.devices:
+            return
+        device = self._device(name)
+        try:
+            reports = _read(parcels)
+        except BadMessage as error:
+            self.fail(name, str(error))
+            return
+        if not device.instructions or any(report.round != device.round for report in reports.values()):
+            return
+        earlier, problems = device.record.reports, []
+        for question, report in reports.items():
+            last = earlier.get(question, Report(round=0))
+            if report.problem:  # what it gave before stands
+                report = last.model_copy(update={"problem": report.problem})
+            details = last.details if report.details is None else report.details
+            reports[question] = report = report.model_copy(update={"round": 0, "details": details})
+            if scores_of(report) != scores_of(last):
+                self._forgetting.add(name, question, scores_of(report))
+            problems += self._take(name, question, report, parcels[question])
+        for group in self.groups.values():
+            now = reports.get(group.question)
+            if name in group.current.held and not (now and now.stamp and now.space == group.space):
+                group.drop(name)
+        if device.has_failed:
+            device.told = {}
+        device.instructions, device.is_present, device.has_failed = {}, True, False
+        self._save(name, DeviceRecord(reports=reports, problem="; ".join(problems) or None))
+        self._folder.report_path(name).touch()
+        if _keys(earlier) - _keys(reports):
+            self._remove_unused_groups()
+
+    def fail(self, name: str, problem: str) -> None:
+        """Its contributions stand. It is sent no file until it answers again."""
+        if name in self.record.devices:
+            device = self._device(name)
+            device.instructions, device.is_present, device.has_failed = {}, False, True
+            path, text = self._folder.report_path(name), "".join(filter(str.isprintable, problem[:1000]))
+            answered_at = path.stat().st_mtime if path.exists() else 0
+            self._save(name, device.record.model_copy(update={"problem": text}))
+            os.utime(path, (answered_at, answered_at))
+
+    def _take(self, name: str, question: str, report: Report, parcel: Parcel) -> list[str]:
+        """Return what is wrong with its files."""
+        if report.space is None or report.problem:
+            return []
+        key, asked = _key(question, report.space), self._devices[name].instructions.get(question)
+        if key not in self.groups:
+            self.groups[key] = Group.create(
+                self._folder.groups / key, question, report.space, self.record.edits
+            )
+        group = self.groups[key]
+        if asked is None or asked.space != report.space:
+            return []
+        if report.veto and group.next and group.next.network == asked.next:
+            group.veto(name, report.veto)
+        try:
+            for pool in group.pools:
+                for file, network in zip(CONTRIBUTIONS, (asked.network, asked.next), strict=True):
+                    if network == pool.network and file in parcel.files:
+                        pool.put(name, parcel.files[file])
+            if asked.wants_tail and TAIL in parcel.files:
+                group.take_tail(name, read_tail(parcel.files[TAIL], group.space))
+        except BadMessage as error:
+            return [f"in {question!r} {error}"]
+        finally:
+            if asked.wants_tail:
+                group.take_tail(name, None)
+        return []
+
+    def _news(self, name: str, question: str, group: Group, is_routine: bool = False) -> _News:
+        report, current = self._device(name).record.reports.get(question, Report(round=0)), group.current
+        stamp, has = current.stamp_for(name), report.aggregate
+        lacks_aggregate = not has or has.outline != stamp.outline or (is_routine and has != stamp)
+        wanted = current.network
+        if group.next and report.networks[:1] == [wanted] and name in current.held:
+            wanted = group.next.network
+        held = current.held.get(name)
+        is_unheard = report.stamp and (not held or held.stamp.outline != report.stamp.outline)
+        return _News(
+            stamp if lacks_aggregate else None,
+            None if wanted in (*report.networks, UNTRAINED) else wanted,
+            group.wants_tail_of(name),
+            report.stamp if is_unheard else None,
+        )
+
+    def _groups_of(self, name: str) -> dict[str, Group]:
+        """By question. Where a device has not said its space, the one that most devices have."""
+        reports = self._device(name).record.reports
+        taught = sorted(
+            (g for g in self.groups.values() if g.current.held), key=lambda g: len(g.current.held)
+        )
+        likeliest = {group.question: group for group in taught if group.question not in reports}
+        own = {question: self._group(question, report.space) for question, report in reports.items()}
+        return likeliest | {question: group for question, group in own.items() if group}
+
+    def _group(self, question: str, space: Space | None) -> Group | None:
+        return self.groups.get(_key(question, space)) if space else None
+
+    def _device(self, name: str) -> _Device:
+        return self._devices.setdefault(name, _Device(DeviceRecord()))
+
+    def _save(self, name: str, record: DeviceRecord) -> None:
+        device, path = self._devices[name], self._folder.report_path(name)
+        if record.problem and record.problem != device.record.problem:
+            log.warning("%s: %s", name, record.problem)
+        if record != device.record or not path.exists():
+            record.save(path)
+        device.record = record
+
+    def _strike_off(self) -> None:
+        for name in self._devices.keys() - self.record.devices.keys():
+            log.info("%s is struck off", name)
+            del self._devices[name]
+        for group in self.groups.values():
+            for name in {name for pool in group.pools for name in pool.held} - self.record.devices.keys():
+                group.drop(name)
+        for name in set(self._folder.reported()) - self.record.devices.keys():
+            self._folder.report_path(name).unlink()
+        self._remove_unused_groups()
+
+    def _remove_unused_groups(self) -> None:
+        used = {key for device in self._devices.values() for key in _keys(device.record.reports)}
+        for key in self.groups.keys() - used:
+            if not self.groups[key].current.held:
+                shutil.rmtree(self.groups.pop(key).folder)
+
+
+def _key(question: str, space: Space) -> str:
+    return digest_of(question, space)
+
+
+def _keys(reports: Mapping[str, Report]) -> set[str]:
+    return {_key(question, report.space) for question, report in reports.items() if report.space}
+
+
+def _read(parcels: Parcels) -> dict[str, Report]:
+    try:
+        if not 0 < len(parcels) <= 2 * MOST_QUESTIONS or any(
+            clean_name(q, "a question") != q for q in parcels
+        ):
+            raise ValueError
+    except ValueError:
+        raise BadMessage("it names too many questions, none, or one that cannot be") from None
+    return {question: Report.read(parcel.text) for question, parcel in parcels.items()}

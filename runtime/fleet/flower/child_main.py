@@ -1,0 +1,46 @@
+"""Flower's SuperLink or SuperNode, in a process that ends with its parent.
+
+usage: python -m onlearn.runtime.fleet.flower.child_main link|node PARENT_PID [Flower's arguments]
+"""
+
+import sys
+
+from flwr.supercore.app_utils import start_parent_process_monitor
+from starlette.middleware import Middleware
+from starlette.responses import PlainTextResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+FOR_DEVICES = "/v1/fleet/"
+
+
+class OnlyNodesFromOutside:
+    """Flower's control API is on the same port and asks for no key, and it can run any code on every node."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        is_open = scope["type"] == "lifespan" or scope["path"].startswith(FOR_DEVICES)
+        if is_open or scope["client"][0] == scope["server"][0]:
+            await self._app(scope, receive, send)
+        else:
+            await PlainTextResponse("only the server's own machine may ask that", 403)(scope, receive, send)
+
+
+def main() -> None:
+    role, parent = sys.argv.pop(1), sys.argv.pop(1)
+    start_parent_process_monitor(int(parent))
+    if role == "link":
+        from flwr.superlink import extensions
+        from flwr.superlink.cli import flower_superlink
+
+        extensions.get_middleware = lambda: (Middleware(OnlyNodesFromOutside),)
+        flower_superlink()
+    else:
+        from flwr.supernode.cli import flower_supernode
+
+        flower_supernode()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,110 @@
+"""The server's folder: who is in the fleet, the operator's edits, and each device's last report.
+
+The commands write the first two, and the running server follows them. docs/formats.md describes it.
+"""
+
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal, Self
+
+import filelock
+
+from onlearn.runtime.wire.keys import check_client_name
+from onlearn.trainer.errors import Damaged, NotFound, OnlearnError
+from onlearn.trainer.fleet.messages import Checked, Edit, Name, Report
+from onlearn.trainer.storage.durable import make_private_folder, write_durably
+
+RECORD_NAME = "fleet.json"
+
+
+class Stored(Checked):
+    format: Literal[1] = 1
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        try:
+            return cls.model_validate_json(path.read_bytes())
+        except ValueError:
+            raise Damaged(f"{path} is damaged, or from a later release: restore it, or upgrade") from None
+
+    def save(self, path: Path) -> None:
+        make_private_folder(path.parent)
+        write_durably(path, self.model_dump_json(exclude_none=True).encode())
+
+
+class Record(Stored):
+    id: str
+    address: str
+    """Where the devices reach the server."""
+    devices: dict[str, str] = {}
+    """By name, the public keys."""
+    edits: list[Edit] = []
+
+
+class DeviceRecord(Stored):
+    reports: dict[Name, Report] = {}
+    """By question, each with its latest scores."""
+    problem: str | None = None
+    """What was wrong with the last round."""
+
+
+class FleetFolder:
+    def __init__(self, path: Path) -> None:
+        self.path, self.groups, self._reports = path, path / "groups", path / "reports"
+        self.certificate, self.private_key = path / "server.pem", path / "server.key"
+        if not (path / RECORD_NAME).is_file():
+            raise NotFound(f"{path} is not a fleet's folder: make one with `onlearn fleet init`")
+
+    @classmethod
+    def create(cls, path: Path, address: str, certificate: bytes = b"", private_key: bytes = b"") -> Self:
+        if path.exists() and (not path.is_dir() or any(path.iterdir())):
+            raise OnlearnError(f"{path} is not empty: give a new folder")
+        make_private_folder(path)
+        write_durably(path / "server.key", private_key)
+        write_durably(path / "server.pem", certificate)
+        Record(id=secrets.token_hex(8), address=address).save(path / RECORD_NAME)
+        return cls(path)
+
+    def record(self) -> Record:
+        return Record.load(self.path / RECORD_NAME)
+
+    def changed_at(self) -> tuple[int, int]:
+        stat = (self.path / RECORD_NAME).stat()
+        return stat.st_mtime_ns, stat.st_ino
+
+    @contextmanager
+    def adding_device(self, name: str, public_key: str) -> Iterator[None]:
+        """It is not added if the block fails."""
+        with self._changing() as record:
+            if check_client_name(name).casefold() in map(str.casefold, record.devices):
+                raise OnlearnError(f"there is already a device {name!r}: choose another name, or remove it")
+            yield
+            record.devices[name] = public_key
+
+    def remove_device(self, name: str) -> None:
+        with self._changing() as record:
+            if record.devices.pop(name, None) is None:
+                raise NotFound(f"there is no device {name!r}: `onlearn fleet status` lists them")
+
+    def add_edit(self, question: str, label: str, to: str | None) -> None:
+        with self._changing() as record:
+            record.edits.append(Edit(serial=len(record.edits), question=question, label=label, to=to))
+
+    @contextmanager
+    def _changing(self) -> Iterator[Record]:
+        with filelock.FileLock(self.path / "fleet.lock", mode=0o600):
+            yield (record := self.record())
+            record.save(self.path / RECORD_NAME)
+
+    def report_path(self, device: str) -> Path:
+        """Its time is when the device last answered."""
+        return self._reports / f"{device}.json"
+
+    def reported(self) -> list[str]:
+        return sorted(path.stem for path in self._reports.glob("*.json"))
+
+    def device_record(self, device: str) -> DeviceRecord:
+        path = self.report_path(device)
+        return DeviceRecord.load(path) if path.exists() else DeviceRecord()

@@ -1,0 +1,153 @@
+"""The contributions that one network made, on disk, and their sum."""
+
+import logging
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from onlearn.trainer.classifier.domain_shift import Cells, DomainShift
+from onlearn.trainer.classifier.sums import Sums
+from onlearn.trainer.finding.patch_sums import PatchSums
+from onlearn.trainer.fleet.messages import BadMessage, Edit, Space, Stamp, digest_of
+from onlearn.trainer.fleet.sums_file import MOST_DIRECTIONS, UNTAGGED, Header, SumsFile
+from onlearn.trainer.storage.classes import MAX_CLASSES
+from onlearn.trainer.storage.durable import digest, make_private_folder, write_durably
+
+log = logging.getLogger(__name__)
+
+SUFFIX = ".safetensors"
+
+
+class _Held(NamedTuple):
+    stamp: Stamp
+    sha256: str
+    cells: Cells | None
+
+
+class Pool:
+    """A device's contribution replaces its last, so none counts twice."""
+
+    def __init__(
+        self, folder: Path, space: Space, network: int, edits: Sequence[Edit], edit_count: int
+    ) -> None:
+        self.folder, self.space, self.network = folder, space, network
+        make_private_folder(folder)
+        self.follow_edits(edits, edit_count)
+
+    def follow_edits(self, edits: Sequence[Edit], edit_count: int) -> None:
+        """`edits` are its question's. Each applies to the contributions that were made before it."""
+        self._edits, self._edit_count = edits, edit_count
+        self.held: dict[str, _Held] = {}
+        self._sums, self._patches = Sums[str](), PatchSums[str]()
+        self._version = self._outline = 0  # of all contributions, by exclusive or
+        self._shift: tuple[int, DomainShift | None] | None = None
+        for path in sorted(self.folder.glob(f"*{SUFFIX}")):
+            try:
+                self._add(path.stem, data := path.read_bytes(), SumsFile.read(data, self.space))
+            except BadMessage as error:
+                log.warning("%s is damaged, so its device is asked again: %s", path, error)
+                path.unlink()
+
+    @property
+    def labels(self) -> list[str]:
+        return sorted(self._sums.classes)
+
+    def put(self, device: str, data: bytes) -> None:
+        """Raises `BadMessage`, and then the device's last contribution stands."""
+        file = SumsFile.read(data, self.space)
+        if file.header.network != self.network or file.header.edit_count > self._edit_count:
+            raise BadMessage("its sums are from another network, or from the future")
+        if len(self._sums.classes.keys() | file.sums.classes.keys()) > MAX_CLASSES:
+            raise BadMessage(f"its classes would take the fleet past {MAX_CLASSES:,}")
+        self._subtract(device)
+        write_durably(self._path(device), data)
+        self._add(device, data, file)
+
+    def drop(self, device: str) -> None:
+        self._subtract(device)
+        self._path(device).unlink(missing_ok=True)
+
+    def stamp_for(self, device: str) -> Stamp:
+        """A device waits for no news of its own."""
+        own = _token(device, self.held[device].stamp.outline) if device in self.held else 0
+        common = self.network, len(self._edits)
+        return Stamp(version=digest_of(common, self._version), outline=digest_of(common, self._outline ^ own))
+
+    def aggregate_for(self, device: str) -> bytes:
+        """The sums of all the others. The device adds its own as they are by then."""
+        own = self._stored(device)
+        sums, patches = self._sums, self._patches
+        if own:
+            sums, patches = sums.plus(own.sums, -1), patches.plus(own.patches, -1)
+        header = Header(
+            space=self.space, network=self.network, stamp=self.stamp_for(device), edit_count=self._edit_count
+        )
+        return SumsFile(header, sums, patches, shift=self._domain_shift()).as_bytes()
+
+    def _path(self, device: str) -> Path:
+        return self.folder / (device + SUFFIX)
+
+    def _add(self, device: str, data: bytes, file: SumsFile) -> None:
+        file = self._edited(file)
+        if cells := file.cells:  # a device is the domain of all that it was taught without a tag
+            cells = cells._replace(domains=np.where(cells.domains == UNTAGGED, device, cells.domains))
+        self.held[device] = _Held(file.header.stamp, digest(data), cells)
+        self._count(device, file, 1)
+
+    def _subtract(self, device: str) -> None:
+        if file := self._stored(device):
+            self._count(device, file, -1)
+            del self.held[device]
+
+    def _count(self, device: str, file: SumsFile, sign: int) -> None:
+        self._sums, self._patches = self._sums.plus(file.sums, sign), self._patches.plus(file.patches, sign)
+        self._version ^= _token(device, self.held[device].sha256)
+        self._outline ^= _token(device, file.header.stamp.outline)
+
+    def _stored(self, device: str) -> SumsFile | None:
+        """If it is not what was added, the sum is made again without it."""
+        if device not in self.held:
+            return None
+        path = self._path(device)
+        if path.exists() and digest(data := path.read_bytes()) == self.held[device].sha256:
+            return self._edited(SumsFile.read(data, self.space, is_trusted=True))
+        path.unlink(missing_ok=True)
+        self.follow_edits(self._edits, self._edit_count)
+        return None
+
+    def _edited(self, file: SumsFile) -> SumsFile:
+        if not (edits := [edit for edit in self._edits if edit.serial >= file.header.edit_count]):
+            return file
+        name_of, cells = partial(name_after, edits), file.cells
+        if cells:
+            names = np.array([name_of(label) or "" for label in cells.classes.tolist()])
+            stays = names != ""
+            kept = Cells(
+                names[stays], cells.domains[stays], cells.counts[stays], cells.means[stays], cells.scatter
+            )
+            cells = kept if stays.any() else None
+        return SumsFile(file.header, file.sums.keyed(name_of), file.patches.keyed(name_of), cells)
+
+    def _domain_shift(self) -> DomainShift | None:
+        if self._shift is None or self._shift[0] != self._version:
+            cells = [held.cells for _, held in sorted(self.held.items()) if held.cells]
+            shift = DomainShift.of(Cells.pooled(cells)) if cells else None
+            if shift and len(shift.offsets) > MOST_DIRECTIONS:  # or an aggregate would grow with the fleet
+                _, lengths, directions = np.linalg.svd(shift.offsets, full_matrices=False)
+                shift = shift._replace(offsets=(lengths[:, None] * directions)[:MOST_DIRECTIONS])
+            self._shift = self._version, shift
+        return self._shift[1]
+
+
+def name_after(edits: Sequence[Edit], label: str) -> str | None:
+    name: str | None = label
+    for edit in edits:
+        name = edit.to if name == edit.label else name
+    return name
+
+
+def _token(device: str, value: str) -> int:
+    return int(digest_of(device, value), 16)

@@ -1,0 +1,161 @@
+"""A round, for one question of one device: an instruction goes out, and a report comes back.
+
+An instruction says how things should stand, and not what to do, so one that comes twice changes nothing.
+"""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError
+
+from onlearn.trainer.errors import OnlearnError
+from onlearn.trainer.samples import UNTRAINED, clean_name
+from onlearn.trainer.storage.classes import MAX_CLASSES
+
+WIDEST = 8192
+MOST_TEXT = 2**22
+MOST_FILE_BYTES = 2**29
+
+# The files that may go with a message.
+AGGREGATE, TAIL, CONTRIBUTIONS = "aggregate", "tail", ("contribution", "next contribution")
+
+Name = Annotated[str, AfterValidator(lambda value: clean_name(value, "a name"))]
+Word = Annotated[str, Field(pattern=r"^[\w +./:@-]{0,200}$")]
+Sentence = Annotated[str, Field(pattern=r"^[^\x00-\x1f\x7f-\x9f]{0,1000}$")]
+Width = Annotated[int, Field(ge=1, le=WIDEST)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Count = Annotated[int, Field(ge=0, lt=2**53)]
+
+
+class BadMessage(OnlearnError):
+    """What came from another machine is malformed, or cannot be true."""
+
+
+class Parcel(NamedTuple):
+    text: str
+    """An `Instruction` or a `Report`, as JSON."""
+    files: Mapping[str, bytes] = {}
+
+
+class Checked(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    @classmethod
+    def read(cls, text: str | bytes) -> Self:
+        if len(text) > MOST_TEXT:
+            raise BadMessage(f"its {cls.__name__.lower()} is over {MOST_TEXT // 2**20} MiB")
+        try:
+            return cls.model_validate_json(text)
+        except ValidationError as error:
+            first = error.errors()[0]
+            if first["loc"] == ("format",):
+                raise BadMessage("it is in another format: give the whole fleet the same release") from None
+            where = json.dumps(".".join(map(str, first["loc"]))[:100])
+            raise BadMessage(f"its {cls.__name__.lower()} is malformed at {where}: {first['type']}") from None
+
+    def parcel(self, files: Mapping[str, bytes] | None = None) -> Parcel:
+        return Parcel(self.model_dump_json(exclude_none=True), files or {})
+
+
+class Space(Checked):
+    """Sums can be added only if all of this is the same, and the tail too."""
+
+    backbone: Word
+    weights: Word
+    """A digest of the untrained weights."""
+    tail: Word
+    """One of the names and shapes of the tail's."""
+    image_size: Width
+    preset: Word
+    layout: Word
+    arithmetic: Word
+    parts: Annotated[list[Width], Field(min_length=1, max_length=4)]
+    """The widths of the embedding's parts, the trained one first."""
+
+
+class Stamp(Checked):
+    """Tells one state of a memory, or of several, from another."""
+
+    version: Word
+    outline: Word
+    """It changes only with what a user waits for: the classes, their first samples and first lessons."""
+
+
+class Edit(Checked):
+    """The operator's renaming or, with no `to`, deletion of a class."""
+
+    serial: NonNegativeInt
+    question: Name
+    label: Name
+    to: Name | None = None
+
+
+class Instruction(Checked):
+    format: Literal[1] = 1
+    fleet: Word
+    round: Count
+    edits: list[Edit] = []
+    edit_count: Count = 0
+    """How many edits the fleet has had, in all questions."""
+    space: Space | None = None
+    """The rest holds only for a device that has this one."""
+    network: int = UNTRAINED
+    next: int | None = None
+    """A network that takes over once every memory has been embedded with it."""
+    held: dict[int, Stamp] = {}
+    """By network, the device's contributions that the server has."""
+    wants_routine: bool = False
+    """Whether it wants those too that differ only in their version."""
+    wants_tail: bool = False
+    details: Word = ""
+    """A digest of the device's classes and scores, as the server has them."""
+
+
+class ClassScore(Checked):
+    accuracy: Share
+    forgetting: Share
+    probes: Count
+    is_forgotten: bool
+    taken_for: Name | None = None
+
+
+Details = Annotated[dict[Name, ClassScore | None], Field(max_length=MAX_CLASSES)]
+"""A device's own classes, and the scores of those that have probes."""
+
+
+class Report(Checked):
+    format: Literal[1] = 1
+    round: Count
+    problem: Sentence | None = None
+    """Why it takes no part. Then all that follows is empty."""
+    space: Space | None = None
+    edit_count: Count = 0
+    stamp: Stamp | None = None
+    """Of its own memory, unless that is empty."""
+    trained: Count = 0
+    """The last sample that took a gradient step."""
+    networks: Annotated[list[int], Field(max_length=2)] = []
+    """The one in service, and one that it is getting ready."""
+    veto: Sentence | None = None
+    """Why its guard refuses the next network."""
+    aggregate: Stamp | None = None
+    """Of the last that it was given."""
+    is_catching_up: bool = False
+    """Whether that one waits for the memory to be embedded."""
+    refusal: Sentence | None = None
+    """Why that one is not in service."""
+    may_write: bool = True
+    """Whether its budget has room for a routine aggregate."""
+    details: Details | None = None
+    """If they have changed."""
+
+
+def scores_of(report: Report) -> dict[str, ClassScore]:
+    return {label: score for label, score in (report.details or {}).items() if score}
+
+
+def digest_of(*values: Any) -> str:
+    text = json.dumps(values, sort_keys=True, default=BaseModel.model_dump)
+    return hashlib.sha256(text.encode()).hexdigest()[:16]

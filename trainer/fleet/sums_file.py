@@ -1,0 +1,189 @@
+"""Sums by label, as a file: a device's contribution, or the aggregate of all the others'.
+
+docs/formats.md describes it.
+"""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Literal, Self
+
+import numpy as np
+import safetensors.numpy
+from pydantic import Field
+
+from onlearn.trainer.classifier.domain_shift import Cells, DomainShift
+from onlearn.trainer.classifier.sums import NONE, Sums, Totals
+from onlearn.trainer.finding.patch_sums import TARGETS, PatchSums
+from onlearn.trainer.fleet.arrays import read_arrays
+from onlearn.trainer.fleet.messages import WIDEST, BadMessage, Checked, Count, Name, Space, Stamp
+from onlearn.trainer.storage.classes import MAX_CLASSES
+
+UNTAGGED = ""
+MOST_ROWS = 10**9
+MOST_CELLS = 100_000
+MOST_DIRECTIONS = 32
+SLACK = 1.1  # on a length that should be 1
+ROUNDING = 1e-5  # of a matrix's trace
+LARGEST_TOKEN = 6  # in standard deviations, which int8 cannot exceed
+
+
+class Header(Checked):
+    format: Literal[1] = 1
+    space: Space
+    network: int
+    stamp: Stamp
+    edit_count: Count
+    """It already reflects so many of the fleet's edits."""
+
+
+class _Contents(Header):
+    labels: Annotated[list[Name], Field(max_length=MAX_CLASSES)]
+    freedom: Annotated[int, Field(ge=0, le=MOST_ROWS)]
+    cells: Annotated[list[tuple[Name, Name | Literal[""]]], Field(max_length=MOST_CELLS)]
+    """Each one's label and domain."""
+
+
+@dataclass(frozen=True)
+class SumsFile:
+    header: Header
+    sums: Sums[str] = field(default_factory=Sums)
+    patches: PatchSums[str] = field(default_factory=PatchSums)
+    cells: Cells | None = None
+    """A contribution's, by label and domain."""
+    shift: DomainShift | None = None
+    """An aggregate's."""
+
+    def as_bytes(self) -> bytes:
+        sums, labels, arrays = self.sums, sorted(self.sums.classes), dict[str, np.ndarray]()
+        if labels:
+            rows, totals, squares, samples = zip(*(sums.classes[label] for label in labels), strict=True)
+            arrays = {"sums": np.stack(totals), "counts": np.stack([rows, samples, squares], 1)}
+            # Without views, all that it holds is the rounding of what was taken out.
+            moved = sums.moved if sums.rows > sums.samples else NONE
+            matrices = {"within": sums.within, "moved": moved, "drift": sums.drift}
+            if self.patches.shown:
+                arrays["shown"] = np.stack([self.patches.shown.get(label, np.zeros(3)) for label in labels])
+                matrices["patches"] = self.patches.moments
+            arrays |= {name: m[np.tri(len(m), dtype=bool)] for name, m in matrices.items() if m.size}
+        cells = self.cells
+        if cells:
+            arrays |= {"cell counts": cells.counts, "cell means": cells.means, "cell scatter": cells.scatter}
+        if self.shift:
+            arrays |= {f"shift {name}": array for name, array in self.shift._asdict().items()}
+        contents = _Contents(
+            **{name: getattr(self.header, name) for name in Header.model_fields},
+            labels=labels,
+            freedom=sums.freedom if labels else 0,
+            cells=list(zip(cells.classes.tolist(), cells.domains.tolist(), strict=True)) if cells else [],
+        )
+        header = np.frombuffer(contents.model_dump_json().encode(), np.uint8)
+        arrays = {n: np.ascontiguousarray(a, _type_of(n)) for n, a in arrays.items()}
+        return safetensors.numpy.save(arrays | {"header": header})
+
+    @classmethod
+    def read(cls, data: bytes, space: Space, is_trusted: bool = False) -> Self:
+        """Raises `BadMessage` unless embeddings in this space could have given it.
+
+        One that `is_trusted` has passed before, and is spared the slow check.
+        """
+        arrays = _Arrays(data, is_trusted)
+        contents = _Contents.read(arrays.all.pop("header", NONE).tobytes())
+        _require(contents.space == space, "are from another backbone, preset or arithmetic")
+        sums, patches = _sums(arrays, contents) if contents.labels else (Sums[str](), PatchSums[str]())
+        file = cls(contents, sums, patches, _cells(arrays, contents), _shift(arrays, space))
+        _require(not arrays.all, "hold an array that does not belong there")
+        return file
+
+
+def _type_of(name: str) -> type:
+    return np.float64 if name.endswith("counts") or name == "shown" else np.float32
+
+
+def _require(is_met: bool | np.bool_, otherwise: str) -> None:
+    if not is_met:
+        raise BadMessage(f"its sums {otherwise}")
+
+
+class _Arrays:
+    def __init__(self, data: bytes, is_trusted: bool) -> None:
+        self.all, self._is_trusted = read_arrays(data, "file of sums"), is_trusted
+
+    def take(self, name: str, *shape: int) -> np.ndarray:
+        array = self.all.pop(name, None)
+        if array is None or array.shape != shape or array.dtype != _type_of(name):
+            raise BadMessage(f"its sums lack {name!r} of the shape {list(shape)}")
+        return array
+
+    def scatter(self, name: str, side: int, most_trace: float) -> np.ndarray:
+        """From its lower triangle. One with a negative variance could cancel the other devices'."""
+        if name not in self.all:
+            return NONE
+        triangle = self.take(name, side * (side + 1) // 2)
+        matrix, lower = np.empty((side, side), np.float32), np.tri(side, dtype=bool)
+        matrix[lower] = matrix.T[lower] = triangle
+        if self._is_trusted:
+            return matrix
+        trace = float(matrix.trace(dtype=np.float64))
+        _require(trace <= SLACK * most_trace, f"are too large for their counts, in {name!r}")
+        try:
+            np.linalg.cholesky(matrix + np.float32(ROUNDING * trace + 1e-9) * np.eye(side, dtype=np.float32))
+        except np.linalg.LinAlgError:
+            raise BadMessage(f"its sums hold a negative variance, in {name!r}") from None
+        return matrix
+
+
+def _sums(arrays: _Arrays, contents: _Contents) -> tuple[Sums[str], PatchSums[str]]:
+    """Each part of an embedding has the length 1, which bounds all the rest."""
+    labels, parts = contents.labels, contents.space.parts
+    _require(len(set(labels)) == len(labels) and sum(parts) <= WIDEST, "name a class twice, or are too wide")
+    totals = arrays.take("sums", len(labels), sum(parts)).astype(np.float64)
+    rows, samples, squares = arrays.take("counts", len(labels), 3).T
+    _require(_are_counts(rows) and _are_counts(samples) and (samples <= rows).all(), "have impossible counts")
+    _require(((squares >= 0) & (squares <= SLACK * rows)).all(), "have impossible lengths")
+    _require(_are_embeddings(totals / rows[:, None], parts), "are too large for their counts")
+    _require(contents.freedom >= rows.sum() - len(rows), "have too few degrees of freedom")
+    most = len(parts) * (contents.freedom + len(rows))
+    within = arrays.scatter("within", sum(parts), most)
+    _require(bool(within.size), "lack their scatter")
+    moved, drift = arrays.scatter("moved", sum(parts), 4 * most), arrays.scatter("drift", parts[0], 4 * most)
+    _require(bool(moved.size) or bool((rows == samples).all()), "lack their views")
+    each = map(Totals, rows.astype(int).tolist(), totals, squares.tolist(), samples.astype(int).tolist())
+    sums = Sums(dict(zip(labels, each, strict=True)), contents.freedom, within, moved, drift)
+    if "shown" not in arrays.all:
+        return sums, PatchSums()
+    shown, side = arrays.take("shown", len(labels), 3), parts[0] + TARGETS + 1
+    weight = float(arrays.all["patches"].flat[-1]) if arrays.all.get("patches", NONE).size else 0
+    _require(
+        ((shown >= 0) & (shown <= MOST_ROWS)).all() and 0 < weight <= MOST_ROWS, "have impossible lessons"
+    )
+    moments = arrays.scatter("patches", side, LARGEST_TOKEN**2 * side * weight)
+    return sums, PatchSums(moments, {k: row for k, row in zip(labels, shown, strict=True) if row[:2].any()})
+
+
+def _cells(arrays: _Arrays, contents: _Contents) -> Cells | None:
+    if not (count := len(contents.cells)):
+        return None
+    parts, (classes, domains) = contents.space.parts, np.array(contents.cells).T
+    counts, means = arrays.take("cell counts", count), arrays.take("cell means", count, sum(parts))
+    scatter = arrays.take("cell scatter", sum(parts))
+    is_sound = _are_counts(counts) and _are_embeddings(means, parts) and (scatter >= 0).all()
+    _require(
+        is_sound and scatter.sum(dtype=float) <= SLACK * len(parts) * counts.sum(), "have impossible domains"
+    )
+    _require(set(classes) <= set(contents.labels), "have a domain of no class")
+    return Cells(classes, domains, counts.astype(int), means, scatter)
+
+
+def _shift(arrays: _Arrays, space: Space) -> DomainShift | None:
+    if (offsets := arrays.all.get("shift offsets")) is None:
+        return None
+    width = sum(space.parts)
+    shapes = {"offsets": (min(offsets.size // width, MOST_DIRECTIONS), width)}
+    return DomainShift(*(arrays.take(f"shift {n}", *shapes.get(n, (width,))) for n in DomainShift._fields))
+
+
+def _are_counts(counts: np.ndarray) -> bool:
+    return bool(((counts >= 1) & (counts <= MOST_ROWS) & (counts == counts.round())).all())
+
+
+def _are_embeddings(means: np.ndarray, parts: list[int]) -> bool:
+    return bool((np.square(means, dtype=np.float64).sum(1) <= SLACK * len(parts)).all())

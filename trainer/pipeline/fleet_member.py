@@ -1,0 +1,182 @@
+"""A question's part in a fleet's rounds: follow the instruction, and report."""
+
+import logging
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+
+from onlearn.trainer.classifier.classifier import SolvedClassifier
+from onlearn.trainer.classifier.domain_shift import Cells
+from onlearn.trainer.errors import NotFound, SettingsError
+from onlearn.trainer.finding.lessons import FIRST_LESSONS
+from onlearn.trainer.fleet.membership import Membership
+from onlearn.trainer.fleet.messages import (
+    AGGREGATE,
+    CONTRIBUTIONS,
+    TAIL,
+    BadMessage,
+    ClassScore,
+    Details,
+    Instruction,
+    Parcel,
+    Report,
+    Stamp,
+    digest_of,
+)
+from onlearn.trainer.fleet.sums_file import UNTAGGED, Header, SumsFile
+from onlearn.trainer.fleet.tails import network_id, read_tail, tail_file
+from onlearn.trainer.memory.memory import FIRST_SAMPLES
+from onlearn.trainer.pipeline.driver import Driver
+from onlearn.trainer.pipeline.fleet_space import change_of, changed_by, space_of
+from onlearn.trainer.pipeline.network_version import NetworkVersion
+from onlearn.trainer.pipeline.progress import standings
+from onlearn.trainer.samples import UNTRAINED
+from onlearn.trainer.storage import corrections
+
+log = logging.getLogger(__name__)
+
+
+class FleetMember:
+    def __init__(self, driver: Driver) -> None:
+        self._driver, self._stages, self._store = driver, driver.stages, driver.stages.store
+        self._current, self._consolidation = driver.stages.current, driver.stages.consolidate_stage
+        self._waiting: tuple[SumsFile, bytes] | None = None
+        """An aggregate whose network has yet to embed the memory."""
+        self._given: Stamp | None = None
+        self._verdict: tuple[int, str | None] | None = None
+        """The guard's, on the next network."""
+
+    def take_part(self, parcel: Parcel, may_write: bool = True) -> Parcel:
+        if self._stages.settings.readout != "solved":
+            raise SettingsError("a fleet adds up solved readouts, and this question has --readout trained")
+        instruction, space = Instruction.read(parcel.text), space_of(self._stages.backbone)
+        self._follow_edits(instruction)
+        files, veto = {}, None
+        if instruction.space == space:
+            self._follow_networks(instruction, parcel.files)
+            files, veto = self._wanted_files(instruction), self._veto(instruction.next)
+        served, standby, details = self._current.version, self._consolidation.standby, self._details()
+        return Report(
+            round=instruction.round,
+            space=space,
+            edit_count=instruction.edit_count,
+            stamp=self._stamp(),
+            trained=self._stages.train_stage.stepped,
+            networks=[served.id, *([standby.version.id] if standby else [])],
+            veto=veto,
+            aggregate=self._given or (served.aggregate.header.stamp if served.aggregate else None),
+            is_catching_up=self._waiting is not None,
+            refusal=Membership.of(self._store).refusal,
+            may_write=may_write,
+            details=None if digest_of(details) == instruction.details else details,
+        ).parcel(files)
+
+    def leave(self) -> None:
+        """Forget what the other devices taught. The next consolidation serves this one's own tail again."""
+        if Membership.of(self._store).fleet:
+            self._waiting = self._given = None
+            self._current.drop_aggregate()
+            self._consolidation.follow_fleet(False)
+
+    def _follow_edits(self, instruction: Instruction) -> None:
+        """A newcomer's classes are its own, whatever became of others of the same name before it came."""
+        membership = Membership.of(self._store)
+        for edit in instruction.edits if membership.fleet == instruction.fleet else ():
+            if edit.serial >= membership.edit_count:
+                change = partial(corrections.rename, to=edit.to) if edit.to else corrections.delete_class
+                with suppress(NotFound):
+                    self._stages.correct(
+                        partial(change, label=edit.label), digest_of(instruction.fleet, edit)
+                    )
+                    log.info(
+                        "the fleet has %s %r",
+                        f"given the name {edit.to!r} to" if edit.to else "deleted",
+                        edit.label,
+                    )
+        Membership.change(self._store, fleet=instruction.fleet, edit_count=instruction.edit_count)
+        self._consolidation.follow_fleet(True)
+
+    def _follow_networks(self, instruction: Instruction, files: Mapping[str, bytes]) -> None:
+        assert instruction.space
+        if data := files.get(AGGREGATE):
+            self._waiting = SumsFile.read(data, instruction.space), data
+            self._given = self._waiting[0].header.stamp
+        if self._waiting and self._waiting[0].header.network != instruction.network:
+            self._waiting = self._given = None
+        wanted = instruction.next if self._current.version.id == instruction.network else instruction.network
+        if (standby := self._consolidation.standby) is None or standby.version.id != wanted:
+            self._consolidation.standby, backbone = None, self._stages.backbone
+            if wanted == UNTRAINED:
+                self._consolidation.prepare(wanted, backbone.untrained.tail)
+            elif wanted and (data := files.get(TAIL)):
+                if network_id(data) != wanted:
+                    raise BadMessage("its tail is not the one that it names")
+                self._consolidation.prepare(wanted, changed_by(backbone, read_tail(data, instruction.space)))
+        if self._waiting and (version := self._ready(instruction.network)):
+            (aggregate, data), self._waiting = self._waiting, None
+            if refusal := self._driver.take_aggregate(version, aggregate, data):
+                log.warning("the fleet's readout is not served: %s", refusal)
+            elif wanted == instruction.network:
+                self._consolidation.standby = None
+            Membership.change(self._store, refusal=refusal)
+
+    def _ready(self, network: int | None) -> NetworkVersion | None:
+        """That network, if it has embedded the memory."""
+        if self._current.version.id == network:
+            return None if self._consolidation.is_reembedding else self._current.version
+        standby = self._consolidation.standby
+        return standby.version if standby and standby.version.id == network and not standby.pending else None
+
+    def _veto(self, network: int | None) -> str | None:
+        if (version := self._ready(network)) is None:
+            return None
+        if self._verdict is None or self._verdict[0] != version.id:
+            self._verdict = version.id, self._stages.recovering(lambda: self._current.refusal_reason(version))
+        return self._verdict[1]
+
+    def _wanted_files(self, instruction: Instruction) -> dict[str, bytes]:
+        files, stamp, training = {}, self._stamp(), self._stages.train_stage
+        for name, network in zip(CONTRIBUTIONS, (instruction.network, instruction.next), strict=True):
+            if stamp and (version := self._ready(network)):
+                held = instruction.held.get(version.id)
+                if not held or held.outline != stamp.outline or (held != stamp and instruction.wants_routine):
+                    files[name] = self._contribution(version, instruction.edit_count).as_bytes()
+        if instruction.wants_tail and training.training:
+            files[TAIL] = tail_file(change_of(self._stages.backbone, training.training.average))
+        return files
+
+    def _stamp(self) -> Stamp | None:
+        memory, labels, lessons = self._stages.memory, self._store.labels(), self._current.lessons.made()
+        outline = {
+            labels[class_id]: (min(len(members), FIRST_SAMPLES), min(lessons[class_id], FIRST_LESSONS))
+            for class_id, members in memory.reservoir.by_class.items()
+        }
+        version = memory.revision - Membership.of(self._store).revisions
+        return Stamp(version=str(version), outline=digest_of(outline)) if outline else None
+
+    def _contribution(self, version: NetworkVersion, edit_count: int) -> SumsFile:
+        self._stages.recovering(version.fill_gaps)
+        assert isinstance(version.classifier, SolvedClassifier)
+        statistics, labels, domains = (
+            version.classifier.statistics,
+            self._store.labels(),
+            self._store.domains(),
+        )
+        cells = Cells.of(member for _, member in sorted(statistics.members.items()))
+        if cells and self._stages.settings.heeds_domains:
+            cells = cells._replace(
+                classes=np.array([labels[key] for key in cells.classes.tolist()]),
+                domains=np.array([domains.get(key, UNTAGGED) for key in cells.domains.tolist()]),
+            )
+        else:
+            cells = None
+        space, stamp = space_of(self._stages.backbone), self._stamp() or Stamp(version="", outline="")
+        header = Header(space=space, network=version.id, stamp=stamp, edit_count=edit_count)
+        sums, patches = statistics.sums(), self._current.lessons.sums()
+        return SumsFile(header, sums.keyed(labels.get), patches.keyed(labels.get), cells)
+
+    def _details(self) -> Details:
+        rows = standings(self._store).items()
+        return {label: None if row["accuracy"] is None else ClassScore(**row) for label, row in rows}

@@ -1,0 +1,47 @@
+"""What other devices must know of a backbone: which one it is, and how a tail differs from its own."""
+
+import copy
+import hashlib
+from weakref import WeakKeyDictionary
+
+import torch
+
+from onlearn.trainer.fleet.messages import Space
+from onlearn.trainer.fleet.tails import Change, shape_digest
+from onlearn.trainer.network.backbone import Backbone
+from onlearn.trainer.network.trunk_tail import Tail
+
+_spaces: WeakKeyDictionary[Backbone, Space] = WeakKeyDictionary()
+
+
+def space_of(backbone: Backbone) -> Space:
+    if backbone not in _spaces:
+        settings, tail, weights = backbone.settings, backbone.untrained.tail, hashlib.sha256()
+        for layers in backbone.reference_trunk.layers, tail:
+            for name, tensor in layers.state_dict().items():
+                if "pos_embed" not in name:  # it is resampled, and processors round that differently
+                    weights.update(tensor.cpu().contiguous().numpy().tobytes())
+        _spaces[backbone] = Space(
+            backbone=settings.backbone,
+            weights=weights.hexdigest()[:16],
+            tail=shape_digest(change_of(backbone, tail)),
+            image_size=settings.image_size,
+            preset=settings.preset,
+            layout=settings.layout,
+            arithmetic=backbone.arithmetic,
+            parts=list(backbone.parts.values()),
+        )
+    return _spaces[backbone]
+
+
+def change_of(backbone: Backbone, tail: Tail) -> Change:
+    untrained = backbone.untrained.tail.state_dict()
+    weights = {name: tensor for name, tensor in tail.state_dict().items() if tensor.is_floating_point()}
+    return {name: (tensor - untrained[name]).cpu().numpy() for name, tensor in weights.items()}
+
+
+def changed_by(backbone: Backbone, change: Change) -> Tail:
+    weights = (tail := copy.deepcopy(backbone.untrained.tail)).state_dict()
+    for name, array in change.items():
+        weights[name] += torch.from_numpy(array).to(backbone.device)
+    return tail
