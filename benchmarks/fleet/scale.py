@@ -102,8 +102,9 @@ def measure(train: list[Item], count: int) -> dict[str, Any]:
             [group] = aggregator.groups.values()
             results.update(classes=len(group.current.labels), contributions=len(group.current.held))
 
-        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # so that Ray stays on loopback
+        # Ray stays on loopback and reports nothing. Without the file it would ask which cloud it is in.
+        Path(root, "ray_bootstrap_config.yaml").write_text("{}")
+        os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", HOME=root)
         resources = {"num_cpus": 1, "include_dashboard": False, "log_to_driver": False}
         run_simulation(
             server,

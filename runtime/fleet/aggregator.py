@@ -162,6 +162,8 @@ class Aggregator:
             now = reports.get(group.question)
             if name in group.current.held and not (now and now.stamp and now.space == group.space):
                 group.drop(name)
+        if not device.is_present:
+            log.info("%s answers", name)
         if device.has_failed:
             device.told = {}
         device.instructions, device.is_present, device.has_failed = {}, True, False

@@ -60,6 +60,8 @@ class Pool:
         file = SumsFile.read(data, self.space)
         if file.header.network != self.network or file.header.edit_count > self._edit_count:
             raise BadMessage("its sums are from another network, or from the future")
+        if file.sums.freedom != file.sums.rows - len(file.sums.classes):
+            raise BadMessage("its sums claim more degrees of freedom than they have")
         if len(self._sums.classes.keys() | file.sums.classes.keys()) > MAX_CLASSES:
             raise BadMessage(f"its classes would take the fleet past {MAX_CLASSES:,}")
         self._subtract(device)

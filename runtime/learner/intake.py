@@ -148,7 +148,7 @@ class Intake:
                 self._pending.submit(request, {link: asked})
             case requests.FleetFile():
                 self._uploads.add(asked)
-                request.reply()
+                request.reply(sha256=asked.sha256)
             case requests.FleetRound():
                 if files := self._uploads.take(asked.files):
                     self._require_disk(link)

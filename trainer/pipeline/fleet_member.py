@@ -95,6 +95,8 @@ class FleetMember:
                         f"given the name {edit.to!r} to" if edit.to else "deleted",
                         edit.label,
                     )
+        if membership.fleet != instruction.fleet:
+            log.info("joined a fleet")
         Membership.change(self._store, fleet=instruction.fleet, edit_count=instruction.edit_count)
         self._consolidation.follow_fleet(True)
 

@@ -16,11 +16,13 @@ def running(
     role: str, home: Path, arguments: Sequence[object], more: Mapping[str, str]
 ) -> Iterator[subprocess.Popen[bytes]]:
     """Flower keeps its files in `home`. `more` is added to the environment."""
-    environment = {"FLWR_LOG_LEVEL": "ERROR", **os.environ, **more, "FLWR_HOME": str(home)}
+    environment = {"FLWR_LOG_LEVEL": "WARNING", **os.environ, **more, "FLWR_HOME": str(home)}
     # It starts its own commands by name.
     environment["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), environment.get("PATH", "")])
     command = [sys.executable, "-m", f"{__package__}.child_main", role, os.getpid(), *arguments]
-    child = subprocess.Popen(list(map(str, command)), env=environment, start_new_session=True)
+    child = subprocess.Popen(
+        list(map(str, command)), env=environment, stdout=subprocess.DEVNULL, start_new_session=True
+    )
     try:
         yield child
     finally:

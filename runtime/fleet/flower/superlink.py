@@ -5,9 +5,11 @@ The SuperLink keeps nothing. All that must last is in the folder.
 
 import hashlib
 import logging
+import sys
 import tempfile
 import threading
-from contextlib import closing
+import time
+from contextlib import closing, suppress
 from pathlib import Path
 
 import filelock
@@ -97,6 +99,17 @@ class _Control:
         bundle, _ = build_fab_from_files({"pyproject.toml": tomlkit.dumps(project).encode()})
         fab = Fab(hash_str=hashlib.sha256(bundle).hexdigest(), content=bundle)
         self.run_id = self._client.StartRun(control_pb2.StartRunRequest(fab=fab)).run_id
+        threading.Thread(target=self._relay_log, daemon=True).start()
+
+    def _relay_log(self) -> None:
+        """The SuperLink keeps the ServerApp's output to itself. A stream that is quiet times out."""
+        request = control_pb2.StreamLogsRequest(run_id=self.run_id)
+        while True:
+            with suppress(httpx.HTTPError, RuntimeError):  # the second once the client is closed
+                for part in self._client.StreamLogs(request):
+                    print(part.log_output, end="", file=sys.stderr, flush=True)
+                    request.after_timestamp = part.latest_timestamp
+            time.sleep(POLL_SECONDS)
 
     def require_run(self) -> None:
         for run in self._client.ListRuns(control_pb2.ListRunsRequest(run_id=self.run_id)).run_dict.values():

@@ -28,7 +28,10 @@ def test_a_fleet_from_nothing_through_kills_restarts_and_edits(tmp_path):
         list(a.learn_many(stream(["red"], 12)))
         list(b.learn_many(stream(["green"], 12)))
         know("abc", "red green")
-        assert [c.predict(image).top[0][0] for image, *_ in stream(["red", "green"], 1, 9)] == ["red", "green"]
+        assert [c.predict(image).top[0][0] for image, *_ in stream(["red", "green"], 1, 9)] == [
+            "red",
+            "green",
+        ]
 
         list(a.learn_many(stream(["blue"], 40)))
         for frame, boxes in desks(["red", "green"], 3):
@@ -36,7 +39,9 @@ def test_a_fleet_from_nothing_through_kills_restarts_and_edits(tmp_path):
         wait_until(lambda: fleet.is_in_a_round("b"))
         fleet.kill("b")
         know("ac", "red green blue")
-        wait_until(lambda: "desk" in c.server_status()["questions"] and c.server_status(question="desk")["finds"])
+        wait_until(
+            lambda: "desk" in c.server_status()["questions"] and c.server_status(question="desk")["finds"]
+        )
 
         fleet.kill(SERVER)
         fleet.run("rename", fleet.folder, "green", "lime")
