@@ -65,8 +65,7 @@ def settle(aggregator: Aggregator, devices: Mapping[str, Device], agree_on_tails
     quiet = 0
     for _ in range(MOST_ROUNDS):
         aggregator.follow_operator()
-        if agree_on_tails:
-            aggregator.agree_on_tails(devices)
+        aggregator.agree(devices if agree_on_tails else ())
         quiet = 0 if sum(exchange(aggregator, *each) for each in devices.items()) else quiet + 1
         if quiet == 2:
             return

@@ -81,6 +81,7 @@ def measure(train: list[Item], count: int) -> dict[str, Any]:
                 rounds.sizes, start = [], time.monotonic()
                 for number in range(1, MOST_ROUNDS + 1):
                     wait(rounds.start(names, interval=0))
+                    aggregator.agree(())
                     if not any(map(aggregator.has_news_for, names.values())):
                         return {
                             "rounds": number,
@@ -105,7 +106,7 @@ def measure(train: list[Item], count: int) -> dict[str, Any]:
         # Ray stays on loopback and reports nothing. Without the file it would ask which cloud it is in.
         Path(root, "ray_bootstrap_config.yaml").write_text("{}")
         os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", HOME=root)
-        resources = {"num_cpus": 1, "include_dashboard": False, "log_to_driver": False}
+        resources: dict[str, Any] = {"num_cpus": 1, "include_dashboard": False, "log_to_driver": False}
         run_simulation(
             server,
             client,

@@ -16,17 +16,24 @@ let serverMisses = 0;
 function forget() {
   charted = undefined;
   showClasses(null);
+  showFleet([]);
   showUnknowns(0);
   showHistory(null);
   setText($("#no-classes"), "Asking the learner…");
   $("#export").href = url("memory.zip");
 }
 
+function showFleet(labels) {
+  setText($("#fleet-classes"), `Also known, from the fleet's other devices: ${labels.join(", ")}.`);
+  $("#fleet-classes").hidden = !labels.length;
+}
+
 async function askLearner() {
   const askedAt = performance.now();
   const status = await get("learner");
-  knowLabels(status.classes.map((row) => row.label));
+  knowLabels(status.labels);
   showClasses(status.classes);
+  showFleet(status.labels.slice(status.classes.length));
   report({ learner: { ...status, askedAt }, refusal: "" });
   await showUnknowns(status.unknowns);
   if (status.snapshot !== charted) {

@@ -21,7 +21,15 @@ from onlearn.runtime.client.client import Chosen
 MOST_LISTED = 5000
 MOST_SUSPECTS = 50
 WORTH_A_LOOK = 0.4  # a doubt
-UNTAUGHT = {"classes": {}, "unknowns": 0, "backlog": 0, "snapshot": None, "pinned": None, "up_to_date": True}
+UNTAUGHT: dict[str, Any] = {
+    "classes": {},
+    "fleet": None,
+    "unknowns": 0,
+    "backlog": 0,
+    "snapshot": None,
+    "pinned": None,
+    "up_to_date": True,
+}
 
 router = APIRouter()
 
@@ -67,9 +75,14 @@ def _status(client: Client, question: str | None = None) -> dict[str, Any]:
     return client.status(question="default") | UNTAUGHT
 
 
+def _labels(status: dict[str, Any]) -> list[str]:
+    """A fleet's too, or a user would teach its "mug" again as "Mug"."""
+    return list(dict.fromkeys([*status["classes"], *(status.get("fleet") or {}).get("classes", ())]))
+
+
 @router.get("/api/questions")
 def questions(client: Daemon) -> list[dict[str, Any]]:
-    return [row | {"labels": list(_status(client, row["name"])["classes"])} for row in client.questions()]
+    return [row | {"labels": _labels(_status(client, row["name"]))} for row in client.questions()]
 
 
 @router.post("/api/add-question")
@@ -81,7 +94,7 @@ def add_question(
 
 @router.get("/api/labels")
 def labels(client: Daemon) -> list[str]:
-    return list(_status(client)["classes"])
+    return _labels(_status(client))
 
 
 @router.get("/api/learner")
@@ -93,7 +106,10 @@ def learner(client: Daemon) -> dict[str, Any]:
     )
     # As a list, since JavaScript would reorder the labels that look like numbers.
     rows = status["classes"].items()
-    return status | {"classes": [{"label": name, "hint": advise(row), **row} for name, row in rows]}
+    return status | {
+        "labels": _labels(status),
+        "classes": [{"label": name, "hint": advise(row), **row} for name, row in rows],
+    }
 
 
 @router.get("/api/server")

@@ -1,5 +1,6 @@
 """The `classes` command."""
 
+import logging
 from typing import Annotated
 
 import typer
@@ -7,8 +8,12 @@ import typer
 from onlearn.runtime.cli.asking import Yes, client_for, confirm, report, samples_count
 from onlearn.runtime.cli.live import print_classes
 from onlearn.runtime.cli.options import AsJson, KeyFile, Learn, Predict, Question
+from onlearn.runtime.client.client import Client
 from onlearn.runtime.display import print_json
 from onlearn.runtime.wire import endpoints
+from onlearn.trainer.errors import NotFound
+
+log = logging.getLogger(__name__)
 
 Label = Annotated[str, typer.Argument(metavar="CLASS")]
 NewLabel = Annotated[str, typer.Argument(metavar="NEW_CLASS")]
@@ -45,6 +50,7 @@ def rename_class(
 ) -> None:
     """Rename a class. Onto one that exists, it is a merge."""
     client = client_for(context, learn, predict, key, question)
+    _mind_the_fleet(client, label, "rename")
     is_merge = to != label and to in client.status()["classes"]
     report(
         client.rename_class(label, to),
@@ -66,6 +72,16 @@ def delete_class(
 ) -> None:
     """Delete a class, and erase its samples."""
     client = client_for(context, learn, predict, key, question)
+    _mind_the_fleet(client, label, "delete")
     confirm(f"Delete {label} and its {samples_count(client.count_samples(label=label))}?", yes)
     reply = client.delete_class(label)
     report(reply, f"Deleted {label} and its {samples_count(reply['samples'])}.", as_json)
+
+
+def _mind_the_fleet(client: Client, label: str, verb: str) -> None:
+    status = client.status()
+    if label in (status.get("fleet") or {}).get("classes", ()):
+        cure = f"to {verb} it everywhere, run `onlearn fleet {verb}` on the server"
+        if label not in status["classes"]:
+            raise NotFound(f"only other devices were taught {label!r}: {cure}")
+        log.warning("other devices were taught %r too, so it will still be answered here: %s", label, cure)

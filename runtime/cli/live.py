@@ -29,7 +29,7 @@ from onlearn.runtime.cli.options import (
 from onlearn.runtime.cli.questions import print_questions
 from onlearn.runtime.client import replay as replaying
 from onlearn.runtime.client.client import Client, status_or_code
-from onlearn.runtime.display import count, percent, print_json, print_table, progress_bars, say, span
+from onlearn.runtime.display import count, percent, print_json, print_table, progress_bars, say, some_of, span
 from onlearn.runtime.sources.excerpts import Excerpt
 from onlearn.runtime.sources.item import NO_LABEL, Item
 from onlearn.runtime.sources.layout import Layout
@@ -186,6 +186,10 @@ def status(
         say(f"written: {learner['bytes_written'] / 1e9:,.2f} GB in the folder's life")
         if learner.get("unknowns"):
             say(f"unknown: {count(learner['unknowns'], 'example', 'examples')}")
+        if fleet := learner.get("fleet"):
+            say(f"fleet:   from other devices, {some_of(fleet['classes']) or 'no class'}")
+            if fleet["refusal"]:
+                say(f"{'warning:':9}the fleet's latest readout is not served: {fleet['refusal']}")
         _print_troubles(learner)
         if stream := learner["subscription"]:
             say("stream:  {received:,} received, {dropped:,} dropped, {refused:,} refused".format(**stream))

@@ -80,14 +80,16 @@ class Aggregator:
                 group.follow_edits(self.record.edits)
             self._strike_off()
 
-    def agree_on_tails(self, online: Collection[str]) -> None:
+    def agree(self, online: Collection[str]) -> None:
+        """On what takes several devices' reports."""
         present = {name for name in online if name in self._devices and self._devices[name].is_present}
-        trained: dict[str, dict[str, int]] = defaultdict(dict)
+        reports: dict[str, dict[str, Report]] = defaultdict(dict)
         for name, device in self._devices.items():
             for question, report in device.record.reports.items():
-                trained[question][name] = report.trained
+                reports[question][name] = report
         for group in self.groups.values():
-            group.advance(trained[group.question], present)
+            group.agree_on_a_tail(reports[group.question], present)
+            group.agree_on_hiding(reports[group.question])
 
     def has_news_for(self, name: str) -> bool:
         device = self._device(name)

@@ -13,7 +13,8 @@ from pathlib import Path
 
 from onlearn.runtime.fleet.folder import Stored
 from onlearn.runtime.fleet.pool import Pool
-from onlearn.trainer.fleet.messages import Edit, Name, Space
+from onlearn.trainer.classifier.hiding import strongest_affordable
+from onlearn.trainer.fleet.messages import Edit, Name, Report, Space
 from onlearn.trainer.fleet.tails import Change, combined, network_id, tail_file
 from onlearn.trainer.samples import UNTRAINED
 from onlearn.trainer.storage.durable import write_durably
@@ -92,8 +93,17 @@ class Group:
         )
         self._switch_to(self.current)
 
-    def advance(self, trained: Mapping[str, int], present: Collection[str]) -> None:
-        """`trained` is by device, and `present` are those that answer."""
+    def agree_on_hiding(self, reports: Mapping[str, Report]) -> None:
+        """What hiding the domains costs shows only in the rows, so each device tries it on its own."""
+        costs = [
+            own for device in self.current.held if device in reports and (own := reports[device].hiding_costs)
+        ]
+        for pool in self.pools if costs else ():
+            rows, *errors = map(sum, zip(*costs, strict=True))
+            pool.hiding = strongest_affordable(rows, errors)
+
+    def agree_on_a_tail(self, reports: Mapping[str, Report], present: Collection[str]) -> None:
+        """`reports` are by device, and `present` are those that answer."""
         held, seconds = self.current.held, time.monotonic() - self._began
         if self.next:
             outlines = {device: each.stamp.outline for device, each in self.next.held.items()}
@@ -108,7 +118,7 @@ class Group:
                     [change for device, change in sorted(self._gathering.changes.items()) if device in held]
                 )
         elif seconds > REST_SECONDS and all(device in present for device in held):
-            counts = {device: count for device in held if (count := trained.get(device))}
+            counts = {d: reports[d].trained for d in held if d in reports and reports[d].trained}
             if sum(counts.values()) >= max(GROWTH * self._trained, LEAST_TRAINED):
                 most_trained = sorted(counts, key=counts.__getitem__)[-MOST_TAILS:]
                 self._gathering, self._began = _Gathering(set(most_trained)), time.monotonic()

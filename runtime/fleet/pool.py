@@ -34,6 +34,7 @@ class Pool:
         self, folder: Path, space: Space, network: int, edits: Sequence[Edit], edit_count: int
     ) -> None:
         self.folder, self.space, self.network = folder, space, network
+        self.hiding: float = 0
         make_private_folder(folder)
         self.follow_edits(edits, edit_count)
 
@@ -75,7 +76,7 @@ class Pool:
     def stamp_for(self, device: str) -> Stamp:
         """A device waits for no news of its own."""
         own = _token(device, self.held[device].stamp.outline) if device in self.held else 0
-        common = self.network, len(self._edits)
+        common = self.network, len(self._edits), float(self.hiding)
         return Stamp(version=digest_of(common, self._version), outline=digest_of(common, self._outline ^ own))
 
     def aggregate_for(self, device: str) -> bytes:
@@ -85,7 +86,11 @@ class Pool:
         if own:
             sums, patches = sums.plus(own.sums, -1), patches.plus(own.patches, -1)
         header = Header(
-            space=self.space, network=self.network, stamp=self.stamp_for(device), edit_count=self._edit_count
+            space=self.space,
+            network=self.network,
+            stamp=self.stamp_for(device),
+            edit_count=self._edit_count,
+            hiding=self.hiding,
         )
         return SumsFile(header, sums, patches, shift=self._domain_shift()).as_bytes()
 

@@ -6,7 +6,7 @@ from typing import ClassVar, Protocol
 import numpy as np
 from torch import Tensor
 
-from onlearn.trainer.classifier.lda import Peers, solve
+from onlearn.trainer.classifier.lda import Discriminant, Peers, solve
 from onlearn.trainer.classifier.readout import Readout
 from onlearn.trainer.classifier.rejection import Strictness
 from onlearn.trainer.classifier.statistics import Member, Statistics
@@ -74,6 +74,19 @@ class SolvedClassifier:
             settings.is_pretrained,
             peers,
         )
+
+    def hiding_costs(self, peers: Peers) -> list[int] | None:
+        """The rows that were scored, and then the errors that each strength adds."""
+        if not (self.statistics.members and peers.shift):
+            return None
+        settings = self._settings
+        lda = Discriminant(
+            self.statistics, self._parts, settings.readout_align, settings.is_pretrained, peers
+        )
+        if not lda.directions.any():
+            return None
+        rows, errors = lda.hiding_costs()
+        return [rows, *errors]
 
     def tensors(self) -> dict[str, Tensor]:
         return {}

@@ -1,7 +1,7 @@
 """Solving the readout in closed form from the memory's embeddings. docs/methods.md derives each term."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from onlearn.trainer.classifier import rejection
 from onlearn.trainer.classifier.domain_shift import Cells, DomainShift
-from onlearn.trainer.classifier.hiding import hiding
+from onlearn.trainer.classifier.hiding import STRENGTHS, strongest_affordable
 from onlearn.trainer.classifier.leave_one_out import LeftOut, leave_one_out
 from onlearn.trainer.classifier.part_weights import column_weights, part_slices, priors_for
 from onlearn.trainer.classifier.readout import SAME_PICTURE, Readout
@@ -34,6 +34,64 @@ class Peers(NamedTuple):
     sums: Sums[int]
     shift: DomainShift | None
     """That of the whole fleet, this device included."""
+    hiding: float
+    """The strength that the whole fleet can afford."""
+
+
+class Discriminant:
+    """The classes' means and their common covariance, before any domain is hidden."""
+
+    def __init__(
+        self,
+        statistics: Statistics,
+        parts: Mapping[str, int] | None,
+        alignment: float,
+        is_pretrained: bool,
+        peers: Peers | None,
+    ) -> None:
+        self._members = statistics.members
+        self.sums = sums = statistics.sums().plus(peers.sums) if peers else statistics.sums()
+        parts, self.class_ids = parts or {"tail": len(sums.within)}, np.array(sorted(sums.classes))
+        totals = [sums.classes[class_id] for class_id in self.class_ids.tolist()]
+        self.means = means = np.stack([total.sum / total.rows for total in totals], dtype=np.float32)
+        counts = np.array([total.rows for total in totals])
+        within = sums.within.diagonal().clip(min=0) / max(sums.freedom, 1)
+
+        self.scale = column_weights(parts, within, means, counts, priors_for(parts, is_pretrained))
+        # From a frozen part where there is one: the tail has seen the memory, which makes it look tight.
+        variance = within[part_slices(parts)["layout" if "layout" in parts else "tail"]].sum() / parts["tail"]
+        ridge = max(RIDGE * variance, LEAST_VARIANCE) / self.scale**2
+        self.centre = means.mean(0) if len(means) > 1 else np.zeros_like(means[0])
+        self.directions = means[:0]
+        tagged = (member for _, member in sorted(self._members.items()) if member.domain_id != NO_DOMAIN)
+        if shift := peers.shift if peers else DomainShift.of(Cells.of(tagged)):
+            ridge += shift.variance(list(part_slices(parts).values())) / parts["tail"]
+            self.directions = shift.directions(ridge)
+        self._covariance = _covariance(sums, alignment)
+        self._covariance.diagonal().add_(torch.from_numpy(ridge))
+        self._last: tuple[float, Whitening] | None = None
+
+    def whitening(self, hiding: float) -> Whitening:
+        if self._last is None or self._last[0] != hiding:
+            rows = torch.from_numpy(self.directions)
+            covariance = self._covariance.addmm(rows.T, rows, alpha=hiding) if hiding else self._covariance
+            self._last = hiding, Whitening(covariance, self.centre)
+        return self._last[1]
+
+    def left_out(self, whitening: Whitening, unknowns: np.ndarray, most_rows: int = 256) -> LeftOut:
+        centres = whitening.points(self.means)
+        return leave_one_out(
+            self._members, self.sums, self.class_ids, whitening, centres, unknowns, most_rows
+        )
+
+    def hiding_costs(self) -> tuple[int, Iterator[int]]:
+        """For `strongest_affordable`, from this device's own rows."""
+
+        def scored(hiding: float) -> LeftOut:
+            return self.left_out(self.whitening(hiding), self.means[:0], ROWS_FOR_COST)
+
+        plain = scored(0)
+        return len(plain.rows), (scored(strength).errors() - plain.errors() for strength in STRENGTHS)
 
 
 def solve(
@@ -51,40 +109,16 @@ def solve(
     `parts` are the widths of the embedding's parts, and `unknowns` are by sample id.
     With no `strictness` every image is known.
     """
-    sums = statistics.sums().plus(peers.sums) if peers else statistics.sums()
-    parts, class_ids = parts or {"tail": len(sums.within)}, np.array(sorted(sums.classes))
-    totals = [sums.classes[class_id] for class_id in class_ids.tolist()]
-    means = np.stack([total.sum / total.rows for total in totals], dtype=np.float32)
-    counts = np.array([total.rows for total in totals])
-    within = sums.within.diagonal().clip(min=0) / max(sums.freedom, 1)
-
-    scale = column_weights(parts, within, means, counts, priors_for(parts, is_pretrained))
-    # From a frozen part where there is one: the tail has seen the memory, which makes it look tight.
-    variance = within[part_slices(parts)["layout" if "layout" in parts else "tail"]].sum() / parts["tail"]
-    ridge = max(RIDGE * variance, LEAST_VARIANCE) / scale**2
-    centre = means.mean(0) if len(means) > 1 else np.zeros_like(means[0])
-    covariance = _covariance(sums, alignment)
-    directions = means[:0]
-    tagged = (member for _, member in sorted(statistics.members.items()) if member.domain_id != NO_DOMAIN)
-    if shift := (peers and peers.shift) or DomainShift.of(Cells.of(tagged)):
-        ridge += shift.variance(list(part_slices(parts).values())) / parts["tail"]
-        directions = shift.directions(ridge)
-    covariance.diagonal().add_(torch.from_numpy(ridge))
-
-    def left_out(whitening: Whitening) -> LeftOut:
-        centres = whitening.points(means)
-        return leave_one_out(
-            statistics.members, sums, class_ids, whitening, centres, centres[:0], ROWS_FOR_COST
-        )
-
-    whitening = hiding(directions, covariance, centre, left_out)
-    whitened = whitening.points(means)
+    lda, hiding = Discriminant(statistics, parts, alignment, is_pretrained, peers), 0.0
+    if lda.directions.any():
+        hiding = peers.hiding if peers else strongest_affordable(*lda.hiding_costs())
+    whitening = lda.whitening(hiding)
+    whitened = whitening.points(lda.means)
     # With means of this one length the logits would be Gaussian log densities.
     length = mean_length(whitened)
     weight = whitening.weights(whitened, length)
-    readout = replace(
-        Readout.plain(class_ids, weight, -weight @ centre), means=means, centre=centre, scale=scale
-    )
+    plain = Readout.plain(lda.class_ids, weight, -weight @ lda.centre)
+    readout = replace(plain, means=lda.means, centre=lda.centre, scale=lda.scale)
     readout, examples = _with_corrections(readout, statistics, unknowns or {})
     if strictness is None:
         return readout
@@ -93,8 +127,10 @@ def solve(
         whitening.points(np.stack(examples, dtype=np.float32)) if examples else np.zeros_like(whitened[:1])
     )
     readout = replace(readout, unknowns=whitening.weights(others, length))
-    sampled = leave_one_out(statistics.members, sums, class_ids, whitening, whitened, others)
-    return rejection.calibrated(readout, sums, statistics.trained_width, sampled, length, strictness, probes)
+    sampled = lda.left_out(whitening, others)
+    return rejection.calibrated(
+        readout, lda.sums, statistics.trained_width, sampled, length, strictness, probes
+    )
 
 
 def _covariance(sums: Sums[int], alignment: float) -> Tensor:

@@ -26,6 +26,7 @@ Word = Annotated[str, Field(pattern=r"^[\w +./:@-]{0,200}$")]
 Sentence = Annotated[str, Field(pattern=r"^[^\x00-\x1f\x7f-\x9f]{0,1000}$")]
 Width = Annotated[int, Field(ge=1, le=WIDEST)]
 Share = Annotated[float, Field(ge=0, le=1)]
+Cost = Annotated[int, Field(ge=-3000, le=3000)]
 Count = Annotated[int, Field(ge=0, lt=2**53)]
 
 
@@ -148,6 +149,8 @@ class Report(Checked):
     """Why that one is not in service."""
     may_write: bool = True
     """Whether its budget has room for a routine aggregate."""
+    hiding_costs: Annotated[list[Cost], Field(min_length=5, max_length=5)] | None = None
+    """Rows of its memory, and the errors among them that each strength of hiding the domains would add."""
     details: Details | None = None
     """If they have changed."""
 

@@ -14,7 +14,7 @@ from onlearn.trainer.classifier.domain_shift import Cells, DomainShift
 from onlearn.trainer.classifier.sums import NONE, Sums, Totals
 from onlearn.trainer.finding.patch_sums import TARGETS, PatchSums
 from onlearn.trainer.fleet.arrays import read_arrays
-from onlearn.trainer.fleet.messages import WIDEST, BadMessage, Checked, Count, Name, Space, Stamp
+from onlearn.trainer.fleet.messages import WIDEST, BadMessage, Checked, Count, Name, Share, Space, Stamp
 from onlearn.trainer.storage.classes import MAX_CLASSES
 
 UNTAGGED = ""
@@ -33,6 +33,8 @@ class Header(Checked):
     stamp: Stamp
     edit_count: Count
     """It already reflects so many of the fleet's edits."""
+    hiding: Share = 0
+    """An aggregate's: how strongly the readout ignores the domains."""
 
 
 class _Contents(Header):

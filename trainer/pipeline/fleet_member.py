@@ -47,6 +47,8 @@ class FleetMember:
         self._given: Stamp | None = None
         self._verdict: tuple[int, str | None] | None = None
         """The guard's, on the next network."""
+        self._costs: tuple[Stamp, list[int] | None] | None = None
+        """Of hiding the domains, with that aggregate."""
 
     def take_part(self, parcel: Parcel, may_write: bool = True) -> Parcel:
         if self._stages.settings.readout != "solved":
@@ -70,6 +72,7 @@ class FleetMember:
             is_catching_up=self._waiting is not None,
             refusal=Membership.of(self._store).refusal,
             may_write=may_write,
+            hiding_costs=self._hiding_costs(),
             details=None if digest_of(details) == instruction.details else details,
         ).parcel(files)
 
@@ -137,6 +140,16 @@ class FleetMember:
         if self._verdict is None or self._verdict[0] != version.id:
             self._verdict = version.id, self._stages.recovering(lambda: self._current.refusal_reason(version))
         return self._verdict[1]
+
+    def _hiding_costs(self) -> list[int] | None:
+        version = self._current.version
+        if version.aggregate is None:
+            return None
+        if self._costs is None or self._costs[0] != version.aggregate.header.stamp:
+            peers = version.peers()
+            assert peers and isinstance(version.classifier, SolvedClassifier)
+            self._costs = version.aggregate.header.stamp, version.classifier.hiding_costs(peers)
+        return self._costs[1]
 
     def _wanted_files(self, instruction: Instruction) -> dict[str, bytes]:
         files, stamp, training = {}, self._stamp(), self._stages.train_stage

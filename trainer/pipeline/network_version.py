@@ -117,24 +117,28 @@ class NetworkVersion:
     def tensors(self) -> dict[str, Tensor]:
         return prefixed("tail", self.embedder.tail.state_dict()) | prefixed("head", self.classifier.tensors())
 
+    def peers(self) -> Peers | None:
+        if (aggregate := self.aggregate) is None:
+            return None
+        shift = aggregate.shift if self.memory.settings.heeds_domains else None
+        return Peers(aggregate.sums.keyed(self._class_ids().get), shift, aggregate.header.hiding)
+
+    def _class_ids(self) -> dict[str, int]:
+        """By label, the fleet's too."""
+        ids = {label: _foreign_id(label) for label in self.aggregate.sums.classes} if self.aggregate else {}
+        return ids | {label: class_id for class_id, label in self.memory.store.labels().items()}
+
     def _build(self) -> Model | None:
         store, classes = self.memory.store, list(self.memory.reservoir.by_class.values())
-        labels, patches, peers = store.labels(), self._lessons.sums(), None
-        if aggregate := self.aggregate:
-            ids = {label: _foreign_id(label) for label in aggregate.sums.classes}
-            ids |= {label: class_id for class_id, label in labels.items()}
-            labels, patches = (
-                {key: label for label, key in ids.items()},
-                patches.plus(aggregate.patches.keyed(ids.get)),
-            )
-            peers = Peers(
-                aggregate.sums.keyed(ids.get), aggregate.shift if self.memory.settings.heeds_domains else None
-            )
+        ids, patches = self._class_ids(), self._lessons.sums()
+        labels = {class_id: label for label, class_id in ids.items()}
+        if self.aggregate:
+            patches = patches.plus(self.aggregate.patches.keyed(ids.get))
         unknowns = {sample.id: self.embeddings[sample.id].rows[0] for sample in self.memory.unknowns}
         probes = [self.embeddings[sample.id].rows[0] for sample in self.memory.probes]
         if (
             not self.has_classes
-            or (readout := self.classifier.readout(labels, unknowns, probes, peers)) is None
+            or (readout := self.classifier.readout(labels, unknowns, probes, self.peers())) is None
         ):
             return None
         return Model(

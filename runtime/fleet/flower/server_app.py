@@ -50,7 +50,7 @@ class Rounds:
         """For each of these nodes that has news, or has had no round for `interval` seconds."""
         with self._lock:
             self._aggregator.follow_operator()
-            self._aggregator.agree_on_tails(set(names.values()))
+            self._aggregator.agree(set(names.values()))
             for node_id, name in names.items():
                 last = self._rounds.get(name)
                 if name in self._aggregator.record.devices and (last is None or last.done()):

@@ -99,11 +99,11 @@ class _Control:
         bundle, _ = build_fab_from_files({"pyproject.toml": tomlkit.dumps(project).encode()})
         fab = Fab(hash_str=hashlib.sha256(bundle).hexdigest(), content=bundle)
         self.run_id = self._client.StartRun(control_pb2.StartRunRequest(fab=fab)).run_id
-        threading.Thread(target=self._relay_log, daemon=True).start()
+        threading.Thread(target=self._relay_log, args=[self.run_id], daemon=True).start()
 
-    def _relay_log(self) -> None:
+    def _relay_log(self, run_id: int) -> None:
         """The SuperLink keeps the ServerApp's output to itself. A stream that is quiet times out."""
-        request = control_pb2.StreamLogsRequest(run_id=self.run_id)
+        request = control_pb2.StreamLogsRequest(run_id=run_id)
         while True:
             with suppress(httpx.HTTPError, RuntimeError):  # the second once the client is closed
                 for part in self._client.StreamLogs(request):

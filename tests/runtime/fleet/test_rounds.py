@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 from internals import correct, stages_of
-from pictures import desks, filmed, stream, tiny
+from pictures import COLOURS, desks, filmed, stream, tiny
 
 from onlearn.benchmarks.fleet.in_process import exchange
 from onlearn.runtime.fleet.aggregator import Aggregator
@@ -39,7 +39,7 @@ def test_with_a_frozen_network_each_device_has_the_readout_of_the_pooled_samples
         "c": stream(["yellow"], 1, 3, tags),
     }
     shares["b"] = [(image // 2, *rest) for image, *rest in shares["b"]]
-    with Learner(tiny(train_blocks=0)) as pooled:
+    with Learner(tiny(train_blocks=0, probes=0)) as pooled:
         for name, samples in shares.items():
             fleet.open(name, samples)
             for image, label, domain in samples:
@@ -237,3 +237,22 @@ def test_a_file_that_is_damaged_on_the_server_is_asked_for_again(fleet, pattern)
     fleet.restart_server()
     fleet.settle()
     assert fleet.labels("b") == {"red", "green"} and network(fleet.devices["b"]) < 0
+
+
+def test_the_fleet_hides_its_devices_only_as_far_as_all_of_them_can_afford(fleet):
+    def shelf(base, seed):
+        """Like things share a device, so what tells the devices apart also tells their classes apart."""
+        samples = stream(["red", "green", "blue"], 10, seed)
+        return [(image // 4 + np.uint8(COLOURS[base]) // 8, f"{base} {label}") for image, label, _ in samples]
+
+    with Learner(tiny(train_blocks=0, probes=0)) as pooled:
+        for seed, (name, base) in enumerate(zip("abc", COLOURS, strict=False)):
+            fleet.open(name, samples := shelf(base, seed), probes=0)
+            for image, label in samples:
+                pooled.learn(image, label, name)
+        empty = fleet.open("d")
+        fleet.settle()
+        assert stages_of(empty).current.version.aggregate.header.hiding < 1
+        assert weights(empty) == pytest.approx(
+            weights(pooled), abs=1e-3 * float(np.abs(weights(pooled)).max())
+        )
