@@ -30,7 +30,7 @@ SERVER_SETTINGS = {"predict", "http", "tls_cert", "tls_key", "keys", "insecure"}
 MERGE_WARNINGS = {
     "conflicts": "Pictures that now have two labels, which `onlearn samples --suspect` helps to find",
     "quarantined": "Left out, since they are in quarantine",
-    "over_memory": "More than --memory holds, so as many may have been evicted",
+    "over_memory": "Over --memory, and so evicted; to keep them, merge into a new folder with a larger one",
 }
 
 

@@ -135,7 +135,11 @@ def leave(learn: Learn = endpoints.LEARN, key: KeyFile = None, as_json: AsJson =
     """On a device whose `join` is stopped: forget the other devices' classes, and learn alone again."""
     with Client(learn, timeout=TIMEOUT_SECONDS, key=key) as client:
         replies = {row["name"]: client.leave_fleet(question=row["name"]) for row in client.questions()}
-    conclude({"questions": replies}, "This device now knows only what it was taught itself.", as_json)
+    done = (
+        "This device now knows only what it was taught itself. Keep its `join` stopped, or it joins again.\n"
+        "The others keep its classes, and their tail, until `onlearn fleet remove` on the server."
+    )
+    conclude({"questions": replies}, done, as_json)
 
 
 @app.command()
@@ -148,6 +152,8 @@ def rename(
 ) -> None:
     """On the server: rename a class on every device. Onto one that exists, it is a merge."""
     fleet, question, label = _find_class(folder, question, label)
+    if _name(to) == label:
+        raise SettingsError(f"{label} has that name already")
     fleet.add_edit(question, label, _name(to))
     conclude(
         {"label": label, "to": _name(to)}, f"Each device renames {label} to {to} in its next round.", as_json

@@ -16,6 +16,8 @@ from onlearn.trainer.storage.state_folder import FirstUse, StateFolder, is_state
 from onlearn.trainer.storage.store import Store
 
 COUNTS = ("added", "duplicates", "conflicts", "quarantined", "over_memory")
+UNFINISHED = "merging"
+"""A note that lasts until the rebuild has ended, which an interrupted one leaves no other sign of."""
 
 
 def merge_folders(inputs: Sequence[Path], output: Path, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -39,14 +41,18 @@ def merge_folders(inputs: Sequence[Path], output: Path, given: Mapping[str, Any]
         if not existing:
             _start_like(sources[0][DEFAULT_QUESTION], root.store)
         questions, counts = stack.enter_context(closing(Questions(root))), Counter[str]()
-        is_behind = bool(given)
         for name, preset in presets.items():
             store = questions.add(name, preset).store
             counts += _copy([each[name] for each in sources if name in each], store, settings)
-            is_behind |= bool(store.waiting(1))
-    return {"path": str(output), **{key: counts[key] for key in COUNTS}} | {
-        "rebuilt": rebuild_folder(output, given) if is_behind else None
-    }
+            if given or store.waiting(1):
+                root.store.set_note(UNFINISHED, True)
+        is_unfinished = root.store.note(UNFINISHED)
+    rebuilt = None
+    if is_unfinished:
+        rebuilt = rebuild_folder(output, given)
+        with closing(StateFolder(output)) as root:
+            root.store.set_note(UNFINISHED, False)
+    return {"path": str(output), **{key: counts[key] for key in COUNTS}, "rebuilt": rebuilt}
 
 
 def _reading(folder: Path, stack: ExitStack) -> dict[str, Store]:

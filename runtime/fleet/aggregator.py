@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 from onlearn.runtime.fleet.folder import DeviceRecord, FleetFolder
 from onlearn.runtime.fleet.forgetting import ForgettingLog
-from onlearn.runtime.fleet.group import RECORD_NAME, Group
+from onlearn.runtime.fleet.group import Group
 from onlearn.runtime.fleet.node import ANY_OTHER, Parcels
+from onlearn.trainer.errors import Damaged
 from onlearn.trainer.fleet.messages import (
     AGGREGATE,
     CONTRIBUTIONS,
@@ -69,8 +70,13 @@ class Aggregator:
         )
         self._read_at, self.record = folder.changed_at(), folder.record()
         self._devices = {name: _Device(folder.device_record(name)) for name in folder.reported()}
-        paths = folder.groups.glob(f"*/{RECORD_NAME}")
-        self.groups = {path.parent.name: Group(path.parent, self.record.edits) for path in paths}
+        self.groups: dict[str, Group] = {}
+        for path in folder.groups.glob("*/"):
+            try:
+                self.groups[path.name] = Group(path, self.record.edits)
+            except (Damaged, FileNotFoundError):
+                log.warning("%s is damaged, so its devices are asked again", path)
+                shutil.rmtree(path)
         self._strike_off()
 
     def follow_operator(self) -> None:
@@ -108,7 +114,10 @@ class Aggregator:
         device.round += 1
         if is_routine := time.monotonic() - device.routine_at >= self._routine_seconds:
             device.routine_at, device.told = time.monotonic(), {}
-        common = Instruction(fleet=self.record.id, round=device.round, edit_count=len(self.record.edits))
+        edit_count = len(self.record.edits)
+        common = Instruction(
+            fleet=self.record.id, round=device.round, edits_from=edit_count, edit_count=edit_count
+        )
         parcels = {ANY_OTHER: common.parcel()}
         for question, group in self._groups_of(name).items():
             report = device.record.reports.get(question, Report(round=0))
@@ -122,6 +131,7 @@ class Aggregator:
             parcels[question] = common.model_copy(
                 update={
                     "edits": [e for e in self.record.edits[report.edit_count :] if e.question == question],
+                    "edits_from": min(report.edit_count, edit_count),
                     "space": group.space,
                     "network": group.current.network,
                     "next": group.next.network if group.next and name in group.current.held else None,
@@ -153,8 +163,8 @@ class Aggregator:
         earlier, problems = device.record.reports, []
         for question, report in reports.items():
             last = earlier.get(question, Report(round=0))
-            if report.problem:  # what it gave before stands
-                report = last.model_copy(update={"problem": report.problem})
+            if problem := report.problem or self._double_of(name, question, report, last):
+                report = last.model_copy(update={"problem": problem})  # what it gave before stands
             details = last.details if report.details is None else report.details
             reports[question] = report = report.model_copy(update={"round": 0, "details": details})
             if scores_of(report) != scores_of(last):
@@ -183,6 +193,17 @@ class Aggregator:
             answered_at = path.stat().st_mtime if path.exists() else 0
             self._save(name, device.record.model_copy(update={"problem": text}))
             os.utime(path, (answered_at, answered_at))
+
+    def _double_of(self, name: str, question: str, report: Report, last: Report) -> str | None:
+        """One memory under two names would count twice."""
+        for other, device in self._devices.items() if report.member != last.member else ():
+            theirs = device.record.reports.get(question)
+            if other != name and report.member and theirs and theirs.member == report.member:
+                return (
+                    f"it has the state folder of {other}: remove one of the two or, if it is a copy, "
+                    "run `onlearn fleet leave` on the copy and join again"
+                )
+        return None
 
     def _take(self, name: str, question: str, report: Report, parcel: Parcel) -> list[str]:
         """Return what is wrong with its files."""

@@ -78,7 +78,7 @@ class FleetFolder:
     def adding_device(self, name: str, public_key: str) -> Iterator[None]:
         """It is not added if the block fails."""
         with self._changing() as record:
-            if check_client_name(name).casefold() in map(str.casefold, record.devices):
+            if check_client_name(name, "a device").casefold() in map(str.casefold, record.devices):
                 raise OnlearnError(f"there is already a device {name!r}: choose another name, or remove it")
             yield
             record.devices[name] = public_key
@@ -106,5 +106,9 @@ class FleetFolder:
         return sorted(path.stem for path in self._reports.glob("*.json"))
 
     def device_record(self, device: str) -> DeviceRecord:
-        path = self.report_path(device)
-        return DeviceRecord.load(path) if path.exists() else DeviceRecord()
+        try:
+            return DeviceRecord.load(self.report_path(device))
+        except FileNotFoundError:
+            return DeviceRecord()
+        except Damaged:
+            return DeviceRecord(problem="its last report is damaged, so it is asked again")

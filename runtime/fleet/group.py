@@ -32,8 +32,8 @@ class GroupRecord(Stored):
     question: Name
     space: Space
     network: int = UNTRAINED
-    trained: int = 0
-    """The samples that the devices had trained on when their tails were last asked for."""
+    trained: dict[str, int] = {}
+    """By device, the samples that it had trained on when the tails were last asked for."""
 
 
 @dataclass
@@ -54,7 +54,7 @@ class Group:
         self._sweep()
         if self.current.network != UNTRAINED and not self._has_its_tail():
             log.warning("the tail of %r is damaged, so the devices agree on one anew", self.question)
-            self._trained = 0
+            self._trained = {}
             self._switch_to(self._pool(UNTRAINED))
 
     @classmethod
@@ -95,9 +95,8 @@ class Group:
 
     def agree_on_hiding(self, reports: Mapping[str, Report]) -> None:
         """What hiding the domains costs shows only in the rows, so each device tries it on its own."""
-        costs = [
-            own for device in self.current.held if device in reports and (own := reports[device].hiding_costs)
-        ]
+        each = (reports[device].hiding_costs for device in self.current.held if device in reports)
+        costs = [own for own in each if own and max(map(abs, own)) <= own[0]]  # no more errors than rows
         for pool in self.pools if costs else ():
             rows, *errors = map(sum, zip(*costs, strict=True))
             pool.hiding = strongest_affordable(rows, errors)
@@ -119,10 +118,11 @@ class Group:
                 )
         elif seconds > REST_SECONDS and all(device in present for device in held):
             counts = {d: reports[d].trained for d in held if d in reports and reports[d].trained}
-            if sum(counts.values()) >= max(GROWTH * self._trained, LEAST_TRAINED):
+            before = sum(min(count, self._trained.get(device, 0)) for device, count in counts.items())
+            if sum(counts.values()) >= max(GROWTH * before, LEAST_TRAINED):
                 most_trained = sorted(counts, key=counts.__getitem__)[-MOST_TAILS:]
                 self._gathering, self._began = _Gathering(set(most_trained)), time.monotonic()
-                self._trained = sum(counts.values())
+                self._trained = counts
 
     def _propose(self, changes: list[Change]) -> None:
         self._gathering = None

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,13 +11,14 @@ from onlearn.trainer.classifier.domain_shift import Cells, DomainShift
 from onlearn.trainer.classifier.sums import Sums
 from onlearn.trainer.finding.patch_sums import PatchSums
 from onlearn.trainer.fleet.messages import BadMessage, Edit, Space, Stamp, digest_of
-from onlearn.trainer.fleet.sums_file import MOST_DIRECTIONS, UNTAGGED, Header, SumsFile
+from onlearn.trainer.fleet.sums_file import MOST_DIRECTIONS, MOST_ROWS, UNTAGGED, Header, SumsFile
 from onlearn.trainer.storage.classes import MAX_CLASSES
 from onlearn.trainer.storage.durable import digest, make_private_folder, write_durably
 
 log = logging.getLogger(__name__)
 
 SUFFIX = ".safetensors"
+MOST_FROM_ONE = MOST_ROWS // 10**5  # so that the sum of any fleet's can be read
 
 
 class _Held(NamedTuple):
@@ -63,6 +63,8 @@ class Pool:
             raise BadMessage("its sums are from another network, or from the future")
         if file.sums.freedom != file.sums.rows - len(file.sums.classes):
             raise BadMessage("its sums claim more degrees of freedom than they have")
+        if file.largest_count > MOST_FROM_ONE:
+            raise BadMessage(f"its sums claim over {MOST_FROM_ONE:,} rows")
         if len(self._sums.classes.keys() | file.sums.classes.keys()) > MAX_CLASSES:
             raise BadMessage(f"its classes would take the fleet past {MAX_CLASSES:,}")
         self._subtract(device)
@@ -98,7 +100,7 @@ class Pool:
         return self.folder / (device + SUFFIX)
 
     def _add(self, device: str, data: bytes, file: SumsFile) -> None:
-        file = self._edited(file)
+        file = file.edited(self._edits)
         if cells := file.cells:  # a device is the domain of all that it was taught without a tag
             cells = cells._replace(domains=np.where(cells.domains == UNTAGGED, device, cells.domains))
         self.held[device] = _Held(file.header.stamp, digest(data), cells)
@@ -120,23 +122,10 @@ class Pool:
             return None
         path = self._path(device)
         if path.exists() and digest(data := path.read_bytes()) == self.held[device].sha256:
-            return self._edited(SumsFile.read(data, self.space, is_trusted=True))
+            return SumsFile.read(data, self.space, is_trusted=True).edited(self._edits)
         path.unlink(missing_ok=True)
         self.follow_edits(self._edits, self._edit_count)
         return None
-
-    def _edited(self, file: SumsFile) -> SumsFile:
-        if not (edits := [edit for edit in self._edits if edit.serial >= file.header.edit_count]):
-            return file
-        name_of, cells = partial(name_after, edits), file.cells
-        if cells:
-            names = np.array([name_of(label) or "" for label in cells.classes.tolist()])
-            stays = names != ""
-            kept = Cells(
-                names[stays], cells.domains[stays], cells.counts[stays], cells.means[stays], cells.scatter
-            )
-            cells = kept if stays.any() else None
-        return SumsFile(file.header, file.sums.keyed(name_of), file.patches.keyed(name_of), cells)
 
     def _domain_shift(self) -> DomainShift | None:
         if self._shift is None or self._shift[0] != self._version:
@@ -147,13 +136,6 @@ class Pool:
                 shift = shift._replace(offsets=(lengths[:, None] * directions)[:MOST_DIRECTIONS])
             self._shift = self._version, shift
         return self._shift[1]
-
-
-def name_after(edits: Sequence[Edit], label: str) -> str | None:
-    name: str | None = label
-    for edit in edits:
-        name = edit.to if name == edit.label else name
-    return name
 
 
 def _token(device: str, value: str) -> int:

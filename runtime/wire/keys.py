@@ -122,9 +122,9 @@ class KeyFolder:
         return public == self.key.public or self._known[1].get(public) in (right, "teach")
 
 
-def check_client_name(name: str) -> str:
+def check_client_name(name: str, of: str = "a key") -> str:
     if not re.fullmatch(r"\w[\w.-]{0,63}", name):
-        raise SettingsError(f"{name!r} cannot name a key: use up to 64 letters, digits, dots, - and _")
+        raise SettingsError(f"{name!r} cannot name {of}: use up to 64 letters, digits, dots, - and _")
     return name
 
 

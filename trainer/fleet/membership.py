@@ -8,6 +8,8 @@ from onlearn.trainer.storage.store import Store
 
 class Membership(Checked):
     fleet: str | None = None
+    member: str = ""
+    """Drawn anew at each joining."""
     edit_count: int = 0
     """So many of that fleet's edits have been carried out."""
     revisions: int = 0

@@ -5,7 +5,7 @@ An instruction says how things should stand, and not what to do, so one that com
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError
@@ -98,6 +98,8 @@ class Instruction(Checked):
     fleet: Word
     round: Count
     edits: list[Edit] = []
+    """The question's, with serials from `edits_from` on."""
+    edits_from: Count = 0
     edit_count: Count = 0
     """How many edits the fleet has had, in all questions."""
     space: Space | None = None
@@ -131,6 +133,8 @@ class Report(Checked):
     round: Count
     problem: Sentence | None = None
     """Why it takes no part. Then all that follows is empty."""
+    member: Word = ""
+    """Tells one memory from another, whatever its device is called."""
     space: Space | None = None
     edit_count: Count = 0
     stamp: Stamp | None = None
@@ -153,6 +157,13 @@ class Report(Checked):
     """Rows of its memory, and the errors among them that each strength of hiding the domains would add."""
     details: Details | None = None
     """If they have changed."""
+
+
+def name_after(edits: Sequence[Edit], label: str) -> str | None:
+    name: str | None = label
+    for edit in edits:
+        name = edit.to if name == edit.label else name
+    return name
 
 
 def scores_of(report: Report) -> dict[str, ClassScore]:

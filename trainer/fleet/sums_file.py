@@ -3,7 +3,9 @@
 docs/formats.md describes it.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Annotated, Literal, Self
 
 import numpy as np
@@ -14,11 +16,22 @@ from onlearn.trainer.classifier.domain_shift import Cells, DomainShift
 from onlearn.trainer.classifier.sums import NONE, Sums, Totals
 from onlearn.trainer.finding.patch_sums import TARGETS, PatchSums
 from onlearn.trainer.fleet.arrays import read_arrays
-from onlearn.trainer.fleet.messages import WIDEST, BadMessage, Checked, Count, Name, Share, Space, Stamp
+from onlearn.trainer.fleet.messages import (
+    WIDEST,
+    BadMessage,
+    Checked,
+    Count,
+    Edit,
+    Name,
+    Share,
+    Space,
+    Stamp,
+    name_after,
+)
 from onlearn.trainer.storage.classes import MAX_CLASSES
 
 UNTAGGED = ""
-MOST_ROWS = 10**9
+MOST_ROWS = 10**13
 MOST_CELLS = 100_000
 MOST_DIRECTIONS = 32
 SLACK = 1.1  # on a length that should be 1
@@ -53,6 +66,30 @@ class SumsFile:
     """A contribution's, by label and domain."""
     shift: DomainShift | None = None
     """An aggregate's."""
+
+    @property
+    def largest_count(self) -> float:
+        lessons = (
+            [self.patches.moments.flat[-1], *map(max, self.patches.shown.values())]
+            if self.patches.shown
+            else []
+        )
+        return max([self.sums.rows, self.cells.counts.sum() if self.cells else 0, *lessons])
+
+    def edited(self, edits: Sequence[Edit]) -> "SumsFile":
+        """After those that it does not reflect yet."""
+        if not (edits := [edit for edit in edits if edit.serial >= self.header.edit_count]):
+            return self
+        name_of, cells = partial(name_after, edits), self.cells
+        if cells:
+            names = np.array([name_of(label) or "" for label in cells.classes.tolist()])
+            stays = names != ""
+            kept = Cells(
+                names[stays], cells.domains[stays], cells.counts[stays], cells.means[stays], cells.scatter
+            )
+            cells = kept if stays.any() else None
+        header = self.header.model_copy(update={"edit_count": edits[-1].serial + 1})
+        return SumsFile(header, self.sums.keyed(name_of), self.patches.keyed(name_of), cells, self.shift)
 
     def as_bytes(self) -> bytes:
         sums, labels, arrays = self.sums, sorted(self.sums.classes), dict[str, np.ndarray]()

@@ -1,7 +1,8 @@
 """A question's part in a fleet's rounds: follow the instruction, and report."""
 
 import logging
-from collections.abc import Mapping
+import secrets
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -19,6 +20,7 @@ from onlearn.trainer.fleet.messages import (
     BadMessage,
     ClassScore,
     Details,
+    Edit,
     Instruction,
     Parcel,
     Report,
@@ -54,23 +56,26 @@ class FleetMember:
         if self._stages.settings.readout != "solved":
             raise SettingsError("a fleet adds up solved readouts, and this question has --readout trained")
         instruction, space = Instruction.read(parcel.text), space_of(self._stages.backbone)
+        self._join(instruction)
         self._follow_edits(instruction)
         files, veto = {}, None
         if instruction.space == space:
             self._follow_networks(instruction, parcel.files)
             files, veto = self._wanted_files(instruction), self._veto(instruction.next)
         served, standby, details = self._current.version, self._consolidation.standby, self._details()
+        membership = Membership.of(self._store)
         return Report(
             round=instruction.round,
+            member=membership.member,
             space=space,
-            edit_count=instruction.edit_count,
+            edit_count=membership.edit_count,
             stamp=self._stamp(),
             trained=self._stages.train_stage.stepped,
             networks=[served.id, *([standby.version.id] if standby else [])],
             veto=veto,
             aggregate=self._given or (served.aggregate.header.stamp if served.aggregate else None),
             is_catching_up=self._waiting is not None,
-            refusal=Membership.of(self._store).refusal,
+            refusal=membership.refusal,
             may_write=may_write,
             hiding_costs=self._hiding_costs(),
             details=None if digest_of(details) == instruction.details else details,
@@ -83,25 +88,47 @@ class FleetMember:
             self._current.drop_aggregate()
             self._consolidation.follow_fleet(False)
 
-    def _follow_edits(self, instruction: Instruction) -> None:
+    def _join(self, instruction: Instruction) -> None:
         """A newcomer's classes are its own, whatever became of others of the same name before it came."""
-        membership = Membership.of(self._store)
-        for edit in instruction.edits if membership.fleet == instruction.fleet else ():
-            if edit.serial >= membership.edit_count:
-                change = partial(corrections.rename, to=edit.to) if edit.to else corrections.delete_class
-                with suppress(NotFound):
-                    self._stages.correct(
-                        partial(change, label=edit.label), digest_of(instruction.fleet, edit)
-                    )
-                    log.info(
-                        "the fleet has %s %r",
-                        f"given the name {edit.to!r} to" if edit.to else "deleted",
-                        edit.label,
-                    )
-        if membership.fleet != instruction.fleet:
+        if Membership.of(self._store).fleet != instruction.fleet:
             log.info("joined a fleet")
-        Membership.change(self._store, fleet=instruction.fleet, edit_count=instruction.edit_count)
+            Membership.change(
+                self._store,
+                fleet=instruction.fleet,
+                member=secrets.token_hex(8),
+                edit_count=instruction.edit_count,
+            )
         self._consolidation.follow_fleet(True)
+
+    def _follow_edits(self, instruction: Instruction) -> None:
+        done = Membership.of(self._store).edit_count
+        if done < instruction.edits_from:  # as after a restore: its report will ask for the rest
+            return
+        if edits := [edit for edit in instruction.edits if edit.serial >= done]:
+            self._edit_aggregate(edits)
+        for edit in edits:
+            change = partial(corrections.rename, to=edit.to) if edit.to else corrections.delete_class
+            with suppress(NotFound):
+                self._stages.correct(partial(change, label=edit.label), digest_of(instruction.fleet, edit))
+                log.info(
+                    "the fleet has %s %r",
+                    f"given the name {edit.to!r} to" if edit.to else "deleted",
+                    edit.label,
+                )
+            # At once, since the next edit may give this one's label to another class.
+            Membership.change(self._store, edit_count=edit.serial + 1)
+        Membership.change(self._store, edit_count=instruction.edit_count)
+
+    def _edit_aggregate(self, edits: Sequence[Edit]) -> None:
+        """The server's next one has the edits too, but the guard may refuse that one."""
+        version = self._ready(self._current.version.id)
+        if (
+            version
+            and version.aggregate
+            and any(edit.label in version.aggregate.sums.classes for edit in edits)
+        ):
+            edited = version.aggregate.edited(edits)
+            self._driver.take_aggregate(version, edited, edited.as_bytes())
 
     def _follow_networks(self, instruction: Instruction, files: Mapping[str, bytes]) -> None:
         assert instruction.space
@@ -157,7 +184,7 @@ class FleetMember:
             if stamp and (version := self._ready(network)):
                 held = instruction.held.get(version.id)
                 if not held or held.outline != stamp.outline or (held != stamp and instruction.wants_routine):
-                    files[name] = self._contribution(version, instruction.edit_count).as_bytes()
+                    files[name] = self._contribution(version).as_bytes()
         if instruction.wants_tail and training.training:
             files[TAIL] = tail_file(change_of(self._stages.backbone, training.training.average))
         return files
@@ -168,10 +195,11 @@ class FleetMember:
             labels[class_id]: (min(len(members), FIRST_SAMPLES), min(lessons[class_id], FIRST_LESSONS))
             for class_id, members in memory.reservoir.by_class.items()
         }
-        version = memory.revision - Membership.of(self._store).revisions
-        return Stamp(version=str(version), outline=digest_of(outline)) if outline else None
+        membership = Membership.of(self._store)
+        version = str(memory.revision - membership.revisions)
+        return Stamp(version=version, outline=digest_of(membership.member, outline)) if outline else None
 
-    def _contribution(self, version: NetworkVersion, edit_count: int) -> SumsFile:
+    def _contribution(self, version: NetworkVersion) -> SumsFile:
         self._stages.recovering(version.fill_gaps)
         assert isinstance(version.classifier, SolvedClassifier)
         statistics, labels, domains = (
@@ -188,6 +216,7 @@ class FleetMember:
         else:
             cells = None
         space, stamp = space_of(self._stages.backbone), self._stamp() or Stamp(version="", outline="")
+        edit_count = Membership.of(self._store).edit_count
         header = Header(space=space, network=version.id, stamp=stamp, edit_count=edit_count)
         sums, patches = statistics.sums(), self._current.lessons.sums()
         return SumsFile(header, sums.keyed(labels.get), patches.keyed(labels.get), cells)

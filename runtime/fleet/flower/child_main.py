@@ -3,9 +3,11 @@
 usage: python -m onlearn.runtime.fleet.flower.child_main link|node PARENT_PID [Flower's arguments]
 """
 
+import logging
 import sys
 
 from flwr.supercore.app_utils import start_parent_process_monitor
+from flwr.supercore.logger import update_console_handler
 from starlette.middleware import Middleware
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -30,6 +32,9 @@ class OnlyNodesFromOutside:
 def main() -> None:
     role, parent = sys.argv.pop(1), sys.argv.pop(1)
     start_parent_process_monitor(int(parent))
+    update_console_handler(timestamps=True, colored=False)
+    # A filter, since uvicorn sets the level when it starts.
+    logging.getLogger("uvicorn.error").addFilter(lambda record: record.levelno > logging.INFO)
     if role == "link":
         from flwr.superlink import extensions
         from flwr.superlink.cli import flower_superlink

@@ -60,19 +60,18 @@ class Rounds:
         return list(self._rounds.values())
 
     def _round(self, node_id: int, name: str) -> float:
-        for _ in range(MOST_EXCHANGES):
-            with self._lock:
-                instructions = self._aggregator.instructions_for(name)
-            try:
-                reports = self.exchange(node_id, instructions)
-            except Exception as error:  # whatever Flower makes of a node's nonsense
+        try:
+            for _ in range(MOST_EXCHANGES):
                 with self._lock:
-                    self._aggregator.fail(name, str(error) or type(error).__name__)
-                break
+                    instructions = self._aggregator.instructions_for(name)
+                reports = self.exchange(node_id, instructions)
+                with self._lock:
+                    self._aggregator.receive(name, reports)
+                    if not self._aggregator.has_news_for(name):
+                        break
+        except Exception as error:  # whatever comes of one node's nonsense, the others go on
             with self._lock:
-                self._aggregator.receive(name, reports)
-                if not self._aggregator.has_news_for(name):
-                    break
+                self._aggregator.fail(name, str(error) or type(error).__name__)
         return time.monotonic()
 
     def exchange(self, node_id: int, instructions: Parcels) -> Parcels:

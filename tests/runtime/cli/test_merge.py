@@ -9,6 +9,7 @@ from onlearn.export.integrity import in_service
 from onlearn.export.snapshot import Snapshot
 from onlearn.runtime.cli.merging import merge_folders
 from onlearn.trainer import Learner, OnlearnError
+from onlearn.trainer.pipeline.consolidate import ConsolidateStage
 from onlearn.trainer.storage.questions import question_folder
 from onlearn.trainer.storage.selection import Selection
 from onlearn.trainer.storage.store import Store
@@ -69,6 +70,19 @@ def test_the_union_has_all_that_each_knew_and_a_second_merge_adds_nothing(tmp_pa
     assert "Added 0 samples" in onlearn("merge", second, first, "-o", merged).stdout
     assert contents(merged) == after and contents(first, second) == before
     assert merge_folders([merged, first, second], tmp_path / "again", {})["added"] == result["added"]
+
+
+def test_a_merge_that_is_interrupted_in_its_rebuild_is_finished_by_the_next(tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    folders, merged = [taught(tmp_path / "a", RED), taught(tmp_path / "b", BLUE)], tmp_path / "all"
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(ConsolidateStage, "advance", interrupt)
+        merge_folders(folders, merged, {})
+    assert merge_folders(folders, merged, {})["rebuilt"]["samples"] == 16
+    assert set(Snapshot(in_service(merged)).labels) == {"red", "blue"}
+    assert merge_folders(folders, merged, {})["rebuilt"] is None
 
 
 def test_what_the_memory_had_no_room_for_is_not_added_again(tmp_path):

@@ -37,6 +37,11 @@ def with_header(**changes):
     )
 
 
+def with_a_billion_rows(data):
+    counts = np.array([[5e8, 5e8, 1]] * 2)
+    return with_header(freedom=10**9 - 2)(with_array("counts", lambda _: counts)(data))
+
+
 SPOILS = [
     (lambda data: pickle.dumps(np.zeros(3)), "not a safetensors file"),
     (lambda data: data[:-1], "not a safetensors file"),
@@ -55,6 +60,9 @@ SPOILS = [
     (with_header(labels=["red", "\x1b[2J"]), "malformed"),
     (with_header(freedom=0), "degrees of freedom"),
     (with_header(freedom=10**9), "degrees of freedom"),
+    (with_array("shown", lambda shown: 1e9 * shown), "claim over"),
+    (with_array("cell counts", lambda counts: 1e9 * counts), "claim over"),
+    (with_a_billion_rows, "claim over"),
     (with_header(network=-5), "another network"),
     (with_header(format=2), "another format"),
 ]

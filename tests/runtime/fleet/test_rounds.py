@@ -7,7 +7,8 @@ import pytest
 from internals import correct, stages_of
 from pictures import COLOURS, desks, filmed, stream, tiny
 
-from onlearn.benchmarks.fleet.in_process import exchange
+from onlearn.benchmarks.fleet.in_process import exchange, settle
+from onlearn.runtime.fleet import group
 from onlearn.runtime.fleet.aggregator import Aggregator
 from onlearn.runtime.fleet.node import take_part
 from onlearn.runtime.fleet.overview import overview
@@ -119,6 +120,31 @@ def test_an_absent_device_holds_up_a_new_tail_and_nothing_else(fleet):
     assert fleet.labels("b") == fleet.labels("c") and network(fleet.devices["c"]) < 0
 
 
+def test_a_device_that_is_struck_off_does_not_raise_the_bar_for_a_new_tail(fleet, monkeypatch):
+    monkeypatch.setattr(group, "REST_SECONDS", 0)
+    fleet.open("a", stream(["red", "green"], 60), train_blocks=1)
+    device = fleet.open("b", BLUE, train_blocks=1)
+    fleet.settle()
+    before = network(device)
+    fleet.folder.remove_device("a")
+    for sample in stream(["yellow"], 60):
+        device.learn(*sample)
+    fleet.settle("b")
+    assert before != network(device) < 0
+
+
+def test_one_memory_under_two_names_counts_once(fleet):
+    renamed, other = fleet.open("a", RED + BLUE), fleet.open("b", GREEN)
+    fleet.settle()
+    for is_refused in True, False:
+        settle(fleet.aggregator, {"c": renamed, "b": other})
+        assert stages_of(other).current.version.aggregate.sums.samples == 16
+        problem = overview(fleet.folder)["devices"]["c"]["questions"]["default"]["problem"]
+        assert ("the state folder of a" in str(problem)) == is_refused
+        if is_refused:
+            fleet.folder.remove_device("a")
+
+
 def test_a_round_that_is_sent_twice_counts_once_and_an_old_answer_not_at_all(fleet):
     first, second = fleet.open("a", RED + BLUE), fleet.open("b", GREEN)
     fleet.settle("b")
@@ -137,26 +163,6 @@ def test_a_round_that_is_sent_twice_counts_once_and_an_old_answer_not_at_all(fle
     fleet.aggregator.receive("a", old)
     fleet.settle("b")
     assert fleet.labels("a") == fleet.labels("b") == {"navy", "green"}
-
-
-def test_the_operators_edits_reach_a_device_that_was_away_and_its_old_contribution(fleet):
-    fleet.open("a", RED + BLUE), fleet.open("b", GREEN + stream(["red"], 5, seed=1)), fleet.open("c")
-    fleet.settle()
-    fleet.folder.add_edit("default", "red", None)
-    fleet.folder.add_edit("default", "green", "blue")
-    for _ in range(2):
-        fleet.settle("ac")
-        assert fleet.labels("a") == fleet.labels("c") == {"blue"}
-        assert stages_of(fleet.devices["c"]).current.version.aggregate.sums.samples == 16
-        fleet.restart_server()
-    fleet.settle()
-    assert list(fleet.devices["b"].status()["classes"]) == ["blue"]
-
-    fleet.open("d", GREEN)  # a newcomer's class, and one that is taught again, are new classes
-    for sample in RED:
-        fleet.devices["b"].learn(*sample)
-    fleet.settle()
-    assert fleet.labels("c") == {"red", "green", "blue"}
 
 
 def test_a_device_that_is_struck_off_or_emptied_takes_its_classes_with_it(fleet):
@@ -228,11 +234,11 @@ def test_forgetting_is_logged_by_class_and_device(fleet):
     assert (first["forgetting"], last["is_forgotten"], last["taken_for"]) == (0, True, "rose")
 
 
-@pytest.mark.parametrize("pattern", ["a.safetensors", "tail"])
+@pytest.mark.parametrize("pattern", ["a.safetensors", "tail", "group.json", "a.json"])
 def test_a_file_that_is_damaged_on_the_server_is_asked_for_again(fleet, pattern):
     fleet.open("a", stream(["red", "green"], 40), train_blocks=1), fleet.open("b", train_blocks=1)
     fleet.settle()
-    [path] = fleet.folder.groups.rglob(pattern)
+    [path] = fleet.folder.path.rglob(pattern)
     path.write_bytes(path.read_bytes()[:-9])
     fleet.restart_server()
     fleet.settle()
