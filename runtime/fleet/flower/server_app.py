@@ -21,7 +21,6 @@ from onlearn.trainer.errors import OnlearnError
 log = logging.getLogger(__name__)
 
 MOST_AT_ONCE = 32  # each may hold an aggregate
-MOST_EXCHANGES = 3
 PATIENCE_SECONDS = 180
 POLL_SECONDS = 0.5
 
@@ -61,14 +60,11 @@ class Rounds:
 
     def _round(self, node_id: int, name: str) -> float:
         try:
-            for _ in range(MOST_EXCHANGES):
-                with self._lock:
-                    instructions = self._aggregator.instructions_for(name)
-                reports = self.exchange(node_id, instructions)
-                with self._lock:
-                    self._aggregator.receive(name, reports)
-                    if not self._aggregator.has_news_for(name):
-                        break
+            with self._lock:
+                instructions = self._aggregator.instructions_for(name)
+            reports = self.exchange(node_id, instructions)
+            with self._lock:
+                self._aggregator.receive(name, reports)
         except Exception as error:  # whatever comes of one node's nonsense, the others go on
             with self._lock:
                 self._aggregator.fail(name, str(error) or type(error).__name__)
