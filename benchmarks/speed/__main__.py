@@ -275,13 +275,15 @@ def scale(bench: Bench) -> Rows:
             delays = []
             for number in range(TRIALS):
                 time.sleep(3)
-                delays.append(timings.teaching_delay(daemon.client, film(number, TAUGHT_FRAMES + 1)))
+                lesson = film(number, TAUGHT_FRAMES + 1)
+                # The made-up embeddings set a limit for "unknown" that says nothing of real ones.
+                delays.append(timings.teaching_delay(daemon.client, lesson, must_be_known=False))
         figures[-1]["delay"] = median(delays)
     small, large = figures
     for name, key, form in (
         ("a step", "step", "{:.2f} s"),
         ("the learner's memory", "memory", "{:.0f} MB"),
-        ("a new class is recognised", "delay", "{:.2f} s"),
+        ("a new class is the best label", "delay", "{:.2f} s"),
     ):
         ratio = f"{large[key] / small[key]:.2f}x the {form.format(small[key])} at a tenth of the size"
         yield f"100,000 samples in 1,000 classes: {name}", form.format(large[key]), ratio

@@ -49,25 +49,26 @@ def learning_rate(client: Client, lesson: Lesson) -> float:
     return len(lesson) / (timed(lambda: send(client, lesson)) + timed(client.flush))
 
 
-def teaching_delay(client: Client, lesson: Lesson) -> float:
+def teaching_delay(client: Client, lesson: Lesson, must_be_known: bool = True) -> float:
     """Teach all but the last frame, and ask about that one until the answer is right."""
     *taught, (asked, label) = lesson
     start = time.perf_counter()
     send(client, taught)
-    while _name(client, asked) != label:
+    while _name(client, asked, must_be_known) != label:
         if time.perf_counter() - start > TEACHING_PATIENCE_SECONDS:
             raise OnlearnError(f"{label} was never recognised: see the daemon's log")
         time.sleep(NAMING_PAUSE_SECONDS)
     return time.perf_counter() - start
 
 
-def _name(client: Client, image: bytes) -> str | None:
+def _name(client: Client, image: bytes, must_be_known: bool) -> str | None:
     try:
-        return client.predict(image).label
+        prediction = client.predict(image)
     except DaemonError as error:
         if error.code != "no_model":
             raise
         return None
+    return prediction.label if must_be_known else prediction.top[0][0]
 
 
 def send_boxes(client: Client, frames: Sequence[Frame]) -> None:
