@@ -137,7 +137,7 @@ def leave(learn: Learn = endpoints.LEARN, key: KeyFile = None, as_json: AsJson =
         replies = {row["name"]: client.leave_fleet(question=row["name"]) for row in client.questions()}
     done = (
         "This device now knows only what it was taught itself. Keep its `join` stopped, or it joins again.\n"
-        "The others keep its classes, and their tail, until `onlearn fleet remove` on the server."
+        "The others keep its classes, and agree on no new tail, until `onlearn fleet remove` on the server."
     )
     conclude({"questions": replies}, done, as_json)
 

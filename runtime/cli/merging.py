@@ -30,7 +30,7 @@ def merge_folders(inputs: Sequence[Path], output: Path, given: Mapping[str, Any]
     with ExitStack() as stack, explaining_storage(output):
         sources = [_reading(folder, stack) for folder in inputs]
         with ExitStack() as briefly:
-            existing = [_reading(output, briefly)] if is_state_folder(output) else []
+            existing = [_reading(output, briefly)] if _has_settings(output) else []
             presets = _presets([*existing, *sources])
             remembered = [*existing, *sources][0][DEFAULT_QUESTION].note("learner")
             if not any(store.trainable_count() for each in (*existing, *sources) for store in each.values()):
@@ -53,6 +53,14 @@ def merge_folders(inputs: Sequence[Path], output: Path, given: Mapping[str, Any]
         with closing(StateFolder(output)) as root:
             root.store.set_note(UNFINISHED, False)
     return {"path": str(output), **{key: counts[key] for key in COUNTS}, "rebuilt": rebuilt}
+
+
+def _has_settings(folder: Path) -> bool:
+    """Not so if the merge that made it was killed at once."""
+    if not is_state_folder(folder):
+        return False
+    with Store.reading(folder) as store:
+        return store.note("learner") is not None
 
 
 def _reading(folder: Path, stack: ExitStack) -> dict[str, Store]:

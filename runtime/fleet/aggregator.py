@@ -102,9 +102,8 @@ class Aggregator:
         news = {
             question: self._news(name, question, group) for question, group in self._groups_of(name).items()
         }
-        is_behind = any(
-            r.edit_count < len(self.record.edits) for r in device.record.reports.values() if r.space
-        )
+        taking_part = (r for r in device.record.reports.values() if r.space and not r.problem)
+        is_behind = any(report.edit_count < len(self.record.edits) for report in taking_part)
         return not device.has_failed and (
             is_behind or any(any(n) and n != device.told.get(q) for q, n in news.items())
         )

@@ -1,28 +1,35 @@
 """What the server's folder says of its fleet, whether or not the server is running."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from onlearn.runtime.fleet.folder import FleetFolder
-from onlearn.trainer.fleet.messages import Report, digest_of, scores_of
+from onlearn.trainer.fleet.messages import Edit, Report, digest_of, name_after, scores_of
 
 
 def overview(folder: FleetFolder) -> dict[str, Any]:
     record, devices = folder.record(), {}
     for name in sorted(record.devices):
         own = folder.device_record(name)
-        questions = {question: _question(report) for question, report in own.reports.items()}
+        questions = {
+            question: _question(
+                report, [e for e in record.edits[report.edit_count :] if e.question == question]
+            )
+            for question, report in own.reports.items()
+        }
         seen = folder.report_path(name).stat().st_mtime if own.reports else None
         devices[name] = {"seen": seen and round(seen, 3), "problem": own.problem, "questions": questions}
     return {"address": record.address, "devices": devices}
 
 
-def _question(report: Report) -> dict[str, Any]:
-    space = report.space
+def _question(report: Report, pending: Sequence[Edit]) -> dict[str, Any]:
+    """Its classes have the names by which the fleet answers, though the device may be away."""
+    space, labels = report.space, {name_after(pending, label) for label in report.details or ()}
     return {
         "group": space and digest_of(space)[:8],
         "space": space
         and space.model_dump(include={"backbone", "image_size", "preset", "layout", "arithmetic"}),
-        "classes": list(report.details or ()),
+        "classes": sorted(filter(None, labels)),
         "network": next(iter(report.networks), None),
         "problem": report.problem or report.refusal,
         "scores": {label: score.model_dump() for label, score in scores_of(report).items()},

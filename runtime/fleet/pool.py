@@ -9,6 +9,7 @@ import numpy as np
 
 from onlearn.trainer.classifier.domain_shift import Cells, DomainShift
 from onlearn.trainer.classifier.sums import Sums
+from onlearn.trainer.errors import explaining_storage
 from onlearn.trainer.finding.patch_sums import PatchSums
 from onlearn.trainer.fleet.messages import BadMessage, Edit, Space, Stamp, digest_of
 from onlearn.trainer.fleet.sums_file import MOST_DIRECTIONS, MOST_ROWS, UNTAGGED, Header, SumsFile
@@ -67,12 +68,14 @@ class Pool:
             raise BadMessage(f"its sums claim over {MOST_FROM_ONE:,} rows")
         if len(self._sums.classes.keys() | file.sums.classes.keys()) > MAX_CLASSES:
             raise BadMessage(f"its classes would take the fleet past {MAX_CLASSES:,}")
-        self._subtract(device)
-        write_durably(self._path(device), data)
+        last = self._stored(device)
+        with explaining_storage(self.folder):
+            write_durably(self._path(device), data)  # first, so that the last stands if this fails
+        self._subtract(device, last)
         self._add(device, data, file)
 
     def drop(self, device: str) -> None:
-        self._subtract(device)
+        self._subtract(device, self._stored(device))
         self._path(device).unlink(missing_ok=True)
 
     def stamp_for(self, device: str) -> Stamp:
@@ -106,8 +109,8 @@ class Pool:
         self.held[device] = _Held(file.header.stamp, digest(data), cells)
         self._count(device, file, 1)
 
-    def _subtract(self, device: str) -> None:
-        if file := self._stored(device):
+    def _subtract(self, device: str, file: SumsFile | None) -> None:
+        if file:
             self._count(device, file, -1)
             del self.held[device]
 

@@ -66,6 +66,8 @@ class Rounds:
             with self._lock:
                 self._aggregator.receive(name, reports)
         except Exception as error:  # whatever comes of one node's nonsense, the others go on
+            if not isinstance(error, OnlearnError):
+                log.exception("the round of %s failed", name)
             with self._lock:
                 self._aggregator.fail(name, str(error) or type(error).__name__)
         return time.monotonic()

@@ -12,6 +12,7 @@ from onlearn.trainer import Learner, OnlearnError
 from onlearn.trainer.pipeline.consolidate import ConsolidateStage
 from onlearn.trainer.storage.questions import question_folder
 from onlearn.trainer.storage.selection import Selection
+from onlearn.trainer.storage.state_folder import StateFolder
 from onlearn.trainer.storage.store import Store
 
 RED, BLUE = stream(["red"], 8, domains=["day", "night"]), stream(["blue"], 8)
@@ -83,6 +84,11 @@ def test_a_merge_that_is_interrupted_in_its_rebuild_is_finished_by_the_next(tmp_
     assert merge_folders(folders, merged, {})["rebuilt"]["samples"] == 16
     assert set(Snapshot(in_service(merged)).labels) == {"red", "blue"}
     assert merge_folders(folders, merged, {})["rebuilt"] is None
+
+
+def test_an_output_that_was_made_and_no_more_is_a_new_one(tmp_path):
+    StateFolder(merged := tmp_path / "all").close()
+    assert merge_folders([taught(tmp_path / "a", RED + BLUE)], merged, {})["rebuilt"]["samples"] == 16
 
 
 def test_what_the_memory_had_no_room_for_is_not_added_again(tmp_path):

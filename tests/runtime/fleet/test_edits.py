@@ -4,9 +4,10 @@ import shutil
 
 import pytest
 from internals import stages_of
-from pictures import stream
+from pictures import stream, tiny
 
-from onlearn.benchmarks.fleet.in_process import exchange
+from onlearn.benchmarks.fleet.in_process import Device, exchange
+from onlearn.runtime.fleet.overview import overview
 from onlearn.trainer.fleet.membership import Membership
 from onlearn.trainer.pipeline.fleet_member import FleetMember
 
@@ -113,3 +114,22 @@ def test_edits_reach_a_device_whose_guard_refuses_the_fleets_readout(fleet):
     assert device.status()["fleet"]["refusal"] and fleet.labels("a") == {"red", "green", "gold"}
     device.close()
     assert fleet.open("a", method="er").status()["fleet"]["classes"] == ["gold"]
+
+
+def test_a_class_of_an_absent_device_goes_by_its_new_name(fleet):
+    fleet.open("a", RED + BLUE + GREEN)
+    fleet.settle()
+    for edit in ("default", "red", "crimson"), ("default", "blue", None), ("other", "green", None):
+        fleet.folder.add_edit(*edit)
+    assert overview(fleet.folder)["devices"]["a"]["questions"]["default"]["classes"] == ["crimson", "green"]
+
+
+def test_a_device_that_cannot_carry_out_an_edit_is_not_asked_without_a_pause(fleet):
+    fleet.open("a", RED + BLUE)
+    fleet.settle()
+    fleet.folder.add_edit("default", "red", None)
+    fleet.aggregator.follow_operator()
+    assert fleet.aggregator.has_news_for("a")
+    with Device(tiny(readout="trained")) as unfit:
+        exchange(fleet.aggregator, "a", unfit)
+    assert not fleet.aggregator.has_news_for("a")

@@ -1,5 +1,6 @@
 """Rounds between the aggregator and learners in one process."""
 
+import errno
 import json
 
 import numpy as np
@@ -12,7 +13,7 @@ from onlearn.runtime.fleet import group
 from onlearn.runtime.fleet.aggregator import Aggregator
 from onlearn.runtime.fleet.node import take_part
 from onlearn.runtime.fleet.overview import overview
-from onlearn.trainer import Learner
+from onlearn.trainer import Learner, OnlearnError
 from onlearn.trainer.pipeline.fleet_member import FleetMember
 from onlearn.trainer.storage import corrections
 
@@ -262,3 +263,20 @@ def test_the_fleet_hides_its_devices_only_as_far_as_all_of_them_can_afford(fleet
         assert weights(empty) == pytest.approx(
             weights(pooled), abs=1e-3 * float(np.abs(weights(pooled)).max())
         )
+
+
+def test_a_contribution_that_the_server_cannot_store_leaves_the_last_one_standing(fleet, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    first, _ = fleet.open("a", RED), fleet.open("b", GREEN)
+    fleet.settle()
+    for sample in BLUE:
+        first.learn(*sample)
+    with monkeypatch.context() as patch, pytest.raises(OnlearnError, match="full"):
+        patch.setattr("onlearn.runtime.fleet.pool.write_durably", full)
+        exchange(fleet.aggregator, "a", first)
+    fleet.settle("b")
+    assert fleet.labels("b") == {"red", "green"}
+    fleet.settle()
+    assert fleet.labels("b") == {"red", "green", "blue"}
