@@ -2,6 +2,8 @@
 
 from onlearn.trainer.samples import Box
 
+LEAST_BOX_SIDE = 4
+
 
 def area(box: Box) -> float:
     return box.width * box.height

@@ -5,7 +5,7 @@ from functools import partial
 import cv2
 import numpy as np
 
-from onlearn.camera_demo.geometry import area, intersection, scaled
+from onlearn.camera_demo.geometry import LEAST_BOX_SIDE, area, intersection, scaled
 from onlearn.trainer.pixels import cut
 from onlearn.trainer.samples import Box
 
@@ -13,7 +13,6 @@ GRID = 10
 CORE = 0.8  # of the box's sides: its rim and corners are mostly background
 ROUND_TRIP_PIXELS = 1.5
 LEAST_POINTS = 6
-LEAST_SIDE = 4
 LEAST_IN_VIEW = 0.6
 LEAST_CORRELATION = 0.5  # with the frame before, which catches a cut
 MOST_COLOUR_DISTANCE = 0.55  # from the first frame, which catches a slow slide onto something else
@@ -42,7 +41,7 @@ class Tracker:
         reach = np.linalg.norm(axes, axis=1)
         whole = Box(*(centre - reach).tolist(), *(2 * reach).tolist())
         box = intersection(whole, Box(0, 0, *grey.shape[::-1]))
-        if area(box) < LEAST_IN_VIEW * area(whole) or min(box.width, box.height) < LEAST_SIDE:
+        if area(box) < LEAST_IN_VIEW * area(whole) or min(box.width, box.height) < LEAST_BOX_SIDE:
             return None
         patch = _patch(bgr, box)
         correlation = cv2.matchTemplate(patch, self._patch, cv2.TM_CCOEFF_NORMED)[0, 0]

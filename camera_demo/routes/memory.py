@@ -17,6 +17,7 @@ from onlearn.camera_demo.routes.actions import ActionId
 from onlearn.camera_demo.routes.parameters import Daemon, Number
 from onlearn.runtime import Client, DaemonError
 from onlearn.runtime.client.client import Chosen
+from onlearn.trainer.samples import DEFAULT_QUESTION
 
 MOST_LISTED = 5000
 MOST_SUSPECTS = 50
@@ -72,7 +73,7 @@ def _status(client: Client, question: str | None = None) -> dict[str, Any]:
     except DaemonError as error:
         if error.code != "bad_request":
             raise
-    return client.status(question="default") | UNTAUGHT
+    return client.status(question=DEFAULT_QUESTION) | UNTAUGHT
 
 
 def _labels(status: dict[str, Any]) -> list[str]:

@@ -7,14 +7,12 @@ from fastapi import Depends, Request
 from pydantic import BaseModel, Field
 
 from onlearn.camera_demo.cameras.frames import Picture
-from onlearn.camera_demo.geometry import intersection
+from onlearn.camera_demo.geometry import LEAST_BOX_SIDE, intersection
 from onlearn.camera_demo.watching.watcher import Watcher
 from onlearn.camera_demo.watching.watchers import Watchers
 from onlearn.runtime import Client, DaemonError
 from onlearn.runtime.client.client import Image
 from onlearn.trainer.samples import Box
-
-LEAST_BOX_SIDE = 4
 
 Number = Annotated[int, Field(ge=0, lt=2**63)]
 Pixels = Annotated[float, Field(gt=-1e6, lt=1e6)]

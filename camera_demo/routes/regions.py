@@ -5,10 +5,10 @@ from typing import Any
 import cv2
 from fastapi import APIRouter, Response
 
-from onlearn.camera_demo.geometry import intersection
+from onlearn.camera_demo.geometry import LEAST_BOX_SIDE, intersection
 from onlearn.camera_demo.questions import make_if_new
 from onlearn.camera_demo.routes.actions import ActionId
-from onlearn.camera_demo.routes.parameters import LEAST_BOX_SIDE, Daemon, Named, Number, Sides, Watched
+from onlearn.camera_demo.routes.parameters import Daemon, Named, Number, Sides, Watched
 from onlearn.camera_demo.watching.regions import RegionWatch
 from onlearn.runtime import OnlearnError
 from onlearn.trainer import pixels

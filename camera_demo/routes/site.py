@@ -11,11 +11,10 @@ from onlearn.camera_demo.geometry import intersection
 from onlearn.camera_demo.routes.parameters import Sides, Site, Watched
 from onlearn.camera_demo.site.sources import check_from_page
 from onlearn.camera_demo.watching.watcher import Watcher
+from onlearn.runtime.wire.images import MAX_SIDE
 from onlearn.trainer.samples import Box
 
 router = APIRouter()
-
-LARGEST_FRAME = 2**16 - 1, 2**16 - 1
 
 
 class RegionFields(BaseModel):
@@ -32,7 +31,7 @@ class RegionFields(BaseModel):
     def written(self, size: tuple[int, int] | None) -> dict[str, Any]:
         fields = self.model_dump(exclude_none=True)
         if self.box:
-            x, y, width, height = intersection(Box(*self.box), Box(0, 0, *(size or LARGEST_FRAME)))
+            x, y, width, height = intersection(Box(*self.box), Box(0, 0, *(size or (MAX_SIDE, MAX_SIDE))))
             fields["box"] = [round(x), round(y), round(x + width) - round(x), round(y + height) - round(y)]
         return fields
 

@@ -7,11 +7,11 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
+from onlearn.camera_demo.geometry import LEAST_BOX_SIDE
 from onlearn.runtime.wire.requests import Name
 from onlearn.trainer.errors import SettingsError
 
 FORMAT = 1
-LEAST_SIDE = 4
 HOLD_SECONDS = 1.0
 MOST_CAMERAS = 64
 MOST_REGIONS = 256
@@ -33,8 +33,8 @@ class Region(_Table):
     @field_validator("box")
     @classmethod
     def _check_size(cls, box: list[int]) -> list[int]:
-        if min(box[2:]) < LEAST_SIDE:
-            raise ValueError(f"box must be at least {LEAST_SIDE} pixels wide and high")
+        if min(box[2:]) < LEAST_BOX_SIDE:
+            raise ValueError(f"box must be at least {LEAST_BOX_SIDE} pixels wide and high")
         return box
 
 

@@ -17,9 +17,8 @@ from onlearn.camera_demo.watching.steadying import Steadier, Track
 from onlearn.runtime import OnlearnError, Prediction
 from onlearn.trainer import pixels
 from onlearn.trainer.prediction import Detections
-from onlearn.trainer.samples import Box
+from onlearn.trainer.samples import DEFAULT_QUESTION, Box
 
-DEFAULT_QUESTION = "default"
 CELLS, FINE_CELLS = 24, 64  # along a thumbnail's longer side; more where a small thing matters
 REFRESH_SECONDS = 180  # for a change too faint to notice, as at night
 INBOX_GAP_SECONDS = 2
