@@ -71,7 +71,10 @@ class Reports:
         self._last_heartbeats: dict[str, float] = {}
 
     def tell(self, **report: Any) -> None:
-        self._pipe.write(json.dumps(report).encode() + b"\n")
+        try:
+            self._pipe.write(json.dumps(report).encode() + b"\n")
+        except BrokenPipeError:  # a killed supervisor's pipes close a moment before its children are ended
+            os._exit(1)
 
     def heartbeat(self, loop: str) -> None:
         """From inside a loop that must keep turning."""

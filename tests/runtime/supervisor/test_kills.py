@@ -1,16 +1,22 @@
 """Short, seeded runs of the long trials, and stalls."""
 
+import json
 import signal
+import subprocess
+import sys
 
 import pytest
 from cameras import until
 from faults import injecting, is_running
-from pictures import TINY_FLAGS, stream
+from pictures import TINY_FLAGS, stream, tiny
 
 from onlearn.benchmarks.reliability.kills import kills
 from onlearn.benchmarks.reliability.steps import steps
 from onlearn.runtime import Client
-from onlearn.runtime.client.local_daemon import LocalDaemon
+from onlearn.runtime.client.local_daemon import LocalDaemon, free_endpoints
+from onlearn.runtime.settings import DaemonSettings
+from onlearn.runtime.supervisor.child_main import Plan
+from onlearn.trainer import Learner
 
 RED = stream(["red"], 1, seed=9)[0][0]
 
@@ -59,3 +65,13 @@ def test_a_stalled_learner_or_server_is_restarted_and_a_frozen_one_does_not_outl
             child.send_signal(signal.SIGSTOP)
         daemon.process.kill()
         until(lambda: not any(is_running(child.pid) for child in children))
+
+
+def test_a_child_whose_supervisor_has_just_died_ends_without_a_word(tmp_path):
+    Learner(tiny(), tmp_path).close()
+    plan = Plan(tmp_path, tiny(), DaemonSettings(predict=free_endpoints(1)[0]))
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([sys.executable, "-m", Plan.__module__, "server"], text=True, **pipes) as child:
+        child.stdout.close()
+        print(json.dumps(plan.as_json()), file=child.stdin, flush=True)
+        assert child.stderr.read() == "" and child.wait() == 1
