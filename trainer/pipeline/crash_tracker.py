@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 FILE_NAME = "in-hand"
 STRIKES_TO_GO_ALONE = 2  # one may be a kill that had nothing to do with it
-STRIKES_TO_QUARANTINE = 4
+STRIKES_TO_QUARANTINE = 6  # each start repeats the same slices, so a run of kills can hit one four times
 NOT_A_SAMPLES_FAULT = (OnlearnError, OSError, sqlite3.Error, torch.OutOfMemoryError, KeyboardInterrupt)
 
 Task = Literal["place", "trace", "view", "lesson", "train", "embed"]

@@ -77,7 +77,7 @@ def test_only_the_sample_that_keeps_crashing_a_stage_is_quarantined(owner, metho
     with Learner(tiny(probes=0, stream_batch=100), tmp_path) as learner:
         teach(learner, LESSONS)
     monkeypatch.setattr(owner, method, crashing)
-    assert crashes_until_flushed(tmp_path, tiny(stream_batch=10)) == 4
+    assert crashes_until_flushed(tmp_path, tiny(stream_batch=10)) == 6
     with Learner(tiny(), tmp_path) as learner:
         status = learner.status()
         assert (status["quarantined"], status["backlog"], status["classes"]["red"]["stored"]) == (1, 0, 14)
@@ -98,7 +98,7 @@ def crashes_until_flushed(folder, settings):
 
 @pytest.mark.parametrize(
     ("owner", "method", "crashes", "quarantined"),
-    [(ObjectViews, "find_masks", 2, 0), (FeatureCache, "make_views", 4, 1)],
+    [(ObjectViews, "find_masks", 2, 0), (FeatureCache, "make_views", 6, 1)],
     ids=["outlines", "views"],
 )
 def test_a_crash_over_outlines_or_views_ends_too(owner, method, crashes, quarantined, tmp_path, monkeypatch):
@@ -163,6 +163,22 @@ def test_a_released_sample_is_learned_with_its_frame_and_its_tags(tmp_path, onle
         assert [data for _, data in client.sample_files(ids=[32])][:1] == files
         assert client.release_samples()["samples"] == 1 and client.status()["quarantined"] == 0
         assert client.learn(WHITE, "white") == 34
+
+
+def test_a_sample_that_is_hit_five_times_and_then_passes_is_not_blamed(tmp_path, monkeypatch):
+    original, hits = ReplayBatches.batch, iter(range(5))
+
+    def crashing(self, samples, *rest):
+        if any(sample.id == 14 for sample in samples) and next(hits, None) is not None:
+            raise ZeroDivisionError
+        return original(self, samples, *rest)
+
+    with Learner(tiny(probes=0, stream_batch=100), tmp_path) as learner:
+        teach(learner, LESSONS)
+    monkeypatch.setattr(ReplayBatches, "batch", crashing)
+    assert crashes_until_flushed(tmp_path, tiny(stream_batch=10)) == 5
+    with Learner(tiny(), tmp_path) as learner:
+        assert learner.status()["quarantined"] == 0
 
 
 def test_crashes_that_move_from_sample_to_sample_blame_none(tmp_path, monkeypatch):
@@ -236,7 +252,7 @@ def test_a_sample_that_segfaults_the_daemon_is_quarantined_where_the_user_sees_i
         assert client.status()["quarantined"] == 0
     log = daemon.log_path.read_text()
     assert f"sample {poison} crashed the learner" in log
-    assert all(f"restarting it in {delay} s" in log for delay in (0.25, 0.5, 1, 2))
+    assert all(f"restarting it in {delay} s" in log for delay in (0.25, 0.5, 1, 2, 4, 8))
 
 
 def test_a_collapsed_network_is_not_published_even_with_no_probes_and_flush_returns(tmp_path):
