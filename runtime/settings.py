@@ -69,7 +69,7 @@ class DaemonSettings(BaseModel):
     """The seconds between consolidations while the stream does not pause."""
     keep_snapshots: PositiveInt | Literal["all"] = 20
     """How many snapshots to keep, thinned out with age, or all."""
-    write_budget_gb: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 6.0
+    write_budget_gb: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 5.0
     """Gigabytes a day for automatic snapshots and checkpoints."""
     sample_budget_gb: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 3.0
     """Gigabytes a day for storing samples. Once two days' worth is spent, the stream is slowed to it."""
