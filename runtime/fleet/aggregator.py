@@ -129,7 +129,7 @@ class Aggregator:
                 device.told[question] = news
             parcels[question] = common.model_copy(
                 update={
-                    "edits": [e for e in self.record.edits[report.edit_count :] if e.question == question],
+                    "edits": self.record.pending_edits(question, report),
                     "edits_from": min(report.edit_count, edit_count),
                     "space": group.space,
                     "network": group.current.network,

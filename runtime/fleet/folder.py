@@ -42,6 +42,9 @@ class Record(Stored):
     """By name, the public keys."""
     edits: list[Edit] = []
 
+    def pending_edits(self, question: str, report: Report) -> list[Edit]:
+        return [edit for edit in self.edits[report.edit_count :] if edit.question == question]
+
 
 class DeviceRecord(Stored):
     reports: dict[Name, Report] = {}

@@ -12,9 +12,7 @@ def overview(folder: FleetFolder) -> dict[str, Any]:
     for name in sorted(record.devices):
         own = folder.device_record(name)
         questions = {
-            question: _question(
-                report, [e for e in record.edits[report.edit_count :] if e.question == question]
-            )
+            question: _question(report, record.pending_edits(question, report))
             for question, report in own.reports.items()
         }
         seen = folder.report_path(name).stat().st_mtime if own.reports else None
